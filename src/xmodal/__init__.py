@@ -1,0 +1,56 @@
+"""Cross-modal retrieval: learn from paired features, then query one kind with the other."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xmodal import baselines as baselines
+    from xmodal import datasets as datasets
+    from xmodal import metrics as metrics
+    from xmodal import plot as plot
+    from xmodal._comparison import compare as compare
+    from xmodal._core.views import Views as Views
+    from xmodal._models.auto import AutoModel as AutoModel
+    from xmodal._models.kernel_map import KernelMap as KernelMap
+    from xmodal._models.lasso_codes import lasso_codes as lasso_codes
+    from xmodal._models.mdll import MDLL as MDLL
+    from xmodal._models.mpdl import MPDL as MPDL
+    from xmodal._models.pipeline import ViewPipeline as ViewPipeline
+    from xmodal._models.semantic_matching import SemanticMatching as SemanticMatching
+    from xmodal._retrieval.evaluation import evaluate as evaluate
+    from xmodal._retrieval.index import Index as Index
+    from xmodal._storage import load as load
+    from xmodal._storage import save as save
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that the command line starts without scikit-learn or Numba.
+_MODULES = ("baselines", "datasets", "metrics", "plot")
+_HOMES = {
+    "AutoModel": "_models.auto",
+    "Index": "_retrieval.index",
+    "KernelMap": "_models.kernel_map",
+    "MDLL": "_models.mdll",
+    "MPDL": "_models.mpdl",
+    "SemanticMatching": "_models.semantic_matching",
+    "ViewPipeline": "_models.pipeline",
+    "Views": "_core.views",
+    "compare": "_comparison",
+    "evaluate": "_retrieval.evaluation",
+    "lasso_codes": "_models.lasso_codes",
+    "load": "_storage",
+    "save": "_storage",
+}
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""What every part shares: views, labels, validation, blocks of rows and threads."""

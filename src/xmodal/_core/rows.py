@@ -1,0 +1,149 @@
+"""One feature matrix, wherever it is stored, read as checked blocks of floats."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.memory import require_memory
+from xmodal._core.threads import split
+
+#: A finite float32 or float64 matrix: a C-ordered array or canonical CSR. Never write to one: it
+#: may be the user's own memory.
+Matrix: TypeAlias = Any
+
+BLOCK_ROWS = 4096
+BLOCK_VALUES = 1 << 22
+
+
+def block_rows(width: int) -> int:
+    """How many rows make a block, when the work holds `width` values for each."""
+    return max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(width, 1)))
+
+
+def dense(block: Matrix) -> np.ndarray:
+    """The block as an array."""
+    return block.toarray() if sparse.issparse(block) else block
+
+
+class Rows:
+    """An array, sparse matrix, data frame, memory map, or HDF5, Zarr or Dask array.
+
+    The shape and type are checked at once. Values are checked as they are read, so that data on
+    disk is passed over only once. Dask arrays are read through `xmodal._core.blocks`.
+
+    Parameters
+    ----------
+    data : matrix-like
+        A 1-D array is one row.
+    what : str
+        The subject of error messages, such as "View 'image'".
+    offset : int
+        The number of the first row, where this is a part of a larger matrix.
+    """
+
+    def __init__(self, data: Any, what: str, offset: int = 0) -> None:
+        self.columns: list[str] | None = None
+        if isinstance(data, Rows):
+            self.columns, data = data.columns, data.data
+        elif hasattr(data, "columns"):
+            if all(isinstance(column, str) for column in data.columns):
+                self.columns = list(data.columns)
+            data = _frame_values(data, what)
+        self.data: Any = _numeric_matrix(data, what)
+        self.what = what
+        self.offset = offset
+        self.shape: tuple[int, int] = (int(self.data.shape[0]), int(self.data.shape[1]))
+        single = self.data.dtype.kind == "f" and self.data.dtype.itemsize <= 4
+        self.dtype: np.dtype = np.dtype(np.float32 if single else np.float64)
+        self.distributed = hasattr(self.data, "dask")
+        self.sparse = sparse.issparse(self.data._meta if self.distributed else self.data)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Matrix:
+        """The rows of a slice, or at increasing row numbers."""
+        whole = isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1)
+        block = self.data if whole and self.sparse else self.data[rows]
+        if self.distributed:
+            block = block.compute()
+        if sparse.issparse(block):
+            block = sparse.csr_array(block, dtype=self.dtype)
+            if not block.has_canonical_format:
+                block = block.copy()
+                block.sum_duplicates()
+            values = block.data
+        else:
+            values = block = np.ascontiguousarray(block, dtype=self.dtype)
+        with np.errstate(all="ignore"):
+            suspect = not np.isfinite(values.ravel() @ values.ravel())
+        if suspect:
+            self._refuse_non_finite(block, rows)
+        return block
+
+    def blocks(self, width: int | None = None) -> list[slice]:
+        """Blocks of rows, for work that holds `width` values a row (by default, the row)."""
+        return split(len(self), block_rows(self.shape[1] if width is None else width))
+
+    def load(self) -> Matrix:
+        """The whole matrix. It is copied only if its type, order or storage requires that."""
+        data = self.data
+        ready = isinstance(data, np.ndarray) and data.dtype == self.dtype
+        if not self.sparse and not (ready and data.flags.c_contiguous):
+            size = self.shape[0] * self.shape[1] * self.dtype.itemsize
+            require_memory(size, f"{self.what}, read whole,")
+        return self[:]
+
+    def _refuse_non_finite(self, block: Matrix, rows: slice | np.ndarray) -> None:
+        values = block.data if sparse.issparse(block) else block.ravel()
+        place = int(np.argmin(np.isfinite(values)))
+        if np.isfinite(values[place]):
+            return
+        if sparse.issparse(block):
+            row, column = np.searchsorted(block.indptr, place, "right") - 1, block.indices[place]
+        else:
+            row, column = divmod(place, block.shape[1])
+        row = (range(len(self))[rows] if isinstance(rows, slice) else rows)[row]
+        name = f" ({self.columns[column]!r})" if self.columns else ""
+        raise ValueError(
+            f"{self.what} has {'NaN' if np.isnan(values[place]) else 'infinity'} at row "
+            f"{self.offset + row}, column {column}{name}, counting from 0. "
+            "Fill in the value or drop the row."
+        )
+
+
+def _frame_values(frame: Any, what: str) -> Any:
+    if not hasattr(frame, "iloc"):
+        return np.asarray(frame)
+    for column, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{what} has a column that is not numeric: {column!r} ({dtype}).")
+    if hasattr(frame, "sparse") and all(dtype.fill_value == 0 for dtype in frame.dtypes):
+        return frame.sparse.to_coo()
+    if all(isinstance(dtype, np.dtype) for dtype in frame.dtypes):
+        return frame.to_numpy()
+    return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _numeric_matrix(data: Any, what: str) -> Any:
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+    stored = isinstance(getattr(data, "dtype", None), np.dtype) and len(data.shape) == 2
+    if not sparse.issparse(data) and (not stored or isinstance(data, np.matrix)):
+        try:
+            data = np.asarray(data)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{what} is not one matrix of numbers: {error}") from error
+    if isinstance(data, np.ndarray) and data.dtype == object:
+        try:
+            data = data.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{what} is not one matrix of numbers: {error}") from error
+    if data.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold real numbers, not {data.dtype}.")
+    if len(data.shape) == 1:
+        data = data.reshape(1, -1)
+    if len(data.shape) != 2 or data.shape[1] == 0:
+        raise ValueError(f"{what} has shape {data.shape}, but must be samples × features.")
+    return data.tocsr() if sparse.issparse(data) else data

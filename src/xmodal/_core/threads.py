@@ -1,0 +1,98 @@
+"""The one source of parallelism: single-threaded work on blocks, run from a small pool.
+
+BLAS is held at one thread meanwhile. Block sizes and the order of sums never depend on the number
+of threads, so neither do results. No thread outlives a call, so a fork is safe.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
+from threadpoolctl import ThreadpoolController
+
+from xmodal._core.params import check_int
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def resolve_threads(n_threads: int | None) -> int:
+    """The number of threads to use; None means all the cores that the process may use."""
+    if n_threads is not None:
+        return check_int("n_threads", n_threads)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SharedLimit:
+    """The limit is process-wide, so the first caller sets it and the last one restores it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.holders: set[object] = set()
+        self.undo = ExitStack()
+
+
+_limit = _SharedLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_limit.reset)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS at one thread. It may be nested, and entered from several threads."""
+    holder = object()
+    try:
+        with _limit.lock:
+            if not _limit.holders:
+                _limit.undo.enter_context(_blas().limit(limits=1))
+            _limit.holders.add(holder)
+        yield
+    finally:
+        with _limit.lock:
+            _limit.holders.discard(holder)
+            if not _limit.holders:
+                _limit.undo.close()
+
+
+def split(n_rows: int, size: int) -> list[slice]:
+    """Consecutive, nearly equal blocks of at most `size` rows."""
+    count = -(-n_rows // size)
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def imap(
+    function: Callable[[Item], Result], items: Sequence[Item], n_threads: int | None
+) -> Iterator[Result]:
+    """Yield ``function(item)`` in order, working only a little ahead of the consumer."""
+    workers = min(resolve_threads(n_threads), len(items))
+    with single_threaded_blas():
+        if workers <= 1:
+            yield from map(function, items)
+            return
+        pool = ThreadPoolExecutor(workers)
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > workers + 1:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

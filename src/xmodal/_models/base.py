@@ -1,0 +1,229 @@
+"""The contract of every model, and the one place where its input is validated."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from xmodal._core.labels import Labels, encode_labels
+from xmodal._core.params import check_int
+from xmodal._core.rows import Rows
+from xmodal._core.threads import resolve_threads, single_threaded_blas
+from xmodal._core.views import Views, default_names, view_position
+from xmodal._core.work import Work
+
+
+class Model(BaseEstimator):
+    """A model that embeds each view in one shared space.
+
+    A subclass writes `_fit`, `_embed` and `_check_params`. It keeps all that it learns in
+    attributes whose names end in an underscore, as arrays, numbers, strings, other estimators, or
+    lists, tuples and dicts of those: that is what `xmodal.save` writes.
+
+    Attributes
+    ----------
+    metric : str
+        How embeddings are compared: "cosine", "dot", "euclidean" or "hamming".
+    view_names_ : tuple of str
+    n_features_ : tuple of int
+        The width of each view.
+    """
+
+    #: Labels are "required", "optional" or "ignored".
+    _label_use: ClassVar[str] = "ignored"
+    #: The model takes exactly two views, rather than two or more.
+    _two_views: ClassVar[bool] = False
+
+    view_names_: tuple[str, ...]
+    n_features_: tuple[int, ...]
+    _columns_: list[list[str] | None]
+
+    @property
+    def metric(self) -> str:
+        """How embeddings are compared."""
+        return "cosine"
+
+    def fit(self, views: Any, y: Any = None) -> Self:
+        """Learn the shared space.
+
+        Parameters
+        ----------
+        views : Views, list or dict
+            One array, sparse matrix or data frame a view. Rows are samples.
+        y : array, sparse matrix or list of sets, optional
+            Class ids or names, a 0/1 matrix, or a set of labels a row. An unsupervised model
+            ignores it.
+        """
+        with self._fitting(views, y) as (rows, labels):
+            self._fit(rows, labels)
+        return self
+
+    def transform(self, X: Any, view: int | str | None = None) -> Any:
+        """Embed the rows of one view, or of all the views.
+
+        Parameters
+        ----------
+        X : matrix, or Views, list or dict
+            The features of one view (a 1-D array is one row) or, without `view`, all the views.
+        view : str or int, optional
+            The name or position of the view that X belongs to.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components), or a list with one for each view
+            float32 for float32 input, and otherwise float64.
+        """
+        self._check_fitted()
+        with single_threaded_blas():
+            if view is None:
+                return [self._embed(rows, i) for i, rows in enumerate(self._known_views(X))]
+            position = view_position(view, self.view_names_)
+            return self._embed(self._known_view(X, position), position)
+
+    def fit_transform(self, views: Any, y: Any = None, **fit_params: Any) -> list[Any]:
+        """Fit, and embed all the views."""
+        return self.fit(views, y, **fit_params).transform(views)
+
+    def score(self, views: Any, y: Any = None) -> float:
+        """Mean MAP over the cross-modal directions.
+
+        Without labels, an item's only relevant match is its own pair.
+        """
+        from xmodal._retrieval.evaluation import cross_modal_map
+
+        return cross_modal_map(self.transform(views), y, self.metric, self._work)
+
+    def _check_params(self) -> None:
+        """Raise ValueError for a bad parameter."""
+        resolve_threads(getattr(self, "n_threads", None))
+        if (n_components := getattr(self, "n_components", None)) is not None:
+            check_int("n_components", n_components)
+
+    def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
+        raise NotImplementedError
+
+    def _embed(self, rows: Rows, position: int) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _work(self) -> Work:
+        return Work(getattr(self, "n_threads", None), getattr(self, "verbose", None))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "view_names_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = self._label_use == "required"
+        return tags
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    @contextmanager
+    def _fitting(self, views: Any, y: Any) -> Iterator[tuple[list[Rows], Labels | None]]:
+        """Validate the input and start afresh. A fit that fails leaves the model as it was."""
+        with self._undone_on_failure():
+            rows = self._start(views)
+            if len(rows[0]) < 2:
+                raise ValueError(f"Fitting needs at least 2 pairs, not {len(rows[0])}.")
+            labels = self._read_labels(y, len(rows[0]))
+            if labels is not None:
+                self._check_label_sets(labels.sets.shape[0])
+            yield rows, labels
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            with single_threaded_blas():
+                yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _forget(self, keep: Sequence[str] = ()) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") and name not in keep]:
+            delattr(self, name)
+
+    def _start(self, views: Any) -> list[Rows]:
+        self._check_params()
+        views = Views(views)
+        count = len(views.names)
+        if count < 2 or (self._two_views and count > 2):
+            amount = "exactly two" if self._two_views else "two or more"
+            raise ValueError(
+                f"{type(self).__name__} needs {amount} views, but got {count}: {list(views.names)}."
+            )
+        rows = [Rows(views[name], f"View {name!r}") for name in views.names]
+        self._forget()
+        self.view_names_ = views.names
+        self.n_features_ = tuple(view.shape[1] for view in rows)
+        self._columns_ = [view.columns for view in rows]
+        return rows
+
+    def _read_labels(self, y: Any, n_rows: int) -> Labels | None:
+        if y is None and self._label_use == "required":
+            raise ValueError(
+                f"{type(self).__name__} is supervised and needs labels: call fit(views, y). "
+                "Without labels, use MPDL or AutoModel."
+            )
+        return None if y is None or self._label_use == "ignored" else encode_labels(y, n_rows)
+
+    def _check_label_sets(self, n_sets: int) -> None:
+        if n_sets < 2:
+            cause = "Every labelled row has the same labels" if n_sets else "No row has a label"
+            raise ValueError(f"{cause}, so {type(self).__name__} has nothing to tell apart.")
+
+    def _known_views(self, views: Any) -> list[Rows]:
+        """All the views, in the order of training: by name where both sides have names."""
+        names = self.view_names_
+        if hasattr(views, "shape") and not isinstance(views, Views):
+            raise ValueError(
+                f"Got one matrix of shape {views.shape}. Say which view it is, as in "
+                f"transform(X, view={names[0]!r}), or pass all the views."
+            )
+        views = Views(views)
+        by_name = set(views.names) == set(names)
+        if not by_name and (
+            len(views.names) != len(names) or default_names(len(names)) not in (names, views.names)
+        ):
+            raise ValueError(
+                f"The model was fitted on the views {list(names)}, but got {list(views.names)}. "
+                "To embed one view, use transform(X, view=...)."
+            )
+        arrays = [views[name] for name in names] if by_name else views.arrays
+        return [self._known_view(array, position) for position, array in enumerate(arrays)]
+
+    def _known_view(self, X: Any, position: int) -> Rows:
+        name, width = self.view_names_[position], self.n_features_[position]
+        if isinstance(X, Views | dict):
+            raise ValueError(f"With view=, pass that view's matrix alone, as in views[{name!r}].")
+        rows = Rows(X, f"View {name!r}")
+        if rows.shape[1] != width:
+            raise ValueError(
+                f"View {name!r} has {width} features, but got shape {rows.shape}. "
+                f"{self._width_cause(rows.shape, width)}"
+            )
+        columns = self._columns_[position]
+        if columns and rows.columns and rows.columns != columns:
+            at = int(np.argmax(np.array(columns) != np.array(rows.columns)))
+            raise ValueError(
+                f"Column {at} of view {name!r} is {rows.columns[at]!r}, but was {columns[at]!r} "
+                "in training. Give the same columns in the same order."
+            )
+        return rows
+
+    def _width_cause(self, shape: tuple[int, int], width: int) -> str:
+        if shape[1] in self.n_features_:
+            other = self.view_names_[self.n_features_.index(shape[1])]
+            return f"That is the width of view {other!r}: is it the wrong view?"
+        if shape[0] == width:
+            return "It looks transposed: rows must be samples."
+        return "Compute the features as for training."

@@ -1,0 +1,1 @@
+"""Numerical methods on validated arrays. They know nothing of estimators or files."""

@@ -1,0 +1,46 @@
+"""Small pieces of linear algebra that several solvers share."""
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.rows import Matrix
+
+#: Singular values below this share of the largest are noise. Rows that sum to 1, once rounded to
+#: float32, leave a null direction near 1e-8, which a test at machine precision would miss.
+RANK_TOLERANCE = 1e-6
+
+
+def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: bool) -> np.ndarray:
+    """What to multiply each centred column by: 1 / deviation or 1, and 0 if it is constant."""
+    varies = variances > (1e-13 * mean) ** 2
+    if not standardize:
+        return varies.astype(np.float64)
+    return np.divide(1, np.sqrt(np.abs(variances)), out=np.zeros_like(variances), where=varies)
+
+
+def principal_axes(
+    gram: np.ndarray, tolerance: float = RANK_TOLERANCE**2
+) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues above `tolerance` times the largest, falling, and their vectors as columns."""
+    values, vectors = np.linalg.eigh(gram)
+    kept = np.flatnonzero(values > tolerance * values.max(initial=0))[::-1]
+    return values[kept], vectors[:, kept]
+
+
+def fix_signs(first: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+    """Flip components in all views so that each one's largest weight in the first is positive."""
+    largest = first[np.abs(first).argmax(axis=0), np.arange(first.shape[1])]
+    return [weights * np.where(largest < 0, -1.0, 1.0) for weights in (first, *others)]
+
+
+def project(block: Matrix, mean: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """``(block − mean) @ weights``, without making a sparse block dense or losing digits."""
+    if sparse.issparse(block):
+        scores = block @ weights
+        scores -= mean @ weights
+        return scores
+    rounded = mean.astype(block.dtype)
+    scores = (block - rounded) @ weights.astype(block.dtype, copy=False)
+    if block.dtype != mean.dtype:
+        scores -= ((mean - rounded) @ weights).astype(block.dtype)
+    return scores

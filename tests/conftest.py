@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The folder of real data sets that XMODAL_DATA names."""
+    folder = os.environ.get("XMODAL_DATA")
+    if not folder:
+        pytest.skip("XMODAL_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(params=["portable", "avx2", "avx512"])
+def variant(request):
+    """Each instruction set that this machine runs, for `xmodal._kernels.load`."""
+    from xmodal._kernels import VARIANTS
+
+    if request.param not in VARIANTS:
+        pytest.skip(f"this machine does not run {request.param}")
+    return request.param
