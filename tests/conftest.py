@@ -25,3 +25,22 @@ def variant(request):
     if request.param not in VARIANTS:
         pytest.skip(f"this machine does not run {request.param}")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def _local_cluster():
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as local:
+        yield local
+
+
+@pytest.fixture
+def cluster(_local_cluster):
+    """A client, the default one during the test, of two worker processes on loopback."""
+    from distributed import Client
+
+    with Client(_local_cluster) as client:
+        client.wait_for_workers(2)
+        yield client
