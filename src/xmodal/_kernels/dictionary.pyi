@@ -1,0 +1,3 @@
+import numpy as np
+
+def sweep(dictionary: np.ndarray, code_gram: np.ndarray, code_data: np.ndarray) -> float: ...
