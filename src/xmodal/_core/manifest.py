@@ -1,0 +1,119 @@
+"""Nested values as the JSON of an archive's manifest, with the arrays kept apart."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+_SPARSE_PARTS = ("data", "indices", "indptr")
+
+
+class Codec:
+    """Turns values into JSON and back. A subclass adds types in the two `_other` methods.
+
+    None, booleans, integers, finite floats, strings and lists are themselves. Anything else is an
+    object with a "type".
+
+    Parameters
+    ----------
+    store : callable
+        For writing, takes an array and returns its member's name. For reading, the reverse.
+    """
+
+    #: The kinds of array that a member may hold.
+    KINDS = "biufSU"
+
+    def __init__(self, store: Callable[[Any], Any]) -> None:
+        self.store = store
+
+    def encode(self, value: Any, where: str) -> Any:
+        """The JSON for a value. `where` names it in errors."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            plain = self.encode(value.item(), where)
+            if isinstance(plain, str):
+                return plain
+            return {"type": "scalar", "dtype": value.dtype.name, "value": plain}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"type": "float", "value": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if type(value) in (list, tuple):
+            items = [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
+            return items if type(value) is list else {"type": "tuple", "items": items}
+        if type(value) is dict:
+            pairs = [
+                [self.encode(key, where), self.encode(item, f"{where}[{key!r}]")]
+                for key, item in value.items()
+            ]
+            return {"type": "dict", "items": pairs}
+        if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in self.KINDS + "OT":
+            return self._encode_array(value, where)
+        if sparse.issparse(value):
+            value = value if value.format == "csc" else value.tocsr()
+            parts = {name: self.encode(getattr(value, name), where) for name in _SPARSE_PARTS}
+            shape = [int(size) for size in value.shape]
+            return {"type": "sparse", "layout": value.format, "shape": shape, **parts}
+        return self._encode_other(value, where)
+
+    def decode(self, node: Any) -> Any:
+        """The value for some JSON."""
+        match node:
+            case list():
+                return [self.decode(item) for item in node]
+            case {"type": "tuple", "items": list(items)}:
+                return tuple(self.decode(items))
+            case {"type": "dict", "items": list(pairs)}:
+                return dict(self.decode(pairs))
+            case {"type": "float", "value": "nan" | "inf" | "-inf" as text}:
+                return float(text)
+            case {"type": "scalar", "dtype": str(name), "value": value}:
+                return number_type(name)(self.decode(value))
+            case {"type": "array", "file": str(name), "dtype": dtype, "shape": shape}:
+                array = self.store(name)
+                if (array.dtype.str[1:], list(array.shape)) != (dtype, shape):
+                    raise ValueError(f"{name} is not of the type and shape in the manifest.")
+                return array
+            case {"type": "objects", "shape": list(shape), "items": list(items)}:
+                return np.fromiter(self.decode(items), object, len(items)).reshape(shape)
+            case {"type": "sparse", "layout": "csr" | "csc" as layout, "shape": [rows, columns]}:
+                parts = tuple(self.decode(node[name]) for name in _SPARSE_PARTS)
+                return _checked_sparse(parts, (rows, columns), layout)
+            case dict():
+                return self._decode_other(node)
+        return node
+
+    def _encode_array(self, array: np.ndarray, where: str) -> dict[str, Any]:
+        shape = list(array.shape)
+        if array.dtype.kind in "OT":
+            items = self.encode(array.ravel().tolist(), where)
+            return {"type": "objects", "shape": shape, "items": items}
+        dtype = array.dtype.str[1:]
+        return {"type": "array", "file": self.store(array), "dtype": dtype, "shape": shape}
+
+    def _encode_other(self, value: Any, where: str) -> Any:
+        raise TypeError(
+            f"Cannot save {where}, of type {type(value).__name__}: a file holds arrays, numbers "
+            "and text, and never code."
+        )
+
+    def _decode_other(self, node: dict[str, Any]) -> Any:
+        raise ValueError(f"its manifest has an unknown or incomplete {node.get('type')!r} entry.")
+
+
+def number_type(name: str) -> Any:
+    """The NumPy scalar type of a name such as "float32"."""
+    dtype = np.dtype(name)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{name!r} is not a type of number.")
+    return dtype.type
+
+
+def _checked_sparse(parts: tuple[Any, ...], shape: tuple[int, int], layout: str) -> Any:
+    """SciPy's compiled loops trust the indices, so check them all first."""
+    matrix = (sparse.csr_array if layout == "csr" else sparse.csc_array)(parts, shape=shape)
+    matrix.check_format(full_check=True)
+    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+        raise ValueError("the pointers of a sparse matrix are out of order.")
+    return matrix
