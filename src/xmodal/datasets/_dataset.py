@@ -1,0 +1,75 @@
+"""What `load` returns."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from xmodal._core.views import Views
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The training, test or gallery items of a data set.
+
+    Attributes
+    ----------
+    views : Views or None
+        None only where the files hold labels alone.
+    labels : ndarray or None
+        Class ids or names, a 0/1 matrix with one column a label, or an array of sets.
+    ids : ndarray or None
+        A number or a string for each item.
+    images : dict
+        For each view that has image files, an array with each item's path.
+    """
+
+    views: Views | None
+    labels: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    images: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        rows = self.labels if self.views is None else self.views
+        return 0 if rows is None else len(rows)
+
+    def __repr__(self) -> str:
+        contents = [] if self.views is None else [repr(self.views)]
+        if self.labels is not None:
+            contents.append(f"labels: {' × '.join(map(str, self.labels.shape))}")
+        if self.ids is not None:
+            contents.append("ids")
+        return f"Part({', '.join(contents)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Paired features, as read from files. Print it to see what was understood.
+
+    Attributes
+    ----------
+    path : Path
+    train : Part
+        All the items, if there is no split.
+    test : Part or None
+        The test items, or the queries.
+    gallery : Part or None
+        The database that the queries search. It is `train` itself unless the files tell them apart.
+    label_names : dict or None
+        The name of each class id, or of each column number of a label matrix.
+    notes : tuple of str
+        Which variable or file became what, and what was ignored.
+    """
+
+    path: Path
+    train: Part
+    test: Part | None = None
+    gallery: Part | None = None
+    label_names: dict[int, str] | None = None
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        parts = {"train": self.train, "test": self.test, "gallery": self.gallery}
+        sizes = [f"{len(part):,} {name}" for name, part in parts.items() if part is not None]
+        summary = ", ".join(sizes) if len(sizes) > 1 else f"{len(self.train):,} items, no split"
+        return "\n  ".join([f"{self.path}: {summary}", *self.notes])
