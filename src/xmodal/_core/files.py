@@ -7,7 +7,7 @@ import secrets
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -105,13 +105,21 @@ def write_archive(path: PathLike, kind: str, content: Any, codec: type[Codec] = 
                 np.lib.format.write_array(member, packed, (1, 0), allow_pickle=False)
 
 
-def read_archive(path: PathLike, kind: str, codec: type[Codec] = Codec) -> Any:
-    """The content of a file from `write_archive`. Any other file is a ValueError that names it."""
+def read_archive(
+    path: PathLike,
+    kind: str,
+    codec: type[Codec] = Codec,
+    finish: Callable[[Any], Any] = lambda content: content,
+) -> Any:
+    """The content of a file from `write_archive`, passed through `finish`.
+
+    Any other file, and content on which `finish` fails, is a ValueError that names the file.
+    """
     with open(path, "rb") as file:
         try:
             with _open_zip(file) as archive:
                 content = _read_manifest(archive, kind)["content"]
-                return codec(cache(partial(_read_array, archive))).decode(content)
+                return finish(codec(cache(partial(_read_array, archive))).decode(content))
         except _DAMAGE as error:
             reason = str(error)
             if type(error) is not ValueError:

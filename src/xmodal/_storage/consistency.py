@@ -1,0 +1,90 @@
+"""Finding out on loading, rather than at first use, that the parts of a file don't fit together."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.params import check_choice, check_int
+from xmodal._models.base import Model
+from xmodal._storage.classes import OWN, stored_name
+
+#: The trial row of a wider view is sparse, so that a declared width costs no memory.
+MAX_DENSE_WIDTH = 1 << 20
+
+
+def trial_widths(model: Any) -> list[int] | None:
+    """The width of each view's embedding of a trial row, or None if the model takes no such row."""
+    try:
+        return _embed_trial(model)
+    except (TypeError, ValueError):
+        return None
+
+
+def check_loaded(content: dict[str, Any]) -> Any:
+    """The model of a file's content, once it has shown that it works as it did when saved."""
+    model = content["model"]
+    if stored_name(type(model)) not in OWN:
+        raise ValueError("it holds no model or index.")
+    if isinstance(model, Model):
+        _check_views(model)
+    if "_batches_" in vars(model):
+        _check_batches(model)
+    try:
+        same = content["widths"] is None or _embed_trial(model) == content["widths"]
+    except ValueError as error:
+        raise ValueError(f"its parts do not fit together ({error})") from error
+    if not same:
+        raise ValueError("its embeddings do not have the width that they had when it was saved.")
+    return model
+
+
+def _embed_trial(model: Any) -> list[int] | None:
+    state = vars(model)
+    if not hasattr(model, "transform") or ("_batches_" in state and "weights_" not in state):
+        return None
+    if isinstance(model, Model):
+        check_choice("metric", model.metric, ("cosine", "dot", "euclidean", "hamming"))
+        rows = [model.transform(_row(n), view=i) for i, n in enumerate(model.n_features_)]
+    else:
+        rows = [model.transform(_row(model.n_features_in_))]
+    if not all(row.ndim == 2 and len(row) == 1 and np.isfinite(row).all() for row in rows):
+        raise ValueError("a trial row has no finite embedding")
+    return [int(row.shape[1]) for row in rows]
+
+
+def _row(width: int) -> Any:
+    if width <= MAX_DENSE_WIDTH:
+        return np.ones((1, width))
+    return sparse.csr_array(([1.0], [0], [0, 1]), shape=(1, width))
+
+
+def _check_views(model: Model) -> None:
+    names, widths, columns = model.view_names_, model.n_features_, model._columns_
+    if not (
+        isinstance(names, tuple)
+        and all(isinstance(name, str) for name in names)
+        and 2 <= len(set(names)) == len(names) == len(widths) == len(columns)
+    ):
+        raise ValueError("the names and widths of its views do not agree.")
+    for width, header in zip(widths, columns, strict=True):
+        if check_int("a view's width", width) != (width if header is None else len(header)):
+            raise ValueError("the columns and widths of its views do not agree.")
+
+
+def _check_batches(model: Any) -> None:
+    """The statistics of `partial_fit` are checked by shape: they may be too few to solve yet."""
+    moments, widths = model._batch_moments(), model.n_features_
+    check_int("the number of rows", moments.count, 0)
+    shapes = [(mean.shape, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
+    shapes += [(p.shape, (widths[i], widths[j])) for (i, j), p in moments.products.items()]
+    if (labels := moments.labels) is not None:
+        n_sets = len(labels)
+        shapes += [
+            (moments.counts.shape, (n_sets,)),
+            (labels.sets.shape, (n_sets, len(labels.names))),
+            *((sums.shape, (n_sets, n)) for sums, n in zip(moments.sums, widths, strict=True)),
+        ]
+    whole = all((i, i) in moments.products for i in range(len(widths)))
+    if not whole or any(found != expected for found, expected in shapes):
+        raise ValueError("the statistics of its batches do not fit its views.")
