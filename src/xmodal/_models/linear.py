@@ -9,9 +9,10 @@ import numpy as np
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.labels import Labels
+from xmodal._core.params import check_choice
 from xmodal._core.rows import Matrix, Rows
 from xmodal._models.base import Model
-from xmodal._solvers.linalg import project
+from xmodal._solvers.linalg import Scaling, project
 from xmodal._solvers.moments import Moments, accumulate
 from xmodal._solvers.summary import Summary, from_moments, summarize
 from xmodal._solvers.wide import MAX_FEATURES
@@ -93,9 +94,13 @@ class LinearModel(Model):
         """Each view's directions, as columns in its summary's coordinates."""
         raise NotImplementedError
 
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_choice("standardize", self._standardizes, (True, False, "soft"))
+
     @property
-    def _standardizes(self) -> bool:
-        return bool(getattr(self, "standardize", True))
+    def _standardizes(self) -> Scaling:
+        return getattr(self, "standardize", True)
 
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         self._fit_summary(

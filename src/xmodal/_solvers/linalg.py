@@ -1,21 +1,33 @@
 """Small pieces of linear algebra that several solvers share."""
 
+from typing import Literal
+
 import numpy as np
 from scipy import sparse
 
 from xmodal._core.rows import Matrix
+
+Scaling = bool | Literal["soft"]
 
 #: Singular values below this share of the largest are noise. Rows that sum to 1, once rounded to
 #: float32, leave a null direction near 1e-8, which a test at machine precision would miss.
 RANK_TOLERANCE = 1e-6
 
 
-def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: bool) -> np.ndarray:
-    """What to multiply each centred column by: 1 / deviation or 1, and 0 if it is constant."""
+def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: Scaling) -> np.ndarray:
+    """What to multiply each centred column by; 0 if it is constant.
+
+    True gives every column variance 1, and False leaves them. "soft" gives a column of variance v
+    the variance v / (v + mean v), but at least 0.1: rare tags are not blown up to the size of
+    common ones, and no choice of units can silence a column.
+    """
     varies = variances > (1e-13 * mean) ** 2
-    if not standardize:
-        return varies.astype(np.float64)
-    return np.divide(1, np.sqrt(np.abs(variances)), out=np.zeros_like(variances), where=varies)
+    scales = varies.astype(np.float64)
+    if standardize and varies.any():
+        v = variances[varies]
+        target = np.maximum(v / (v + v.mean()), 0.1) if standardize == "soft" else 1
+        scales[varies] = np.sqrt(target / v)
+    return scales
 
 
 def principal_axes(

@@ -10,7 +10,7 @@ import numpy as np
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
-from xmodal._solvers.linalg import RANK_TOLERANCE, column_scales, principal_axes
+from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, column_scales, principal_axes
 from xmodal._solvers.moments import Moments, accumulate
 from xmodal._solvers.wide import Reduction, reduce_if_wide
 
@@ -91,7 +91,7 @@ def summarize(
     work: Work,
     *,
     cross: bool,
-    standardize: bool = True,
+    standardize: Scaling = True,
 ) -> Summary:
     """Summarise paired rows of any size. Views of ordinary width are read once."""
     reductions = [
@@ -113,7 +113,7 @@ def from_moments(
     moments: Moments,
     subjects: Sequence[str],
     *,
-    standardize: bool,
+    standardize: Scaling,
     reductions: Sequence[Reduction | None] | None = None,
 ) -> Summary:
     """Scale the moments. `subjects` name the views in messages."""

@@ -18,7 +18,7 @@ from xmodal._core.memory import require_memory
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
-from xmodal._solvers.linalg import column_scales, principal_axes, project
+from xmodal._solvers.linalg import Scaling, column_scales, principal_axes, project
 from xmodal._solvers.moments import Projection
 
 #: The largest features × features matrix, and the largest rows × rows one.
@@ -45,7 +45,7 @@ class Reduction:
 
 
 def reduce_if_wide(
-    views: Sequence[Rows], position: int, labels: Labels | None, work: Work, *, standardize: bool
+    views: Sequence[Rows], position: int, labels: Labels | None, work: Work, *, standardize: Scaling
 ) -> Reduction | None:
     """Coordinates for one view, or None if it is narrow enough as it is."""
     view = views[position]

@@ -1,0 +1,226 @@
+"""Multi-label double-layer learning."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from xmodal._core.params import check_choice, check_float, check_int
+from xmodal._models.linear import LinearModel
+from xmodal._solvers.label_ridge import label_ridge
+from xmodal._solvers.linalg import Scaling, fix_signs
+from xmodal._solvers.mdll.common_space import Side, covariance_core, deflated_pairs, leading_pairs
+from xmodal._solvers.mdll.label_space import LabelSpace, relative_change
+from xmodal._solvers.summary import Summary, ViewSummary
+
+MAX_COMPONENTS = 100
+#: Retrieval likes a little more ridge than label prediction does.
+RIDGE_FACTOR = 1.5
+#: With n_landmarks="auto": the most label sets treated exactly, and the landmarks beyond that.
+MAX_EXACT_SETS = 50_000
+N_LANDMARKS = 1024
+
+
+class MDLL(LinearModel):
+    """Multi-label double-layer learning (He et al., 2018): supervised, for two views.
+
+    One layer finds the directions in which the views covary between items with similar labels.
+    The other re-learns, from those directions, which labels are similar. They take turns.
+
+    The defaults are those that retrieve best; `as_published` gives the paper's algorithm.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The width of the embeddings. By default, the rank of the data, up to 100.
+    sigma : float
+        The width of the label similarity exp(−distance² / sigma). Unless `anchor` is None, the
+        mean squared distance between two items' labels is 1.
+    mu : float or "auto"
+        The penalty on the label projection. "auto" weighs it like an average label's rows.
+    max_iter : int
+        The most rounds. With 1, the second layer has no effect on the embeddings.
+    tol : float
+        Stop once the label projection changes by less than this share. 0 runs every round.
+    ridge : float, "auto" or None
+        Whiten each view with this ridge, in units of its mean eigenvalue. "auto" chooses one for
+        each view by generalised cross-validation. None: no whitening.
+    weighting : float
+        Scale each component by its singular value to this power.
+    anchor : float or None
+        The share of label distances that the original labels keep, the rest being learned. None:
+        the paper's plain L P, starting from a rectangular identity.
+    deflate : bool
+        Deflate the views after each component, as in the paper, rather than take one SVD a round.
+    standardize : bool or "soft"
+        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
+    n_landmarks : int, "auto" or None
+        Approximate the label similarity through this many label sets. "auto" does so, with 1,024,
+        only above 50,000 distinct sets. None: always exact.
+    random_state : ignored
+        The fit is deterministic.
+    n_threads : int, optional
+        By default, all the cores that the process may use.
+    verbose : bool, optional
+        Show progress bars. By default, only for long work on a terminal.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_labels,)
+        The label names, sorted.
+    label_projection_ : array of shape (n_labels, n_components_)
+        P: where each label lies in the common space.
+    history_ : list of dict
+        For each "round": the "covariance" that the components capture (the sum of their singular
+        values), the "loss" of the label projection per row, and its relative "change".
+    n_iter_ : int
+    ridges_ : list of float or None
+        Each view's whitening ridge.
+    similarity_error_ : float or None
+        The measured relative error of the approximate label similarity. None if it was exact.
+
+    Examples
+    --------
+    >>> import numpy as np, xmodal as xm
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> views = xm.Views(top=X[:, :32], bottom=X[:, 32:])
+    >>> model = xm.MDLL().fit(views[:1000], y[:1000])
+    >>> model.transform(X[1000:, :32], view="top").shape
+    (797, 9)
+    """
+
+    _label_use = "required"
+    _two_views = True
+    _needs_cross = False
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        sigma: float = 3.0,
+        mu: float | Literal["auto"] = "auto",
+        max_iter: int = 20,
+        tol: float = 0.01,
+        *,
+        ridge: float | Literal["auto"] | None = "auto",
+        weighting: float = 0.5,
+        anchor: float | None = 0.5,
+        deflate: bool = False,
+        standardize: Scaling = "soft",
+        n_landmarks: int | Literal["auto"] | None = "auto",
+        random_state: Any = None,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.sigma = sigma
+        self.mu = mu
+        self.max_iter = max_iter
+        self.tol = tol
+        self.ridge = ridge
+        self.weighting = weighting
+        self.anchor = anchor
+        self.deflate = deflate
+        self.standardize = standardize
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    @classmethod
+    def as_published(cls, **params: Any) -> Self:
+        """The paper's algorithm and settings (σ = 100, μ = 1, 20 rounds), changed by `params`."""
+        paper: dict[str, Any] = {
+            "sigma": 100.0,
+            "mu": 1.0,
+            "max_iter": 20,
+            "tol": 0.0,
+            "ridge": None,
+            "weighting": 0.0,
+            "anchor": None,
+            "deflate": True,
+            "standardize": True,
+            "n_landmarks": None,
+        }
+        return cls(**paper | params)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_float("sigma", self.sigma, positive=True)
+        check_int("max_iter", self.max_iter)
+        check_float("tol", self.tol)
+        check_float("weighting", self.weighting)
+        check_choice("deflate", self.deflate, (True, False))
+        if self.mu != "auto":
+            check_float("mu", self.mu)
+        if self.ridge not in ("auto", None):
+            check_float("ridge", self.ridge)
+        if self.anchor is not None:
+            check_float("anchor", self.anchor, most=1)
+        if self.n_landmarks not in ("auto", None):
+            check_int("n_landmarks", self.n_landmarks)
+
+    def _solve(self, summary: Summary) -> list[np.ndarray]:
+        work = self._work
+        ridges, sides = self._whiten(summary)
+        labels = LabelSpace(summary, sides, None if self.mu == "auto" else self.mu, self.anchor)
+        n_landmarks = self._landmarks(len(summary.counts))
+        wanted = self.n_components or MAX_COMPONENTS
+        within_rank = min(wanted, *(len(side.variances) for side in sides))
+        if not self.deflate:
+            within_rank = min(within_rank, len(summary.counts) - 1)
+        find_pairs = deflated_pairs if self.deflate else leading_pairs
+
+        projection = labels.start(wanted)
+        history = []
+        with work.bar("MDLL rounds", self.max_iter) as step:
+            for number in range(1, self.max_iter + 1):
+                points = labels.points(projection) / np.sqrt(self.sigma)
+                core, error = covariance_core(sides, points, summary.counts, n_landmarks, work)
+                pairs, values = find_pairs(sides, core, within_rank)
+                if not len(values):
+                    raise ValueError(
+                        "The labels say nothing about the features: ψ is zero. With anchor=None, "
+                        "n_components must reach at least one label that varies."
+                    )
+                directions = [pair * (values / values[0]) ** self.weighting for pair in pairs]
+                previous, (projection, loss) = projection, labels.solve(directions)
+
+                change = relative_change(previous, projection)
+                history.append(
+                    {
+                        "round": number,
+                        "covariance": float(values.sum()),
+                        "loss": loss,
+                        "change": change,
+                    }
+                )
+                step()
+                if change < self.tol:
+                    break
+
+        weights = [side.axes @ columns for side, columns in zip(sides, directions, strict=True)]
+        self.label_projection_, *weights = fix_signs(projection, *weights)
+        self.classes_ = summary.names
+        self.history_ = history
+        self.n_iter_ = len(history)
+        self.ridges_ = ridges
+        self.similarity_error_ = None if n_landmarks is None else error
+        return weights
+
+    def _whiten(self, summary: Summary) -> tuple[list[float | None], list[Side]]:
+        # Deflation reaches singular values far below float32's precision.
+        dtype = np.float32 if summary.single and not self.deflate else np.float64
+
+        def whiten(view: ViewSummary) -> tuple[float | None, Side]:
+            ridge = (
+                RIDGE_FACTOR * label_ridge(view, summary) if self.ridge == "auto" else self.ridge
+            )
+            return ridge, Side.of(view, ridge, dtype)
+
+        ridges, sides = zip(*self._work.map(whiten, summary.views), strict=True)
+        return list(ridges), list(sides)
+
+    def _landmarks(self, n_sets: int) -> int | None:
+        if self.n_landmarks == "auto":
+            return N_LANDMARKS if n_sets > MAX_EXACT_SETS else None
+        return self.n_landmarks if self.n_landmarks and self.n_landmarks < n_sets else None

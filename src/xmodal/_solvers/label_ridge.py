@@ -1,0 +1,29 @@
+"""How much ridge a view needs, judged by how well it predicts the labels."""
+
+import numpy as np
+
+from xmodal._solvers.summary import Summary, ViewSummary
+
+_LOG_RIDGES = np.linspace(-4, 5, 55)
+
+
+def label_ridge(view: ViewSummary, summary: Summary) -> float:
+    """The ridge, in mean eigenvalues, with the least generalised cross-validation error."""
+    n = summary.count
+    values, vectors = view.axes
+    shares = summary.sets.T @ summary.counts / n
+    covariances = (summary.sets.T @ view.sums) @ vectors / n
+    explained = (covariances**2).sum(axis=0) / values
+    unexplained = max(shares @ (1 - shares) - explained.sum(), 0)
+
+    fitted = values / (values + 10.0 ** _LOG_RIDGES[:, None] * view.mean_eigenvalue)
+    freedom = 1 - (1 + fitted.sum(axis=1)) / n
+    # The estimate is 0 / 0 for a fit that nearly interpolates, so such ridges are passed over.
+    usable = freedom >= min(0.05, freedom[-3])
+    errors = (unexplained + (1 - fitted[usable]) ** 2 @ explained) / freedom[usable] ** 2
+    logs, best = _LOG_RIDGES[usable], int(np.argmin(errors))
+    step = 0.0
+    if 0 < best < len(errors) - 1:  # a parabola's vertex, so that rounding can't make it jump
+        before, at, after = errors[best - 1 : best + 2]
+        step = (before - after) / (2 * (before - 2 * at + after))
+    return float(10.0 ** (logs[best] + step * (logs[1] - logs[0])))

@@ -1,0 +1,134 @@
+"""From labels to the common space (L2C): the leading directions of ψ, eqs. 6 to 8."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from xmodal._core.work import Work
+from xmodal._solvers.label_similarity import approximate_product, similarity_product
+from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes
+from xmodal._solvers.summary import ViewSummary
+
+#: Under deflation, ψ counts as used up below this share of its first singular value.
+EXHAUSTED = 1e-12
+
+
+@dataclass(frozen=True)
+class Side:
+    """One view along its m principal axes, whitened or not, so that its covariance is diagonal.
+
+    The sums by label set are ``factor @ basis.T``, where `basis` has k = min(G, m) orthonormal
+    columns. Every round then works on a core of ψ with at most G rows and columns.
+    """
+
+    axes: np.ndarray
+    variances: np.ndarray
+    factor: np.ndarray
+    basis: np.ndarray
+
+    @classmethod
+    def of(cls, view: ViewSummary, ridge: float | None, dtype: type) -> "Side":
+        """With `ridge` None the axes are a pure rotation."""
+        values, axes = view.axes
+        if ridge is not None:
+            axes = view.whitener(ridge)
+            values = values / (values + ridge * view.mean_eigenvalue)
+        if len(view.sums) >= len(values):
+            factor = view.sums.astype(dtype, copy=False) @ axes.astype(dtype)
+            return cls(axes, values, factor, np.eye(len(values)))
+        basis, triangle = np.linalg.qr((view.sums @ axes).T)
+        return cls(axes, values, np.ascontiguousarray(triangle.T, dtype), basis)
+
+
+def covariance_core(
+    sides: list[Side], points: np.ndarray, counts: np.ndarray, n_landmarks: int | None, work: Work
+) -> tuple[np.ndarray, float]:
+    """ψ in the sides' bases, for label points already divided by √σ, and its relative error."""
+    narrow, wide = sorted(sides, key=lambda side: side.factor.shape[1])
+    if n_landmarks is None:
+        product, error = similarity_product(points, narrow.factor, work), 0.0
+    else:
+        product, error = approximate_product(points, narrow.factor, counts, n_landmarks, work)
+    core = (product.T @ wide.factor).astype(np.float64) / float(counts.sum()) ** 2
+    return (core if narrow is sides[0] else core.T), error
+
+
+def leading_pairs(
+    sides: list[Side], core: np.ndarray, n_components: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The leading singular vectors of ψ, along each side's axes, and its singular values."""
+    if core.shape[0] > core.shape[1]:
+        pairs, values = leading_pairs(sides[::-1], core.T, n_components)
+        return pairs[::-1], values
+    squares, left = principal_axes(core @ core.T, RANK_TOLERANCE**2)
+    values, left = np.sqrt(squares[:n_components]), left[:, :n_components]
+    return [sides[0].basis @ left, sides[1].basis @ (core.T @ left / values)], values
+
+
+def deflated_pairs(
+    sides: list[Side], core: np.ndarray, n_components: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Like `leading_pairs`, but deflating each view by its score after every component.
+
+    With loadings u = C r / rᵀC r and w likewise, deflation turns the term λ r sᵀ of ψ into
+    λ (r − u)(s − w)ᵀ and leaves the others, so the core never grows.
+    """
+    core = np.array(core, order="C")
+    views = [_Deflation(side, n_components) for side in sides]
+    values: list[float] = []
+    while len(values) < n_components and core.any():
+        a, value, b = _top_pair(core)
+        if values and value < EXHAUSTED * values[0]:
+            break
+        c, d = (view.take(unit) for view, unit in zip(views, (a, b), strict=True))
+        core += np.stack([c, -a], axis=1) @ (value * np.stack([d, b]))
+        values.append(value)
+    return [view.directions[: len(values)].T for view in views], np.array(values)
+
+
+class _Deflation:
+    """One side's basis and covariance, as deflation changes them."""
+
+    def __init__(self, side: Side, n_components: int) -> None:
+        self.variances = side.variances
+        self.basis = side.basis.T.copy()
+        self.directions = np.empty((n_components, len(side.variances)))
+        self.removed = np.empty_like(self.directions)  # C = diag(variances) − removedᵀ removed
+        self.count = 0
+
+    def take(self, unit: np.ndarray) -> np.ndarray:
+        """Deflate by the direction r with these coordinates; return those of r − u."""
+        direction = unit @ self.basis
+        removed = self.removed[: self.count]
+        loading = self.variances * direction - (removed @ direction) @ removed
+        variance = direction @ loading
+        self.directions[self.count] = direction
+        self.removed[self.count] = loading / np.sqrt(variance)
+        self.count += 1
+
+        rest = direction - loading / variance
+        inside = self.basis @ rest
+        outside = rest - inside @ self.basis
+        outside -= (self.basis @ outside) @ self.basis
+        length = np.linalg.norm(outside)
+        if length < 1e-13 * np.linalg.norm(rest) or not length:
+            return inside
+        # ψ has no part along r any more, so the new direction takes r's place in the basis.
+        self.basis += np.outer(unit, outside / length - direction)
+        return inside + length * unit
+
+
+def _top_pair(core: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    size = len(core)
+    if min(core.shape) <= 48:
+        left, values, right = np.linalg.svd(core, full_matrices=False)
+        return left[:, 0], values[0], right[0]
+    start = np.random.default_rng(0).standard_normal(size)
+    # ARPACK's stopping rule is relative only for eigenvalues that are not tiny.
+    unit = core / np.linalg.norm(core)
+    square = LinearOperator((size, size), lambda x: unit @ (x @ unit), dtype=np.float64)
+    a = eigsh(square, k=1, v0=start, ncv=12, tol=1e-13)[1][:, 0]
+    b = a @ core
+    value = float(np.linalg.norm(b))
+    return a, value, b / value
