@@ -1,5 +1,23 @@
 """The methods that the MDLL and MPDL papers compare with, under the contract of every model."""
 
+from xmodal.baselines._bilinear import Bilinear
 from xmodal.baselines._cca import CCA
+from xmodal.baselines._cfa import CFA
+from xmodal.baselines._cvh import CVH
+from xmodal.baselines._eigentransform import Eigentransform
+from xmodal.baselines._lcfs import LCFS
+from xmodal.baselines._lgcfl import LGCFL
+from xmodal.baselines._mlcca import MLCCA
+from xmodal.baselines._pls import PLS
 
-__all__ = ["CCA"]
+__all__ = [
+    "CCA",
+    "CFA",
+    "CVH",
+    "LCFS",
+    "LGCFL",
+    "MLCCA",
+    "PLS",
+    "Bilinear",
+    "Eigentransform",
+]

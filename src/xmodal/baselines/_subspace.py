@@ -5,21 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from xmodal._solvers.linalg import RANK_TOLERANCE, fix_signs, principal_axes
-
-#: The most components that ``n_components=None`` takes.
-DEFAULT_COMPONENTS = 64
+from xmodal._solvers.summary import Summary
 
 
-def strongest(strengths: np.ndarray, n_components: int | None) -> slice:
-    """The first components, without those that are only rounding error."""
-    rank = np.count_nonzero(strengths > RANK_TOLERANCE * strengths.max(initial=0))
-    return slice(min(int(rank), n_components or DEFAULT_COMPONENTS))
+def within_rank(n_components: int, summary: Summary) -> int:
+    """No more components than the least rank of a view."""
+    return min(n_components, *(len(view.axes[0]) for view in summary.views))
 
 
 def coupled_directions(
     cross: Mapping[tuple[int, int], np.ndarray],
     bases: Sequence[np.ndarray],
-    n_components: int | None,
+    n_components: int,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each view's directions, and their strengths, that maximise the products between views.
 
@@ -29,15 +26,31 @@ def coupled_directions(
     """
     blocks = {(i, j): bases[i].T @ product @ bases[j] for (i, j), product in cross.items()}
     if len(bases) == 2:
-        left, strengths, right = np.linalg.svd(blocks[0, 1], full_matrices=False)
-        parts = [left, right.T]
+        strengths, parts = _singular_pairs(blocks[0, 1])
     else:
         ends = np.cumsum([basis.shape[1] for basis in bases])
         joint = np.zeros((ends[-1], ends[-1]))
         for (i, j), block in blocks.items():
             joint[ends[i] - len(block) : ends[i], ends[j] - block.shape[1] : ends[j]] = block
-        strengths, vectors = principal_axes((joint + joint.T) / (len(bases) - 1))
+        strengths, vectors = principal_axes((joint + joint.T) / (len(bases) - 1), RANK_TOLERANCE)
         parts = np.split(vectors * np.sqrt(len(bases)), ends[:-1])
-    kept = strongest(strengths, n_components)
+    kept = slice(min(n_components, *(basis.shape[1] for basis in bases)))
     directions = [basis @ part[:, kept] for basis, part in zip(bases, parts, strict=True)]
     return fix_signs(*directions), strengths[kept]
+
+
+def canonical_directions(
+    summary: Summary, ridges: np.ndarray, n_components: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Ridge CCA: each view's directions, and their correlations."""
+    whiteners = [view.whitener(ridge) for view, ridge in zip(summary.views, ridges, strict=True)]
+    return coupled_directions(summary.cross, whiteners, n_components)
+
+
+def _singular_pairs(matrix: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """From the smaller Gram matrix: LAPACK's SVD is slower, and can fail at a very low rank."""
+    if len(matrix) > matrix.shape[1]:
+        values, vectors = _singular_pairs(matrix.T)
+        return values, vectors[::-1]
+    squares, left = principal_axes(matrix @ matrix.T)
+    return np.sqrt(squares), [left, matrix.T @ left / np.sqrt(squares)]

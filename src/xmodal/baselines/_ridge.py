@@ -1,0 +1,81 @@
+"""Ridges, given or chosen from the statistics, and the parameters that take one value a view."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from xmodal._core.params import check_float
+from xmodal._solvers.label_ridge import label_ridge
+from xmodal._solvers.summary import Summary, ViewSummary
+
+#: "auto", one number for all the views, or one for each.
+Penalty: TypeAlias = Literal["auto"] | float | Sequence[float]
+
+#: What "auto" chooses from, as multiples of the mean eigenvalue.
+CANDIDATES = 10 ** np.arange(-4, 2.1, 0.25)
+
+
+def check_each(name: str, value: Any, check: Callable[[str, Any], Any]) -> None:
+    """Check one value, or each of a list."""
+    for item in value if np.ndim(value) == 1 else [value]:
+        check(name, item)
+
+
+def check_penalty(name: str, value: Any, *, positive: bool = False) -> None:
+    """Check a `Penalty`."""
+    if not isinstance(value, str):
+        check_each(name, value, lambda name, item: check_float(name, item, positive=positive))
+    elif value != "auto":
+        raise ValueError(f"{name} must be 'auto', a number or one number a view, not {value!r}.")
+
+
+def for_each_view(name: str, value: Any, summary: Summary) -> np.ndarray:
+    """One value a view, from a single value or a list."""
+    n_views = len(summary.views)
+    if np.ndim(value) and len(value) != n_views:
+        raise ValueError(f"{name} has {len(value)} values, but there are {n_views} views.")
+    return np.full(n_views, value)
+
+
+def pair_ridges(ridge: Penalty, summary: Summary) -> np.ndarray:
+    """Each view's ridge; for "auto", the one with which it best predicts the other views."""
+    if not isinstance(ridge, str):
+        return for_each_view("ridge", ridge, summary)
+    ridges = []
+    for i, view in enumerate(summary.views):
+        others = [j for j in range(len(summary.views)) if j != i]
+        targets = [between(summary, i, j) / summary.views[j].total_variance ** 0.5 for j in others]
+        ridges.append(_cross_validated(view, np.hstack(targets), len(others), summary.count))
+    return np.array(ridges)
+
+
+def label_ridges(ridge: Penalty, summary: Summary) -> np.ndarray:
+    """Each view's ridge; for "auto", the one with which it best predicts the labels."""
+    if not isinstance(ridge, str):
+        return for_each_view("ridge", ridge, summary)
+    return np.array([label_ridge(view, summary) for view in summary.views])
+
+
+def between(summary: Summary, i: int, j: int) -> np.ndarray:
+    """The covariance of views i and j, in either order or the same."""
+    if i == j:
+        return summary.views[i].covariance
+    return summary.cross[i, j] if i < j else summary.cross[j, i].T
+
+
+def _cross_validated(view: ViewSummary, covariance: np.ndarray, variance: float, n: int) -> float:
+    """The ridge with the least generalised cross-validation error, which needs no rows.
+
+    The targets have this `covariance` with the view, and this total `variance`.
+    """
+    values, vectors = view.axes
+    explained = ((vectors.T @ covariance) ** 2).sum(axis=1) / values
+    fitted = values / (values + CANDIDATES[:, None] * view.mean_eigenvalue)
+    # With as many features as rows, nothing is left unexplained but rounding error.
+    unexplained = variance - explained.sum()
+    unexplained = unexplained if unexplained > 1e-4 * variance else 0
+    residual = unexplained + (1 - fitted) ** 2 @ explained
+    freedom = max(n - 1 - len(values), 0) + (1 - fitted).sum(axis=1)
+    errors = residual / freedom**2
+    return float(CANDIDATES[errors <= (1 + 1e-9) * errors.min()][-1])
