@@ -1,0 +1,98 @@
+"""Where training starts: the first dictionaries, and the centres of the pacing groups."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.cluster.vq import kmeans
+from scipy.linalg import eigh
+from scipy.sparse.linalg import eigsh
+
+from xmodal._core.blocks import Sums
+from xmodal._core.rows import Matrix, Rows
+from xmodal._core.work import Work
+from xmodal._solvers.linalg import fix_signs, project
+from xmodal._solvers.mpdl.features import N_LEADING, Space
+from xmodal._solvers.mpdl.runner import Source
+from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.summary import Summary
+
+#: The most rows, and the most values of a dense view, in a sample.
+SAMPLE_ROWS = 2400
+SAMPLE_VALUES = 1 << 25
+#: The weight of a view's own covariance beside those between views, in the spectral start.
+OWN_WEIGHT = 0.01
+
+
+def sample_rows(views: Sequence[Rows]) -> np.ndarray:
+    """The increasing numbers of some rows, the same wherever the rows are stored."""
+    n = len(views[0])
+    widest = max(1 if view.sparse else view.shape[1] for view in views)
+    size = min(n, SAMPLE_ROWS, max(SAMPLE_VALUES // widest, 256))
+    return np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+
+
+def take_sample(source: Source, rows: np.ndarray, work: Work) -> Sums:
+    """For each view, a list of this partition's part of the sample."""
+    own = source.own(rows)
+    key = slice(None) if len(own) == len(source.views[0]) else own
+    return Sums([view[key]] if len(own) else [] for view in source.views)
+
+
+def joined(parts: list[Matrix]) -> Matrix:
+    """One view's sample from its parts."""
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+
+
+def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[np.ndarray]:
+    """The directions in which the views covary most, then those in which one varies most."""
+    bases = [view.axes[1] * space.gains for view, space in zip(summary.views, spaces, strict=True)]
+    ends = np.cumsum([len(space.gains) for space in spaces])
+    parts = [slice(end - len(space.gains), end) for end, space in zip(ends, spaces, strict=True)]
+    own = [view.axes[0] * s.gains**2 for view, s in zip(summary.views, spaces, strict=True)]
+    joint = np.diag(OWN_WEIGHT * np.concatenate(own))
+    for (i, j), cross in summary.cross.items():
+        joint[parts[i], parts[j]] = bases[i].T @ cross @ bases[j]
+        joint[parts[j], parts[i]] = joint[parts[i], parts[j]].T
+    size = len(joint)
+    if size > max(1000, 8 * n_atoms):
+        vectors = eigsh(joint, n_atoms, which="LA", v0=np.ones(size), tol=1e-8)[1]
+    else:
+        vectors = eigh(joint, subset_by_index=(size - n_atoms, size - 1))[1]
+    (vectors,) = fix_signs(vectors[:, ::-1])
+    return _longest_to_one([vectors[part].T for part in parts])
+
+
+def from_sample(
+    spaces: list[Space], n_atoms: int, n_groups: int, settings: Settings, sample: Sums, work: Work
+) -> tuple[list[np.ndarray] | None, np.ndarray | None]:
+    """The first dictionaries unless they are spectral, and the centres if there are groups."""
+    random = np.random.default_rng(settings.seed)
+    views = []
+    for space, parts in zip(spaces, sample, strict=True):
+        coordinates = project(joined(parts), space.mean, space.weights)
+        views.append(coordinates * space.factors(coordinates)[0][:, None])
+    centres = None
+    if n_groups > 1:
+        points = np.hstack([view[:, :N_LEADING] for view in views])
+        first = random.permutation(len(points))[:n_groups]
+        centres = kmeans(points, points[first], thresh=1e-4 * points.std())[0]
+    if settings.init == "spectral":
+        return None, centres
+    from xmodal._solvers.dictionary_learning import learn_dictionary
+
+    if settings.init == "separate":
+        return [
+            learn_dictionary(v, n_atoms, settings.alpha, work, random)[0] for v in views
+        ], centres
+    atoms = learn_dictionary(np.hstack(views), n_atoms, settings.alpha, work, random)[0]
+    ends = np.cumsum([view.shape[1] for view in views])
+    return _longest_to_one(np.split(atoms, ends[:-1], axis=1)), centres
+
+
+def _longest_to_one(parts: list[np.ndarray]) -> list[np.ndarray]:
+    """Scale each atom alike in all the views, as far as ‖d‖ ≤ 1 allows."""
+    longest = np.max([np.linalg.norm(part, axis=1, keepdims=True) for part in parts], axis=0)
+    return [np.ascontiguousarray(part / np.maximum(longest, 1e-12)) for part in parts]
