@@ -1,0 +1,119 @@
+"""Exact top-k search: multiply a tile, then select."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xmodal._core.threads import resolve_threads, split
+from xmodal._core.work import Work
+from xmodal._retrieval import spaces
+
+#: The most queries in a tile, and the products in it.
+TILE_QUERIES, TILE_VALUES = 1024, 1 << 20
+#: One task does about this many multiplications, so Ctrl-C is soon noticed. Threads share no less
+#: than the smaller number.
+MOST_WORK, LEAST_WORK = 1 << 35, 1 << 22
+
+
+@dataclass(frozen=True)
+class Items:
+    """Gallery rows as they were given (packed, for Hamming), and what searching them needs.
+
+    ``(query @ rows.T) * scales + offsets`` ranks them, for a query made by `_probes`.
+    """
+
+    metric: str
+    rows: np.ndarray
+    scales: np.ndarray
+    offsets: np.ndarray
+    centre: np.ndarray
+    #: The greatest length of a row, and its greatest distance from the centre.
+    reach: tuple[float, float]
+
+
+def top_k(
+    items: Items, queries: np.ndarray, k: int, dtype: np.dtype, work: Work
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest costs of each query, in `dtype`, and the numbers of the rows that have them."""
+    n_items, width = items.rows.shape
+    blocks = split(len(queries), min(TILE_QUERIES, max(4 * TILE_VALUES // k, 1)))
+    effort = min(len(queries), TILE_QUERIES) * n_items * width
+    # Results don't depend on how the gallery is divided, so that may follow the thread count.
+    wanted = min(-(-resolve_threads(work.n_threads) // max(len(blocks), 1)), effort // LEAST_WORK)
+    n_spans = max(wanted, 1) * (effort // (MOST_WORK * max(wanted, 1)) + 1)
+    spans = split(n_items, max(-(-n_items // n_spans), k))
+    costs, places = np.empty((len(queries), k), dtype), np.empty((len(queries), k), np.int64)
+
+    def run(task: tuple[slice, slice]) -> tuple[slice, slice, np.ndarray, np.ndarray]:
+        block, span = task
+        return block, span, *_search_span(items, span, queries[block], k, dtype)
+
+    def merge(result: tuple[slice, slice, np.ndarray, np.ndarray]) -> None:
+        block, span, found, at = result
+        if span.start:
+            found, at = np.hstack([costs[block], found]), np.hstack([places[block], at])
+            found, at = in_order(found, at, k)
+        costs[block], places[block] = found, at
+
+    work.each(run, [(block, span) for block in blocks for span in spans], merge, "Searching")
+    return costs, places
+
+
+def in_order(costs: np.ndarray, places: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The k best of each row: by cost, and then by place in the gallery."""
+    best = np.arange(len(costs))[:, None], np.lexsort((places, costs))[:, :k]
+    return costs[best], places[best]
+
+
+def for_scoring(queries: np.ndarray, metric: str) -> np.ndarray:
+    """Queries as the kernels take them."""
+    exact = queries.astype(np.float64)
+    return np.ldexp(exact, spaces.near_one(exact)) if metric == "cosine" else exact
+
+
+def _search_span(
+    items: Items, span: slice, queries: np.ndarray, k: int, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    from xmodal._retrieval.kernels.search import select
+
+    n_queries, metric = len(queries), spaces.METRICS.index(items.metric)
+    costs = np.full((n_queries, k + 1), np.inf, dtype)
+    places = np.zeros((n_queries, k + 1), np.int64)
+    exact, probes, margins = _probes(items, queries)
+    size = min(TILE_VALUES // max(n_queries, 32), span.stop - span.start)
+    buffer = np.empty(n_queries * size, items.scales.dtype)
+    for start in range(span.start, span.stop, size):
+        tile = slice(start, min(start + size, span.stop))
+        rows = items.rows[tile]
+        products = buffer[: n_queries * len(rows)].reshape(n_queries, len(rows))
+        if items.metric == "hamming":
+            spaces.hamming_distances(probes, rows, products)
+            rows = products  # never read
+        else:
+            np.matmul(probes, rows.T, out=products)
+        terms = items.scales[tile], items.offsets[tile]
+        select(metric, products, terms, margins, exact, rows, start, costs, places)
+    return in_order(costs[:, :k], places[:, :k], k)
+
+
+def _probes(items: Items, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The queries for exact scoring, those for the multiply, and the `margins` of `select`."""
+    margins = np.zeros((len(queries), 2))
+    if items.metric == "hamming":
+        return margins, queries, margins
+    exact = for_scoring(queries, items.metric)
+    probes = exact - items.centre
+    lengths = np.sqrt(spaces.squared_lengths(probes))
+    if items.metric == "cosine":
+        probes /= np.where(lengths > 0, lengths, 1)[:, None]
+        sizes = (lengths > 0) * 1.0
+    else:
+        sizes = lengths * items.reach[0]
+    if items.metric == "euclidean":
+        # ‖q − g‖²/2 = ‖g − c‖²/2 − (q − c)·g + (q − c)·c + ‖q − c‖²/2
+        margins[:, 0] = -(probes @ items.centre + lengths**2 / 2)
+        sizes += lengths * np.linalg.norm(items.centre) + (lengths + items.reach[1]) ** 2
+    # The worst rounding error of a sum of products, with room for the other steps and underflow.
+    limits = np.finfo(items.rows.dtype)
+    margins[:, 1] = (queries.shape[1] + 8) * (limits.eps * sizes + limits.tiny * (sizes > 0))
+    return exact, probes.astype(items.rows.dtype), margins

@@ -1,0 +1,138 @@
+"""Each metric as a measure: a function from a batch of rankings to one row of values a query.
+
+A query with nothing relevant may get any value: `Ranking.measure` replaces it.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.params import check_choice, check_int
+from xmodal._retrieval.ties import Batch, Ties
+
+Measure = Callable[[Batch], np.ndarray]
+
+DIVISORS = ("retrieved", "min", "relevant")
+GAINS = ("linear", "exponential")
+
+
+def average_precision(n_items: int, k: int | None = None, divisor: str = "retrieved") -> Measure:
+    """Over the whole ranking, or the top k."""
+    check_choice("divisor", divisor, DIVISORS)
+    if k is None or check_int("k", k) >= n_items:
+        return _average_precision
+    return partial(_average_precision_at, k=int(k), divisor=divisor)
+
+
+def precision(n_items: int, k: Any) -> Measure:
+    """At each cut-off."""
+    cuts = _cuts(k, n_items)
+    return partial(_precision, cuts=cuts, ranks=np.arange(cuts.max() + 1.0))
+
+
+def recall(n_items: int, k: Any) -> Measure:
+    """At each cut-off."""
+    cuts = _cuts(k, n_items)
+    return partial(_recall, cuts=cuts, ranks=np.arange(cuts.max() + 1.0))
+
+
+def ndcg(n_items: int, k: Any, gain: str = "linear") -> Measure:
+    """At each cut-off."""
+    check_choice("gain", gain, GAINS)
+    cuts = _cuts(max(n_items, 1) if k is None else k, n_items)
+    discounts = np.append(0, np.cumsum(1 / np.log2(np.arange(cuts.max()) + 2)))
+    return partial(_ndcg, cuts=cuts, discounts=discounts, gain=gain)
+
+
+def precision_by_recall(n_points: int) -> Measure:
+    """At the `recall_levels`."""
+    return partial(_precision_by_recall, n_points=check_int("n_points", n_points))
+
+
+def recall_levels(n_points: int) -> np.ndarray:
+    """Equal steps up to 1."""
+    return np.arange(1, n_points + 1) / n_points
+
+
+def first_rank(batch: Batch) -> np.ndarray:
+    """The expected rank of the first relevant item, counting from 1."""
+    before, tied, hits = batch.ties.counts[:, :, 0].T
+    return before + (tied + hits + 1) / (hits + 1)
+
+
+def chance(n_relevant: np.ndarray, n_items: int) -> np.ndarray:
+    """The expected average precision of a random order."""
+    harmonic = (1 / np.arange(1, n_items + 1)).sum()
+    return (harmonic + (n_relevant - 1) / max(n_items - 1, 1) * (n_items - harmonic)) / n_items
+
+
+def _cuts(k: Any, n_items: int) -> np.ndarray:
+    cuts = [min(check_int("k", cut), n_items) for cut in (k if np.ndim(k) == 1 else [k])]
+    if not cuts:
+        raise ValueError("k is an empty list: give at least one cut-off.")
+    return np.array(cuts, np.int64)
+
+
+def _sum_precisions(ties: Ties, k: int) -> np.ndarray:
+    from xmodal._retrieval.kernels.ranks import sum_precisions
+
+    sums = np.zeros((len(ties.counts), 5))
+    sum_precisions(*ties, k, sums)
+    return sums
+
+
+def _average_precision(batch: Batch) -> np.ndarray:
+    return _sum_precisions(batch.ties, 1 << 62)[:, 0] / np.maximum(batch.ties.n_relevant, 1)
+
+
+def _average_precision_at(batch: Batch, k: int, divisor: str) -> np.ndarray:
+    from xmodal._retrieval.kernels.cuts import finish_average
+
+    out = np.empty(len(batch.costs))
+    finish_average(_sum_precisions(batch.ties, k), k, divisor == "retrieved", out)
+    if divisor == "retrieved":
+        return out
+    return out / np.clip(batch.ties.n_relevant, 1, k if divisor == "min" else None)
+
+
+def _precision(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return _weighed(batch.ties, cuts, ranks) / np.maximum(cuts, 1)
+
+
+def _recall(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return _weighed(batch.ties, cuts, ranks) / np.maximum(batch.ties.n_relevant, 1)[:, None]
+
+
+def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> np.ndarray:
+    """The gain and its ideal are sums, over the grades, of those for yes-or-no relevance."""
+    gained, ideal = np.zeros((2, len(batch.costs), len(cuts)))
+    most = batch.relevance.set_sizes[batch.sets]
+    for grade in range(1, most.max() + 1):
+        ties = batch.sharing(grade) if grade > 1 else batch.ties
+        if not ties.n_relevant.any():
+            break
+        if gain == "exponential":  # each grade counts twice as much as the last
+            gained[ties.n_relevant > 0] /= 2
+            ideal[ties.n_relevant > 0] /= 2
+        gained += _weighed(ties, cuts, discounts)
+        ideal += discounts[np.minimum(ties.n_relevant[:, None], cuts)]
+    return gained / np.where(ideal > 0, ideal, 1)
+
+
+def _precision_by_recall(batch: Batch, n_points: int) -> np.ndarray:
+    from xmodal._retrieval.kernels.cuts import precision_at_recall
+
+    out = np.zeros((len(batch.costs), n_points))
+    precision_at_recall(*batch.ties, out)
+    return out
+
+
+def _weighed(ties: Ties, cuts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    from xmodal._retrieval.kernels.cuts import weigh_hits
+
+    order = np.argsort(cuts)
+    out = np.empty((len(ties.counts), len(cuts)))
+    weigh_hits(*ties, cuts[order], weights, out)
+    return out[:, np.argsort(order)]

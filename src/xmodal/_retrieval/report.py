@@ -1,0 +1,230 @@
+"""What `evaluate` returns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from xmodal._core.views import view_position
+from xmodal._retrieval import measures
+from xmodal._retrieval.ranking import Ranking, mean_at, mean_of, own_pairs
+
+#: The cut-offs of pair recall, and those of the other metrics in `to_dict`.
+PAIR_CUTS, CUTS = (1, 5, 10), (10, 50, 100)
+CURVE_POINTS = 20
+
+
+class Direction:
+    """The results of querying one view with another.
+
+    The attributes are ready. Each method ranks the gallery again, from embeddings that are kept,
+    and agrees with the function of `xmodal.metrics` for the same metric.
+
+    Attributes
+    ----------
+    query, gallery : str
+        The names of the views.
+    map : float
+        Mean average precision. NaN if no query has a relevant item.
+    chance : float
+        The expected MAP of a random order.
+    average_precision : array of shape (n_queries,)
+        NaN for a query with no relevant item.
+    n_queries, n_gallery : int
+        The number of queries, and of items that each is ranked against.
+    n_skipped : int
+        The queries with no relevant item, which the means leave out.
+    """
+
+    def __init__(
+        self, query: str, gallery: str, ranking: Ranking, labelled: bool, paired: bool
+    ) -> None:
+        self.query, self.gallery = query, gallery
+        self._ranking, self._labelled, self._paired = ranking, labelled, paired
+        self.n_queries, self.n_gallery = len(ranking.queries), ranking.n_items
+        measure = measures.average_precision(self.n_gallery)
+        n_relevant, self.average_precision = ranking.measure(measure)
+        self.n_skipped = int(np.count_nonzero(n_relevant == 0))
+        self.map = self.chance = float("nan")
+        if self.n_skipped < self.n_queries:
+            self.map = float(mean_of(self.average_precision))
+            self.chance = float(measures.chance(n_relevant[n_relevant > 0], self.n_gallery).mean())
+
+    def map_by_label(self) -> dict[Any, float]:
+        """The MAP of the queries that carry each label. Empty without labels."""
+        if not self._labelled:
+            return {}
+        labels, scored = self._ranking.query_labels, ~np.isnan(self.average_precision)
+        members = labels.matrix().T
+        totals, counts = members @ np.nan_to_num(self.average_precision), members @ (scored + 0.0)
+        used = counts > 0
+        means = totals[used] / counts[used]
+        return dict(zip(labels.names[used].tolist(), means.tolist(), strict=True))
+
+    def map_at_k(self, k: int, divisor: str = "retrieved") -> float:
+        """MAP over the top k."""
+        measure = measures.average_precision(self.n_gallery, k, divisor)
+        return float(mean_of(self._values(measure)))
+
+    def precision_at_k(self, k: int | Sequence[int] = 10) -> Any:
+        """The mean share of the top k that is relevant."""
+        return mean_at(self._values(measures.precision(self.n_gallery, k)), k)
+
+    def recall_at_k(self, k: int | Sequence[int] = 10) -> Any:
+        """The mean share of the relevant items that is in the top k."""
+        return mean_at(self._values(measures.recall(self.n_gallery, k)), k)
+
+    def ndcg(self, k: int | Sequence[int] | None = None, gain: str = "linear") -> Any:
+        """NDCG, graded by the number of shared labels."""
+        return mean_at(self._values(measures.ndcg(self.n_gallery, k, gain)), k)
+
+    def precision_recall_curve(self, n_points: int = CURVE_POINTS) -> tuple[np.ndarray, np.ndarray]:
+        """The mean precision at equal steps of recall, and those recalls."""
+        precision = mean_of(self._values(measures.precision_by_recall(n_points)))
+        return precision, measures.recall_levels(n_points)
+
+    def pair_recall(self, k: int | Sequence[int] = PAIR_CUTS) -> Any:
+        """The share of queries whose own pair is in the top k."""
+        return mean_at(self._pairs.measure(measures.recall(self.n_gallery, k))[1], k)
+
+    def median_rank(self) -> float:
+        """The median rank of a query's own pair, counting from 1."""
+        return self._pair_summary["median_rank"]
+
+    def to_dict(self, *, details: bool = False, k: Sequence[int] = CUTS) -> dict[str, Any]:
+        """The results as plain values for JSON, with None in place of NaN.
+
+        With `details`, also the MAP by label, the precision-recall curve, the other metrics at each
+        cut-off in `k`, and pair recall and median rank where queries have pairs in the gallery.
+        """
+        scored = self.n_skipped < self.n_queries
+        result: dict[str, Any] = {
+            "query": self.query,
+            "gallery": self.gallery,
+            "map": self.map if scored else None,
+            "chance": self.chance if scored else None,
+            "n_queries": self.n_queries,
+            "n_gallery": self.n_gallery,
+            "n_skipped": self.n_skipped,
+        }
+        if details and scored:
+            result |= self._details(np.atleast_1d(k).tolist())
+            result |= self._pair_summary if self._paired else {}
+        return result
+
+    def __repr__(self) -> str:
+        return f"{self.query} → {self.gallery}: MAP {self.map:.4f} (chance {self.chance:.4f})"
+
+    def _values(self, measure: measures.Measure) -> np.ndarray:
+        return self._ranking.measure(measure)[1]
+
+    def _details(self, cuts: list[int]) -> dict[str, Any]:
+        n_items = self.n_gallery
+        _, *values = self._ranking.measure(
+            measures.precision_by_recall(CURVE_POINTS),
+            measures.precision(n_items, cuts),
+            measures.recall(n_items, cuts),
+            measures.ndcg(n_items, cuts),
+            *(measures.average_precision(n_items, cut) for cut in cuts),
+        )
+        curve, precision, recall, ndcg, *maps = (mean_of(v).tolist() for v in values)
+        at_k = {"map": maps, "precision": precision, "recall": recall, "ndcg": ndcg}
+        return {
+            **{f"{name}_at_k": _by_cut(cuts, means) for name, means in at_k.items()},
+            "map_by_label": {str(name): value for name, value in self.map_by_label().items()},
+            "precision_recall_curve": {
+                "precision": curve,
+                "recall": measures.recall_levels(CURVE_POINTS).tolist(),
+            },
+        }
+
+    @property
+    def _pairs(self) -> Ranking:
+        if not self._paired:
+            raise ValueError(
+                "Queries have a pair only in another view of the same items, "
+                "not within a view or in a separate gallery."
+            )
+        pairs = own_pairs(self.n_queries)
+        return replace(self._ranking, query_labels=pairs, gallery_labels=pairs)
+
+    @cached_property
+    def _pair_summary(self) -> dict[str, Any]:
+        recall = measures.recall(self.n_gallery, PAIR_CUTS)
+        _, recalls, ranks = self._pairs.measure(recall, measures.first_rank)
+        return {
+            "pair_recall": _by_cut(PAIR_CUTS, mean_of(recalls).tolist()),
+            "median_rank": float(np.median(ranks)),
+        }
+
+
+class Report(Mapping[tuple[int | str, int | str], Direction]):
+    """A `Direction` for each (query view, gallery view), by names or positions.
+
+    It prints as a table.
+
+    Attributes
+    ----------
+    view_names : tuple of str
+    metric : str
+    """
+
+    def __init__(self, names: tuple[str, ...], results: dict[tuple[int, int], Direction]) -> None:
+        self.view_names, self._results = names, results
+        first = next(iter(results.values()))
+        self.metric, self._labelled = first._ranking.metric, first._labelled
+
+    @property
+    def mean_map(self) -> float:
+        """The mean MAP of the directions between different views. NaN if there are none."""
+        maps = [result.map for (a, b), result in self._results.items() if a != b]
+        return sum(maps) / len(maps) if maps else float("nan")
+
+    def to_dict(self, *, details: bool = False, k: Sequence[int] = CUTS) -> dict[str, Any]:
+        """Plain values for JSON. The parameters are those of `Direction.to_dict`."""
+        return {
+            "metric": self.metric,
+            "relevance": "labels" if self._labelled else "pairs",
+            "mean_map": None if np.isnan(self.mean_map) else self.mean_map,
+            "directions": [result.to_dict(details=details, k=k) for result in self.values()],
+        }
+
+    def __getitem__(self, key: tuple[int | str, int | str]) -> Direction:
+        try:
+            query, gallery = key if isinstance(key, tuple) else ()
+            names = self.view_names
+            return self._results[view_position(query, names), view_position(gallery, names)]
+        except (KeyError, ValueError):
+            raise KeyError(f"There is no direction {key!r}; there are {list(self)}.") from None
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return ((result.query, result.gallery) for result in self._results.values())
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        rows = [self._row(result) for result in self.values()]
+        if sum(a != b for a, b in self._results) > 1:
+            rows.append({"query": "mean", "gallery": "cross-modal", "MAP": f"{self.mean_map:.4f}"})
+        alignment = ["left", "left"] + ["right"] * (len(rows[0]) - 2)
+        return tabulate(rows, "keys", disable_numparse=True, colalign=alignment)
+
+    def _row(self, result: Direction) -> dict[str, str]:
+        row = {"query": result.query, "gallery": result.gallery}
+        row |= {"MAP": f"{result.map:.4f}", "chance": f"{result.chance:.4f}"}
+        if not self._labelled:
+            pairs = result._pair_summary
+            row |= {f"R@{cut}": f"{value:.4f}" for cut, value in pairs["pair_recall"].items()}
+            row["median rank"] = f"{pairs['median_rank']:g}"
+        row["queries"] = f"{result.n_queries:,}"
+        if any(other.n_skipped for other in self.values()):
+            row["nothing relevant"] = f"{result.n_skipped:,}"
+        return row
+
+
+def _by_cut(cuts: Sequence[int], values: Sequence[float]) -> dict[str, float]:
+    return dict(zip(map(str, cuts), values, strict=True))

@@ -1,0 +1,126 @@
+"""The rows of an index, which grow without disturbing a search that is under way."""
+
+from numbers import Integral
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.memory import require_memory
+from xmodal._core.rows import Rows, block_rows
+from xmodal._core.threads import split
+from xmodal._retrieval import spaces
+from xmodal._retrieval.exact import Items
+
+
+def read(rows: Rows, metric: str, dtype: np.dtype) -> np.ndarray:
+    """A checked copy of the rows, packed for Hamming distance."""
+    if metric == "hamming":
+        return spaces.pack_bits(rows)
+    return spaces.read_rows([rows], dtype, copies=1)
+
+
+def read_ids(ids: Any, n_rows: int, like: np.ndarray | None = None) -> np.ndarray:
+    """A copy of the ids, as whole numbers or strings: the same kind as `like`."""
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iuU":
+        values = np.array(ids, ndmin=1)
+    else:
+        values = np.array(ids, dtype=object, ndmin=1)
+        if all(isinstance(value, str | PurePath) for value in values.flat):
+            values = values.astype(str)
+        elif all(isinstance(value, Integral) for value in values.flat):
+            values = np.array(values.tolist())
+    if values.shape != (n_rows,):
+        raise ValueError(f"ids has shape {values.shape}, but {n_rows} rows need one id each.")
+    if values.dtype.kind not in "iuU":
+        raise ValueError("ids must be all whole numbers or all strings.")
+    if like is not None and n_rows:
+        if like.dtype.kind != "U" != values.dtype.kind and np.result_type(like, values).kind == "f":
+            if not ((cast := values.astype(like.dtype)) == values).all():
+                raise ValueError(
+                    f"The index's ids are {like.dtype}, which cannot hold the new ones."
+                )
+            return cast
+        if (like.dtype.kind == "U") != (values.dtype.kind == "U"):
+            raise ValueError("The new ids must be of the same kind as the old: numbers or strings.")
+    return values
+
+
+class Unpacked:
+    """Saved Hamming codes, as a matrix of bits that `Rows` reads block by block."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, packed: np.ndarray, width: int) -> None:
+        if packed.dtype != np.uint8 or packed.shape[1:] != (-(-width // 64) * 8,):
+            raise ValueError(f"An array of shape {packed.shape} is not codes of {width} bits.")
+        self.packed, self.shape = packed, (len(packed), width)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.unpackbits(self.packed[rows], axis=1, count=self.shape[1])
+
+
+def describe(rows: np.ndarray, metric: str, centre: np.ndarray | None = None) -> Items:
+    """`Items` of rows that `read` gave."""
+    n_rows, width = rows.shape
+    if metric == "hamming":
+        ones = np.ones(n_rows, np.float32)
+        return Items(metric, rows, ones, 0 * ones, np.zeros(0), (0.0, 0.0))
+    if centre is None:
+        centre = spaces.centre_of(rows) if metric == "euclidean" else np.zeros(width)
+    centre = centre.astype(np.float64)
+    squares = check_lengths(rows, rows.dtype, "the gallery")
+    scales, halves = np.full(n_rows, -1.0), np.zeros(n_rows)
+    if metric == "cosine":
+        scales /= np.sqrt(np.where(squares > 0, squares, 1))
+    if metric == "euclidean":
+        for block in split(n_rows, block_rows(width)):
+            halves[block] = spaces.squared_lengths(rows[block] - centre) / 2
+    reach = float(np.sqrt(squares.max())), float(np.sqrt(2 * halves.max()))
+    return Items(metric, rows, scales.astype(rows.dtype), halves.astype(rows.dtype), centre, reach)
+
+
+def extended(items: Items, rows: np.ndarray) -> Items:
+    """The items and then more rows. `items` stays as it is."""
+    new = describe(rows, items.metric, items.centre)
+    if rows.dtype != items.rows.dtype:
+        return describe(np.concatenate([items.rows, rows]), items.metric, items.centre)
+    return Items(
+        items.metric,
+        append(items.rows, rows),
+        append(items.scales, new.scales),
+        append(items.offsets, new.offsets),
+        items.centre,
+        (max(items.reach[0], new.reach[0]), max(items.reach[1], new.reach[1])),
+    )
+
+
+def check_lengths(rows: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:
+    """The squared lengths of rows, whose scores must be numbers that `dtype` holds."""
+    with np.errstate(over="ignore"):
+        squares = spaces.squared_lengths(rows)
+    least, most = (1e-34, 1e17) if dtype == np.float32 else (1e-140, 1e140)
+    suspects = np.flatnonzero((squares > most**2) | (squares < least**2))
+    if len(bad := suspects[rows[suspects].any(axis=1)]):
+        raise ValueError(
+            f"Row {bad[0]} of {what} has a length outside {least:g} to {most:g}, "
+            f"where {dtype} cannot hold its scores. Rescale the embeddings."
+        )
+    return squares
+
+
+def append(array: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Both arrays' rows. The result has room behind it, which the next call fills in place."""
+    end, dtype = len(array) + len(more), np.result_type(array, more)
+    room = array.base
+    if not (isinstance(room, _Room) and room.dtype == dtype and len(room) >= end):
+        shape = (end + len(array) // 2, *array.shape[1:])
+        require_memory(np.prod(shape, dtype=float) * dtype.itemsize, f"An index of {end:,} items")
+        room = _Room(shape, dtype)
+        room[: len(array)] = array
+    room[len(array) : end] = more
+    return np.ndarray((end, *array.shape[1:]), dtype, room)
+
+
+class _Room(np.ndarray):
+    """Memory that only `append` has allocated, and so may write to."""

@@ -1,0 +1,193 @@
+"""Retrieval metrics, computed from embeddings without holding all their scores.
+
+An item is relevant to a query if they share a label. Tied items count as the expectation over all
+their orders, so the gallery's order never matters. Means leave out the queries that have no
+relevant item.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.work import Work
+from xmodal._retrieval import measures
+from xmodal._retrieval.ranking import Ranking, mean_at, mean_of
+
+__all__ = [
+    "average_precision",
+    "mean_average_precision",
+    "median_rank",
+    "ndcg",
+    "pair_recall",
+    "precision_at_k",
+    "precision_recall_curve",
+    "recall_at_k",
+]
+
+
+def mean_average_precision(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    k: int | None = None,
+    divisor: str = "retrieved",
+    n_threads: int | None = None,
+) -> float:
+    """Mean average precision (MAP), over the whole gallery or its top k.
+
+    Parameters
+    ----------
+    queries, gallery : matrices of the same width
+        Embeddings, one a row. With Dask arrays the work runs on the cluster.
+    query_labels, gallery_labels : array, sparse matrix or list of sets
+        Class ids or names, a 0/1 matrix, or a set of labels a row. If both are None, row i of the
+        gallery is the only match of query i.
+    metric : {"cosine", "dot", "euclidean", "hamming"}
+    k : int, optional
+        Score only the first k results.
+    divisor : {"retrieved", "min", "relevant"}
+        With `k`, what a query's sum of precisions is divided by: the relevant items in the top k,
+        the smaller of k and all its relevant items, or all its relevant items.
+    n_threads : int, optional
+        By default, all the cores that the process may use.
+
+    Examples
+    --------
+    >>> from xmodal.metrics import mean_average_precision
+    >>> mean_average_precision([[1, 0]], [[1, 1], [2, 1]], ["cat"], ["cat", "dog"])
+    0.5
+    """
+    options: dict[str, Any] = {"metric": metric, "k": k, "divisor": divisor, "n_threads": n_threads}
+    values = average_precision(queries, gallery, query_labels, gallery_labels, **options)
+    return float(mean_of(values))
+
+
+def average_precision(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    k: int | None = None,
+    divisor: str = "retrieved",
+    n_threads: int | None = None,
+) -> np.ndarray:
+    """Each query's average precision, or NaN if nothing is relevant to it.
+
+    The parameters are those of `mean_average_precision`.
+    """
+    ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
+    return ranking.measure(measures.average_precision(ranking.n_items, k, divisor))[1]
+
+
+def precision_at_k(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    k: int | Sequence[int] = 10,
+    n_threads: int | None = None,
+) -> Any:
+    """The mean share of the top k that is relevant: a float, or an array for a list of k.
+
+    The other parameters are those of `mean_average_precision`.
+    """
+    ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
+    return mean_at(ranking.measure(measures.precision(ranking.n_items, k))[1], k)
+
+
+def recall_at_k(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    k: int | Sequence[int] = 10,
+    n_threads: int | None = None,
+) -> Any:
+    """The mean share of the relevant items in the top k: a float, or an array for a list of k.
+
+    The other parameters are those of `mean_average_precision`.
+    """
+    ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
+    return mean_at(ranking.measure(measures.recall(ranking.n_items, k))[1], k)
+
+
+def ndcg(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    k: int | Sequence[int] | None = None,
+    gain: str = "linear",
+    n_threads: int | None = None,
+) -> Any:
+    """Mean normalised discounted cumulative gain: a float, or an array for a list of k.
+
+    An item that shares s labels with the query gains s, or 2ˢ − 1 with ``gain="exponential"``,
+    divided by log₂(1 + rank). The other parameters are those of `mean_average_precision`.
+    """
+    ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
+    return mean_at(ranking.measure(measures.ndcg(ranking.n_items, k, gain))[1], k)
+
+
+def precision_recall_curve(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    n_points: int = 20,
+    n_threads: int | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean precision at the rank where a query's recall first reaches each level.
+
+    Precision is not interpolated, so the area under the curve tends to the MAP. The other
+    parameters are those of `mean_average_precision`.
+
+    Returns
+    -------
+    precision, recall : arrays of shape (n_points,)
+        Recall rises in equal steps from 1 / n_points to 1.
+    """
+    ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
+    precision = mean_of(ranking.measure(measures.precision_by_recall(n_points))[1])
+    return precision, measures.recall_levels(n_points)
+
+
+def pair_recall(
+    queries: Any,
+    gallery: Any,
+    *,
+    metric: str = "cosine",
+    k: int | Sequence[int] = (1, 5, 10),
+    n_threads: int | None = None,
+) -> Any:
+    """R@k, the share of queries whose own pair is in the top k: a float, or an array for a list.
+
+    Row i of the gallery is the pair of query i. The other parameters are those of
+    `mean_average_precision`.
+    """
+    return recall_at_k(queries, gallery, None, None, metric=metric, k=k, n_threads=n_threads)
+
+
+def median_rank(
+    queries: Any, gallery: Any, *, metric: str = "cosine", n_threads: int | None = None
+) -> float:
+    """The median rank of a query's own pair, counting from 1. A tie gives its middle rank.
+
+    The parameters are those of `pair_recall`.
+    """
+    ranking = Ranking.of(queries, gallery, None, metric, Work(n_threads))
+    return float(np.median(ranking.measure(measures.first_rank)[1]))
