@@ -8,7 +8,13 @@ from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.label_ridge import label_ridge
 from xmodal._solvers.linalg import Scaling, fix_signs
-from xmodal._solvers.mdll.common_space import Side, covariance_core, deflated_pairs, leading_pairs
+from xmodal._solvers.mdll.common_space import (
+    Side,
+    covariance_core,
+    deflated_pairs,
+    faint_pairs,
+    leading_pairs,
+)
 from xmodal._solvers.mdll.label_space import LabelSpace, relative_change
 from xmodal._solvers.summary import Summary, ViewSummary
 
@@ -18,6 +24,8 @@ RIDGE_FACTOR = 1.5
 #: With n_landmarks="auto": the most label sets treated exactly, and the landmarks beyond that.
 MAX_EXACT_SETS = 50_000
 N_LANDMARKS = 1024
+#: Above this many label sets, float32 features get a float32 label similarity: twice as quick.
+FLOAT32_SETS = 2000
 
 
 class MDLL(LinearModel):
@@ -182,7 +190,7 @@ class MDLL(LinearModel):
                         "The labels say nothing about the features: ψ is zero. With anchor=None, "
                         "n_components must reach at least one label that varies."
                     )
-                directions = [pair * (values / values[0]) ** self.weighting for pair in pairs]
+                directions = self._weighted(pairs, values)
                 previous, (projection, loss) = projection, labels.solve(directions)
 
                 change = relative_change(previous, projection)
@@ -198,6 +206,12 @@ class MDLL(LinearModel):
                 if change < self.tol:
                     break
 
+        # Components too faint to sway the rounds are worked out once, if they were asked for.
+        exact = not self.deflate and sides[0].factor.dtype == np.float64
+        if self.n_components and len(values) < within_rank and exact:
+            directions = self._weighted(*faint_pairs(sides, core, within_rank))
+            projection, _ = labels.solve(directions)
+
         weights = [side.axes @ columns for side, columns in zip(sides, directions, strict=True)]
         self.label_projection_, *weights = fix_signs(projection, *weights)
         self.classes_ = summary.names
@@ -207,9 +221,13 @@ class MDLL(LinearModel):
         self.similarity_error_ = None if n_landmarks is None else error
         return weights
 
+    def _weighted(self, pairs: list[np.ndarray], values: np.ndarray) -> list[np.ndarray]:
+        return [pair * (values / values[0]) ** self.weighting for pair in pairs]
+
     def _whiten(self, summary: Summary) -> tuple[list[float | None], list[Side]]:
         # Deflation reaches singular values far below float32's precision.
-        dtype = np.float32 if summary.single and not self.deflate else np.float64
+        quick = summary.single and len(summary.counts) > FLOAT32_SETS and not self.deflate
+        dtype = np.float32 if quick else np.float64
 
         def whiten(view: ViewSummary) -> tuple[float | None, Side]:
             ridge = (

@@ -1,4 +1,4 @@
-"""How much ridge a view needs, judged by how well it predicts the labels."""
+"""How much ridge a view needs, judged by how well it predicts labels or other targets."""
 
 import numpy as np
 
@@ -8,13 +8,22 @@ _LOG_RIDGES = np.linspace(-4, 5, 55)
 
 
 def label_ridge(view: ViewSummary, summary: Summary) -> float:
-    """The ridge, in mean eigenvalues, with the least generalised cross-validation error."""
+    """`cross_validated_ridge` for predicting the labels."""
     n = summary.count
-    values, vectors = view.axes
     shares = summary.sets.T @ summary.counts / n
-    covariances = (summary.sets.T @ view.sums) @ vectors / n
-    explained = (covariances**2).sum(axis=0) / values
-    unexplained = max(shares @ (1 - shares) - explained.sum(), 0)
+    return cross_validated_ridge(view, summary.sets.T @ view.sums / n, shares @ (1 - shares), n)
+
+
+def cross_validated_ridge(
+    view: ViewSummary, covariances: np.ndarray, total_variance: float, n: int
+) -> float:
+    """The ridge, in mean eigenvalues, with the least generalised cross-validation error.
+
+    The targets are given by their covariances with the view, one row each, and their variance.
+    """
+    values, vectors = view.axes
+    explained = ((covariances @ vectors) ** 2).sum(axis=0) / values
+    unexplained = max(total_variance - explained.sum(), 0)
 
     fitted = values / (values + 10.0 ** _LOG_RIDGES[:, None] * view.mean_eigenvalue)
     freedom = 1 - (1 + fitted.sum(axis=1)) / n

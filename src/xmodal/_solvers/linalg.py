@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from xmodal._core.rows import Matrix
 
@@ -56,3 +57,19 @@ def project(block: Matrix, mean: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if block.dtype != mean.dtype:
         scores -= ((mean - rounded) @ weights).astype(block.dtype)
     return scores
+
+
+def top_singular_triple(matrix: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """The first left singular vector, value and right vector of a non-zero matrix."""
+    size = len(matrix)
+    if min(matrix.shape) <= 48:
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)
+        return left[:, 0], values[0], right[0]
+    start = np.random.default_rng(0).standard_normal(size)
+    # ARPACK's stopping rule is relative only for eigenvalues that are not tiny.
+    unit = matrix / np.linalg.norm(matrix)
+    square = LinearOperator((size, size), lambda x: unit @ (x @ unit), dtype=np.float64)
+    a = eigsh(square, k=1, v0=start, ncv=12, tol=1e-13)[1][:, 0]
+    b = a @ matrix
+    value = float(np.linalg.norm(b))
+    return a, value, b / value

@@ -21,8 +21,8 @@ class ViewSummary:
 
     Attributes
     ----------
-    mean : array of shape (n_features,)
-        Of the raw features.
+    mean, scales : arrays of shape (n_features,)
+        What is taken off the raw features, and what they are then multiplied by.
     covariance : array of shape (r, r)
         With divisor n.
     sums : array of shape (G, r)
@@ -36,6 +36,7 @@ class ViewSummary:
     """
 
     mean: np.ndarray
+    scales: np.ndarray
     covariance: np.ndarray
     sums: np.ndarray
     total_variance: float
@@ -136,6 +137,7 @@ def from_moments(
         views.append(
             ViewSummary(
                 mean=mean,
+                scales=reduction.scales if reduction else scale,
                 covariance=covariance,
                 sums=moments.sums[i] * scale,
                 total_variance=float(variances.sum()),

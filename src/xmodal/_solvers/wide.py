@@ -38,6 +38,7 @@ class Reduction:
     """
 
     mean: np.ndarray
+    scales: np.ndarray
     variances: np.ndarray
     rows: Rows
     projection: Projection | None
@@ -57,10 +58,12 @@ def reduce_if_wide(
     scales = column_scales(mean, variances, standardize=standardize)
     if few_rows:
         rows, lift = _row_span(view, labels, mean, scales, work)
-        return Reduction(mean, variances * scales**2, rows, None, lift)
+        return Reduction(mean, scales, variances * scales**2, rows, None, lift)
     weights = _guided_svd(views, position, labels, mean, scales, work)
     projection = (partial(project, mean=mean, weights=weights), weights.shape[1])
-    return Reduction(mean, variances * scales**2, view, projection, partial(np.matmul, weights))
+    return Reduction(
+        mean, scales, variances * scales**2, view, projection, partial(np.matmul, weights)
+    )
 
 
 def _labelled(block: Matrix, labels: Labels | None) -> Matrix:

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from xmodal._core.work import Work
 from xmodal._solvers.label_similarity import approximate_product, similarity_product
-from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes
+from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes, top_singular_triple
 from xmodal._solvers.summary import ViewSummary
 
-#: Under deflation, ψ counts as used up below this share of its first singular value.
+#: In float64, ψ counts as used up below this share of its first singular value.
 EXHAUSTED = 1e-12
 
 
@@ -66,6 +65,15 @@ def leading_pairs(
     return [sides[0].basis @ left, sides[1].basis @ (core.T @ left / values)], values
 
 
+def faint_pairs(
+    sides: list[Side], core: np.ndarray, n_components: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """`leading_pairs` by a slower SVD, which also resolves values below 1e-6 of the largest."""
+    left, values, right = np.linalg.svd(core, full_matrices=False)
+    count = min(n_components, np.count_nonzero(values > EXHAUSTED * values[0]))
+    return [sides[0].basis @ left[:, :count], sides[1].basis @ right[:count].T], values[:count]
+
+
 def deflated_pairs(
     sides: list[Side], core: np.ndarray, n_components: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
@@ -78,7 +86,7 @@ def deflated_pairs(
     views = [_Deflation(side, n_components) for side in sides]
     values: list[float] = []
     while len(values) < n_components and core.any():
-        a, value, b = _top_pair(core)
+        a, value, b = top_singular_triple(core)
         if values and value < EXHAUSTED * values[0]:
             break
         c, d = (view.take(unit) for view, unit in zip(views, (a, b), strict=True))
@@ -117,18 +125,3 @@ class _Deflation:
         # ψ has no part along r any more, so the new direction takes r's place in the basis.
         self.basis += np.outer(unit, outside / length - direction)
         return inside + length * unit
-
-
-def _top_pair(core: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-    size = len(core)
-    if min(core.shape) <= 48:
-        left, values, right = np.linalg.svd(core, full_matrices=False)
-        return left[:, 0], values[0], right[0]
-    start = np.random.default_rng(0).standard_normal(size)
-    # ARPACK's stopping rule is relative only for eigenvalues that are not tiny.
-    unit = core / np.linalg.norm(core)
-    square = LinearOperator((size, size), lambda x: unit @ (x @ unit), dtype=np.float64)
-    a = eigsh(square, k=1, v0=start, ncv=12, tol=1e-13)[1][:, 0]
-    b = a @ core
-    value = float(np.linalg.norm(b))
-    return a, value, b / value

@@ -1,0 +1,80 @@
+"""Threads, forks and interrupts."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import xmodal as xm
+from tests.samples import paired
+from xmodal._core.threads import single_threaded_blas
+from xmodal._core.work import Work
+
+
+def blas_threads():
+    libraries = [info for info in threadpool_info() if info["user_api"] == "blas"]
+    return {info["num_threads"] for info in libraries if "scipy_openblas" in info["prefix"]}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fit_fork_and_fit_in_the_child():
+    program = """
+import multiprocessing, xmodal as xm
+from tests.samples import paired
+
+def fit():
+    views, labels = paired(5000)
+    for model in (xm.MDLL(n_threads=2), xm.MPDL(4, max_iter=2, n_threads=2)):
+        assert model.fit(views, labels).score(views[:500], labels[:500]) > 0.5
+
+fit()
+child = multiprocessing.get_context("fork").Process(target=fit)
+child.start()
+child.join()
+raise SystemExit(child.exitcode)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+def test_an_interrupt_stops_a_fit_and_restores_blas():
+    model = xm.MDLL(max_iter=10**9, tol=0, n_threads=2)
+    views, labels = paired(3000, n_labels=14, multilabel=True)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with threadpool_limits(2, "blas"):
+        timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            model.fit(views, labels)
+        assert blas_threads() == {2}
+    signal.signal(signal.SIGINT, previous)
+    assert not hasattr(model, "view_names_")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+def test_overlapping_callers_share_the_blas_limit():
+    first, second = single_threaded_blas(), single_threaded_blas()
+    with threadpool_limits(2, "blas"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == {2}
+
+
+def test_results_come_in_order_and_a_failure_stops_the_rest():
+    assert Work(3).map(abs, range(-50, 0)) == list(range(50, 0, -1))
+    started = []
+
+    def fail_at_five(item):
+        started.append(item)
+        return 1 / (item - 5)
+
+    with pytest.raises(ZeroDivisionError):
+        Work(2).map(fail_at_five, range(1000))
+    assert len(started) < 12
