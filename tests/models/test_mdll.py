@@ -122,6 +122,6 @@ def test_accuracy_on_real_data(name, least):
 
 def test_faint_components_are_given_when_asked_for():
     views, labels = paired(400, (40, 40), 6, multilabel=True)
-    strong, all_ = xm.MDLL(sigma=100).fit(views, labels), xm.MDLL(25, sigma=100).fit(views, labels)
-    assert strong.n_components_ < all_.n_components_ == 25
+    strong, all_ = xm.MDLL(sigma=1e4).fit(views, labels), xm.MDLL(20, sigma=1e4).fit(views, labels)
+    assert strong.n_components_ < all_.n_components_ == 20
     assert all_.score(views, labels) == pytest.approx(strong.score(views, labels), abs=1e-4)

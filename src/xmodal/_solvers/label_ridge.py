@@ -25,8 +25,13 @@ def cross_validated_ridge(
     explained = ((covariances @ vectors) ** 2).sum(axis=0) / values
     unexplained = max(total_variance - explained.sum(), 0)
 
-    fitted = values / (values + 10.0 ** _LOG_RIDGES[:, None] * view.mean_eigenvalue)
-    freedom = 1 - (1 + fitted.sum(axis=1)) / n
+    ridges = 10.0**_LOG_RIDGES * view.mean_eigenvalue
+    fitted = values / (values + ridges[:, None])
+    # A truncated view's directions were picked with the targets in sight, so the others count
+    # as degrees of freedom too. They are taken to share the remaining variance equally.
+    n_others = max(min(view.n_varying, n - 1) - len(values), 1)
+    other = max(view.total_variance - values.sum(), 0) / n_others
+    freedom = 1 - (1 + fitted.sum(axis=1) + n_others * other / (other + ridges)) / n
     # The estimate is 0 / 0 for a fit that nearly interpolates, so such ridges are passed over.
     usable = freedom >= min(0.05, freedom[-3])
     errors = (unexplained + (1 - fitted[usable]) ** 2 @ explained) / freedom[usable] ** 2
