@@ -1,0 +1,234 @@
+"""Nyström features, which make a linear model a kernel model."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from xmodal._core.blocks import map_rows
+from xmodal._core.memory import require_memory
+from xmodal._core.params import check_choice, check_float, check_int
+from xmodal._core.rows import Matrix, Rows, dense
+from xmodal._core.threads import resolve_threads, single_threaded_blas
+from xmodal._core.work import Work
+from xmodal._solvers.distances import Distances, chi_squared, squared_euclidean
+from xmodal._solvers.linalg import principal_axes
+from xmodal._solvers.scaling import SCALINGS, Columns, rescale, signed_root
+
+KERNELS = ("auto", "chi2", "hellinger", "rbf", "linear")
+#: The fewest rows from which the bandwidth is taken, where there are that many.
+BANDWIDTH_ROWS = 256
+#: Eigenvalues of the landmarks' kernel below this share of the largest would amplify rounding.
+TOLERANCE = 1e-6
+
+
+class KernelMap(TransformerMixin, BaseEstimator):
+    """Features whose dot products approximate the kernel exp(−gamma × distance / median distance).
+
+    A scikit-learn transformer for one view. Each row is compared with a fixed number of landmark
+    rows (the Nyström method), so the cost is linear in the rows. The bandwidth comes from the
+    data, so the features' units don't matter. Put it in front of a model with `ViewPipeline`.
+
+    Parameters
+    ----------
+    kernel : {"auto", "chi2", "hellinger", "rbf", "linear"}, default "auto"
+        The distance: Σ (x − y)² / (x + y) for "chi2" and Σ (√x − √y)² for "hellinger", which
+        refuse negative values, and Σ (x − y)² for "rbf". "auto" is "chi2" if the training rows
+        could be histograms (later negative values then count as zero), and otherwise "rbf".
+        "linear" only applies `scaling`, and keeps sparse rows sparse.
+    n_components : int, default 1024
+        The number of landmarks, and of output features. With fewer rows, every row is one.
+    gamma : float, default 2
+        The kernel is exp(−gamma) at the median distance between rows. Higher is more local.
+    scaling : {None, "standard", "soft", "unit", "tfidf"}, default None
+        Applied first. "standard" gives the columns unit variance, "soft" does so but holds back
+        those of low variance, and "unit" gives the rows unit length. For "rbf" and "linear" these
+        centre the columns beforehand, unless nine values in ten are zero. "tfidf" weighs the
+        values' square roots by inverse document frequency, then gives the rows unit length.
+    random_state : int, RandomState or None, default 0
+        Draws the landmarks.
+    n_threads : int, optional
+        By default, all the cores that the process may use.
+    verbose : bool, optional
+        Show progress. By default, only for long work on a terminal.
+
+    Attributes
+    ----------
+    kernel_ : str
+    gamma_ : float
+        The kernel is exp(−gamma_ × distance).
+    landmark_indices_ : array of shape (n_components_,)
+        The training rows that are landmarks.
+    n_components_, n_features_in_ : int
+
+    Examples
+    --------
+    >>> import numpy as np, xmodal as xm
+    >>> histograms = np.random.default_rng(0).poisson(2, (500, 20))
+    >>> features = xm.KernelMap(n_components=100).fit(histograms)
+    >>> features.kernel_, features.transform(histograms[:3]).shape
+    ('chi2', (3, 100))
+    """
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        n_components: int = 1024,
+        *,
+        gamma: float = 2.0,
+        scaling: str | None = None,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.gamma = gamma
+        self.scaling = scaling
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the landmarks and the bandwidth from the rows of X. `y` is ignored."""
+        self._check_params()
+        rows = _as_rows(X)
+        if not len(rows):
+            raise ValueError(f"{rows.what} has no rows.")
+        # Fitting a copy leaves this map as it was if the fit fails.
+        fitted = type(self)(**self.get_params())
+        with single_threaded_blas():
+            fitted._fit(rows, Columns.of(rows, self._work))
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        vars(self).update(vars(fitted))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The features of the rows of X: float32 for float32 input, and otherwise float64."""
+        check_is_fitted(self)
+        rows = _as_rows(X)
+        if rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but KernelMap is expecting "
+                f"{self.n_features_in_} features as input. Rows must be samples."
+            )
+        if rows.columns and rows.columns != list(getattr(self, "feature_names_in_", rows.columns)):
+            raise ValueError("X must have the same columns as in training, in the same order.")
+        if self._keeps_sparse(rows):
+            return self._prepare(rows.load())
+        return map_rows(self._mapping(rows), rows, self.n_components_, self._work, "Mapping")
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names kernelmap0, kernelmap1 and so on."""
+        check_is_fitted(self)
+        return np.array([f"kernelmap{i}" for i in range(self.n_components_)], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = self.kernel in ("chi2", "hellinger")
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _work(self) -> Work:
+        return Work(self.n_threads, self.verbose)
+
+    def _check_params(self) -> None:
+        check_choice("kernel", self.kernel, KERNELS)
+        check_int("n_components", self.n_components)
+        check_float("gamma", self.gamma, positive=True)
+        check_choice("scaling", self.scaling, SCALINGS)
+        resolve_threads(self.n_threads)
+
+    def _fit(self, rows: Rows, columns: Columns) -> Self:
+        automatic = "chi2" if columns.counts else "rbf"
+        self.kernel_ = automatic if self.kernel == "auto" else self.kernel
+        self._strict_ = self.kernel in ("chi2", "hellinger")
+        if self._strict_ and columns.signed:
+            raise self._negative(rows.what)
+        self.n_features_in_ = self.n_components_ = rows.shape[1]
+        if rows.columns:
+            self.feature_names_in_ = np.array(rows.columns)
+        centred = self.scaling in ("standard", "soft", "unit") and not columns.sparse
+        self._centre_ = columns.mean if centred and self.kernel_ in ("rbf", "linear") else None
+        self._scaling_, self._scales_ = self.scaling, columns.scales(self.scaling)
+        if self.kernel_ != "linear":
+            self._fit_landmarks(rows, as_sparse=columns.sparse)
+        return self
+
+    def _fit_landmarks(self, rows: Rows, *, as_sparse: bool) -> None:
+        drawn = check_random_state(self.random_state).permutation(len(rows))
+        count = min(self.n_components, len(rows))
+        sample = np.sort(drawn[: max(count, BANDWIDTH_ROWS)])
+        width = 0 if as_sparse and rows.sparse else rows.shape[1]
+        require_memory(
+            40 * len(sample) * (len(sample) + width),
+            f"A kernel map with {count:,} landmarks",
+            "Lower n_components.",
+        )
+        points = self._prepare(rows[sample].astype(np.float64))
+        points = sparse.csr_array(points, copy=True) if as_sparse else dense(points)
+        if as_sparse:
+            points.eliminate_zeros()
+        distances = self._distances(points)(points)
+        apart = distances[distances > 1e-10 * distances.max()]  # not a row and its copies
+        self.gamma_ = self.gamma / float(np.median(apart)) if len(apart) else 1.0
+
+        self.landmark_indices_, self.n_components_ = np.sort(drawn[:count]), count
+        kept = np.searchsorted(sample, self.landmark_indices_)
+        kernel = np.exp(-self.gamma_ * distances[np.ix_(kept, kept)])
+        values, vectors = principal_axes(kernel, TOLERANCE)
+        # The symmetric root treats all the features alike, so a model may standardise them.
+        half = vectors * values**-0.25
+        self._landmarks_, self._mixing_ = points[kept], half @ half.T
+
+    def _distances(self, landmarks: Matrix) -> Distances:
+        return (chi_squared if self.kernel_ == "chi2" else squared_euclidean)(landmarks)
+
+    def _prepare(self, block: Matrix) -> Matrix:
+        if self.kernel_ == "chi2" and _negative_in(block):
+            block = block.maximum(0) if sparse.issparse(block) else np.maximum(block, 0)
+        block = rescale(block, self._scaling_, self._centre_, self._scales_)
+        return signed_root(block) if self.kernel_ == "hellinger" else block
+
+    def _keeps_sparse(self, rows: Rows) -> bool:
+        local = rows.sparse and not rows.distributed
+        return local and self.kernel_ == "linear" and self._centre_ is None
+
+    def _mapping(self, rows: Rows) -> Callable[[Matrix], np.ndarray]:
+        """The function from a block of these rows to its features."""
+        if self.kernel_ == "linear":
+            return lambda block: dense(self._prepare(block))
+        what = rows.what
+        distances = self._distances(self._landmarks_.astype(rows.dtype, copy=False))
+        mixing = self._mixing_.astype(rows.dtype, copy=False)
+
+        def features(block: Matrix) -> np.ndarray:
+            if self._strict_ and _negative_in(block):
+                raise self._negative(what)
+            kernel = distances(self._prepare(block))
+            kernel *= -self.gamma_
+            # The floor keeps out subnormal numbers, which are slow to multiply.
+            return np.exp(np.maximum(kernel, -40, out=kernel), out=kernel) @ mixing
+
+        return features
+
+    def _negative(self, what: str) -> ValueError:
+        return ValueError(
+            f"Negative values in data: {what} has some, and the {self.kernel_} kernel is for "
+            'counts and histograms. Use kernel="rbf".'
+        )
+
+
+def _as_rows(X: Any) -> Rows:
+    return X if isinstance(X, Rows) else Rows(X, "X")
+
+
+def _negative_in(block: Matrix) -> bool:
+    return bool((block.data if sparse.issparse(block) else block).min(initial=0) < 0)

@@ -1,0 +1,229 @@
+"""Ranking by the chance of sharing a label."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import check_random_state
+
+from xmodal._core.blocks import map_rows
+from xmodal._core.labels import Labels
+from xmodal._core.memory import require_memory
+from xmodal._core.params import check_choice, check_float
+from xmodal._core.rows import Matrix, Rows
+from xmodal._core.threads import single_threaded_blas
+from xmodal._core.views import view_position
+from xmodal._models.base import Model
+from xmodal._solvers.linalg import Scaling, project
+from xmodal._solvers.posteriors import calibrate, probabilities
+from xmodal._solvers.ridge_path import best_on_path, label_path, principal_coordinates, ridge_grid
+from xmodal._solvers.summary import Summary, summarize
+
+#: The most rows on which the ridge is chosen and the scores are calibrated.
+CALIBRATION_ROWS = 8192
+N_FOLDS = 3
+
+
+class SemanticMatching(Model):
+    """Embed each item as its label posteriors, and rank by the chance of sharing a label.
+
+    Supervised, for two or more views. Each view is regressed onto the labels, and the scores are
+    calibrated on held-out predictions: by a softmax if every row has one label, and otherwise by a
+    sigmoid a label. With one label a row, the dot product of two items' posteriors is the chance
+    that they share it.
+
+    Parameters
+    ----------
+    embedding : model, optional
+        A model such as ``MDLL()`` or ``MPDL()``. A copy is fitted, and the posteriors are learned
+        from its embeddings instead of from the features.
+    ridge : "auto" or float, default "auto"
+        The regression's penalty, as a multiple of the view's mean eigenvalue. "auto" chooses one
+        for each view by leave-one-out validation.
+    discount : float, default 0.5
+        With several labels a row, the dot product counts shared labels, though one is enough. So
+        `transform` divides the posteriors by their sum to this power, from 0 to 1.
+    standardize : bool or "soft", default "soft"
+        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
+        Embeddings are left as they are.
+    random_state : int, RandomState or None, default 0
+        Draws the rows for calibration, if there are more than 8,192, and an embedding's folds.
+    n_threads : int, optional
+        By default, all the cores that the process may use.
+    verbose : bool, optional
+        Show progress. By default, only for long work on a terminal.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_labels,)
+        The label names, sorted: the columns of the embeddings.
+    multilabel_ : bool
+    ridges_ : list of float
+    embedding_ : model or None
+    n_unlabelled_ : int
+        The training rows that were left out for having no label.
+
+    Examples
+    --------
+    >>> import xmodal as xm
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = xm.SemanticMatching().fit(xm.Views(top=X[:, :32], bottom=X[:, 32:]), y)
+    >>> model.predict_proba(X[:2, :32], view="top").argmax(axis=1)
+    array([0, 1])
+    """
+
+    _label_use = "required"
+
+    embedding_: Any
+
+    def __init__(
+        self,
+        embedding: Any = None,
+        *,
+        ridge: float | Literal["auto"] = "auto",
+        discount: float = 0.5,
+        standardize: Scaling = "soft",
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.embedding = embedding
+        self.ridge = ridge
+        self.discount = discount
+        self.standardize = standardize
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    @property
+    def metric(self) -> str:
+        """Embeddings are compared by their dot product."""
+        return "dot"
+
+    def predict_proba(self, X: Any, view: int | str) -> Any:
+        """The probability of each label in `classes_`, for the rows of one view."""
+        self._check_fitted()
+        position = view_position(view, self.view_names_)
+        with single_threaded_blas():
+            return self._posteriors(self._known_view(X, position), position, 0)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.embedding is not None and not isinstance(self.embedding, Model):
+            raise ValueError(f"embedding must be a model such as MDLL(), not {self.embedding!r}.")
+        if not (isinstance(self.ridge, str) and self.ridge == "auto"):
+            check_float("ridge", self.ridge, positive=True)
+        check_float("discount", self.discount, most=1)
+        check_choice("standardize", self.standardize, (True, False, "soft"))
+
+    def _new_embedding(self) -> Any:
+        return None if self.embedding is None else clone(self.embedding)
+
+    def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
+        assert labels is not None
+        labelled = np.flatnonzero(labels.index >= 0)
+        order = check_random_state(self.random_state).permutation(labelled)[:CALIBRATION_ROWS]
+        c = len(labels.names)
+        require_memory(8 * c * (8 * len(order) + 3 * c), f"Calibrating {c:,} labels")
+
+        self.embedding_, features, summary = self._summarize(views, labels)
+        if self.embedding_ is None or len(order) < len(labelled):
+            self._fit_summary(summary, features, np.sort(order), labels)
+            return
+        # An embedding has seen its training rows, so leaving one out of the regression is not
+        # enough: the embedding is fitted again without each fold.
+        folds = [np.sort(order[k::N_FOLDS]) for k in range(N_FOLDS)]
+        try:
+            by_fold = [self._fold_scores(views, labels, fold) for fold in folds]
+        except ValueError:  # too few rows or labels remain without a fold
+            self._fit_summary(summary, features, np.sort(order), labels)
+            return
+        paths = [map(np.vstack, zip(*view, strict=True)) for view in zip(*by_fold, strict=True)]
+        self._calibrate(summary, paths, _targets(labels, np.concatenate(folds)))
+
+    def _summarize(
+        self, views: Sequence[Rows], labels: Labels
+    ) -> tuple[Any, Sequence[Rows], Summary]:
+        """The fitted embedding if any, the features that the regression reads, their summary."""
+        embedding, standardize = self._new_embedding(), self.standardize
+        if embedding is not None:
+            named = dict(zip(self.view_names_, views, strict=True))
+            embedded = embedding.fit_transform(named, labels)
+            views = [Rows(rows, view.what) for rows, view in zip(embedded, views, strict=True)]
+            standardize = False
+        summary = summarize(views, labels, self._work, cross=False, standardize=standardize)
+        return embedding, views, summary
+
+    def _fold_scores(
+        self, views: Sequence[Rows], labels: Labels, fold: np.ndarray
+    ) -> list[Iterator[np.ndarray]]:
+        """For each view and each ridge, the fold's scores from a model of the other rows."""
+        rest = np.setdiff1d(np.arange(len(labels)), fold)
+        embedding, _, summary = self._summarize(
+            [Rows(view[rest], view.what) for view in views], labels[rest]
+        )
+        scores = []
+        for i, view in enumerate(summary.views):
+            embedded = Rows(embedding.transform(views[i][fold], view=i), views[i].what)
+            coordinates = principal_coordinates(view, embedded, np.arange(len(fold)))
+            weights = map(label_path(view, summary).weights, ridge_grid(self.ridge, view, summary))
+            scores.append(map(coordinates.__matmul__, weights))
+        return list(scores)
+
+    def _fit_summary(
+        self, summary: Summary, features: Sequence[Rows], sample: np.ndarray, labels: Labels
+    ) -> None:
+        """Fit from statistics, calibrating on the left-out scores of a sample of their rows."""
+        targets = _targets(labels, sample)
+
+        def path(position: int) -> Iterator[np.ndarray]:
+            view = summary.views[position]
+            coordinates = principal_coordinates(view, features[position], sample)
+            ridges = ridge_grid(self.ridge, view, summary)
+            yield from label_path(view, summary).left_out(coordinates, targets, ridges)
+
+        self._calibrate(summary, [path(i) for i in range(len(features))], targets)
+
+    def _calibrate(
+        self, summary: Summary, paths: Sequence[Iterator[np.ndarray]], targets: np.ndarray
+    ) -> None:
+        multilabel = bool(summary.sets.nnz > summary.sets.shape[0])
+
+        def solve(position: int) -> tuple[float, np.ndarray, np.ndarray]:
+            view = summary.views[position]
+            best, _, scores = best_on_path(paths[position], targets)
+            ridge, path = ridge_grid(self.ridge, view, summary)[best], label_path(view, summary)
+            matrix, intercepts = calibrate(scores, targets, path.means, multilabel=multilabel)
+            weights = view.lift(view.axes[1] @ (path.weights(ridge) @ matrix))
+            return float(ridge / view.mean_eigenvalue), np.ascontiguousarray(weights), intercepts
+
+        solved = self._work.map(solve, range(len(paths)), "Calibrating")
+        self.ridges_, self.weights_, self.intercepts_ = map(list, zip(*solved, strict=True))
+        self.means_ = [view.mean for view in summary.views]
+        self.classes_, self.multilabel_ = summary.names, multilabel
+        self.n_components_, self.n_unlabelled_ = len(summary.names), summary.skipped
+
+    def _embed(self, rows: Rows, position: int) -> Any:
+        return self._posteriors(rows, position, self.discount)
+
+    def _posteriors(self, rows: Rows, position: int, discount: float) -> Any:
+        if self.embedding_ is not None:
+            rows = Rows(self.embedding_.transform(rows, view=position), rows.what)
+        mean, weights = self.means_[position], self.weights_[position]
+        intercepts, multilabel = self.intercepts_[position], self.multilabel_
+
+        def embed(block: Matrix) -> np.ndarray:
+            logits = project(block, mean, weights)
+            logits += intercepts
+            posteriors = probabilities(logits, multilabel=multilabel)
+            if multilabel and discount:
+                posteriors /= posteriors.sum(axis=1, keepdims=True) ** discount
+            return posteriors
+
+        return map_rows(embed, rows, len(intercepts), self._work, "Embedding")
+
+
+def _targets(labels: Labels, rows: np.ndarray) -> np.ndarray:
+    return labels.sets[labels.index[rows]].toarray().astype(np.float64)

@@ -1,0 +1,95 @@
+"""Ridge regression for many ridges at once, with leave-one-out scores in closed form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from xmodal._core.rows import Rows, block_rows
+from xmodal._core.threads import split
+from xmodal._solvers.linalg import project
+from xmodal._solvers.summary import Summary, ViewSummary
+
+#: The ridges tried, in units of the view's total variance over the number of rows.
+RIDGES = 10 ** np.arange(-4, 3.1, 0.5)
+
+
+@dataclass(frozen=True)
+class RidgePath:
+    """Ridge regressions for any ridge, from one decomposition.
+
+    Attributes
+    ----------
+    variances : array of shape (rank,)
+        Of the features along their principal axes.
+    covariances : array of shape (rank, n_targets)
+        Between those coordinates and the targets.
+    means : array of shape (n_targets,)
+    count : int
+        The number of training rows.
+    """
+
+    variances: np.ndarray
+    covariances: np.ndarray
+    means: np.ndarray
+    count: int
+
+    def weights(self, ridge: float) -> np.ndarray:
+        """The weights that predict the centred targets from the coordinates."""
+        return self.covariances / (self.variances + ridge)[:, None]
+
+    def left_out(
+        self, coordinates: np.ndarray, targets: np.ndarray, ridges: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """For each ridge, the score that each of these training rows gets from a fit without it.
+
+        The score leaves out that fit's mean target, which would give the row's own target away.
+        """
+        n, centred = self.count, targets - self.means
+        leverages = (coordinates**2 @ (1 / (self.variances[:, None] + ridges)) + 1) / n
+        for ridge, leverage in zip(ridges, leverages.T, strict=True):
+            residuals = centred - coordinates @ self.weights(ridge)
+            residuals /= np.maximum(1 - leverage, 1e-9)[:, None]
+            yield centred * (n / (n - 1)) - residuals
+
+
+def correlation(scores: np.ndarray, targets: np.ndarray) -> float:
+    """How well scores follow targets. It ignores their scale, as the calibration sets that."""
+    scores, targets = scores - scores.mean(axis=0), targets - targets.mean(axis=0)
+    size = np.linalg.norm(scores) * np.linalg.norm(targets)
+    return float(np.vdot(scores, targets) / size) if size else 0.0
+
+
+def best_on_path(path: Iterator[np.ndarray], targets: np.ndarray) -> tuple[int, float, np.ndarray]:
+    """The position, correlation and scores of the best ridge; of equals, the largest."""
+    fits = ((i, correlation(scores, targets), scores) for i, scores in enumerate(path))
+    return max(fits, key=lambda fit: (round(fit[1], 6), fit[0]))
+
+
+def ridge_grid(ridge: float | str, view: ViewSummary, summary: Summary) -> np.ndarray:
+    """What to add to the covariance: the whole grid for "auto", or `ridge` mean eigenvalues."""
+    if isinstance(ridge, str):
+        return RIDGES * view.total_variance / summary.count
+    return np.array([ridge * view.mean_eigenvalue])
+
+
+def label_path(view: ViewSummary, summary: Summary) -> RidgePath:
+    """The regressions from one view onto the 0/1 labels."""
+    variances, axes = view.axes
+    covariances = (summary.sets.T @ view.sums @ axes).T / summary.count
+    shares = summary.sets.T @ summary.counts / summary.count
+    return RidgePath(variances, covariances, shares, summary.count)
+
+
+def principal_coordinates(view: ViewSummary, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+    """Some rows, by increasing number, along the principal axes of their view."""
+    axes = view.axes[1]
+    out = np.empty((len(chosen), axes.shape[1]))
+    size = block_rows(axes.shape[1] if rows.sparse else rows.shape[1])
+    # A wide view's weights on all the axes would be as large as a dense copy of it.
+    for columns in split(axes.shape[1], 4 * block_rows(rows.shape[1])):
+        weights = view.lift(axes[:, columns])
+        for part in split(len(chosen), size):
+            block = rows[chosen[part]].astype(np.float64, copy=False)
+            out[part, columns] = project(block, view.mean, weights)
+    return out
