@@ -1,0 +1,185 @@
+"""The variables of one file, or of all the files of a folder."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from xmodal.datasets._columns import Table, column_role, table_variables
+from xmodal.datasets._hdf5 import read_hdf5
+from xmodal.datasets._matlab import read_matlab
+from xmodal.datasets._names import SEPARATORS, part_named, role_named, split_name
+from xmodal.datasets._numpy import read_npy, read_npz
+from xmodal.datasets._parquet import read_parquet
+from xmodal.datasets._request import Request
+from xmodal.datasets._text import read_text
+from xmodal.datasets._variables import Variable, listing
+from xmodal.datasets._zarr import is_zarr, read_zarr
+
+Content = Table | list[Variable]
+
+_READERS: dict[str, Callable[[Path], Content]] = {
+    ".mat": read_matlab,
+    ".npy": read_npy,
+    ".npz": read_npz,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list"), read_text),
+}
+_PROSE = ("readme", "license", "licence", "copying", "citation", "changelog", "requirements")
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, in order, without the leavings of operating systems and editors."""
+    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX", "~$")))
+
+
+def read_file(path: Path, request: Request, notes: list[str]) -> list[Variable]:
+    """The variables of one file. The file's name stands in for a name that they lack."""
+    variables = _variables(_read(path), request, notes, whole=False)
+    file_stem = split_name(path.stem)[0]
+    for variable in variables:
+        variable.origin = variable.origin or path.name
+        if not variable.name:
+            variable.name, variable.aliases = path.stem, [path.name]
+        elif not variable.stem and not variable.is_vector:
+            variable.aliases.append(variable.name)
+            variable.name = f"{file_stem}/{variable.name}"
+    return variables
+
+
+def read_folder(folder: Path, request: Request, notes: list[str]) -> list[Variable]:
+    """The variables of a folder's files, and of its subfolders named train, test and so on."""
+    paths = []
+    for path in visible(folder):
+        is_part = path.is_dir() and part_named(path.name) and not is_zarr(path)
+        paths += visible(path) if is_part else [path]
+    files = [p for p in paths if _reader(p) and not p.name.lower().startswith(_PROSE)]
+    if others := sorted(set(paths) - set(files)):
+        notes.append(f"not read: {listing(p.relative_to(folder) for p in others)}")
+    contents: dict[Path, Content] = {}
+    for path in files:
+        try:
+            contents[path] = _read(path)
+        except ValueError as error:
+            # It matters only if the file is needed, which by default it is.
+            role = None if role_named(split_name(path.stem)[0]) else "view"
+            contents[path] = [Variable("", None, path.name, role, problem=str(error))]
+    names = _short_names(folder, files)
+    _settle_headers(contents, names)
+    _mark_shared_columns(contents, names)
+    found = {
+        path: _variables(content, request, notes, whole=bool(split_name(names[path])[0]))
+        if len(files) > 1
+        else _variables(content, request, notes, whole=False)
+        for path, content in contents.items()
+    }
+    uses = Counter(variable.name for variables in found.values() for variable in variables)
+    for path, variables in found.items():
+        for variable in variables:
+            alone = len(variables) == 1 and not isinstance(contents[path], Table)
+            _rename(variable, path.relative_to(folder), names[path], alone, uses[variable.name] > 1)
+    return [variable for variables in found.values() for variable in variables]
+
+
+def _reader(path: Path) -> Callable[[Path], Content] | None:
+    if is_zarr(path):
+        return read_zarr
+    return _READERS.get(path.suffix.lower()) if path.is_file() else None
+
+
+def _read(path: Path) -> Content:
+    if reader := _reader(path):
+        return reader(path)
+    if path.suffix.lower() in (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib"):
+        raise ValueError(
+            f"{path} is a pickle, which is never loaded because it can run code. "
+            "Save its arrays with numpy.savez."
+        )
+    if path.suffix.lower() in (".zip", ".rar", ".7z", ".gz", ".tgz", ".tar", ".bz2", ".xz"):
+        raise ValueError(f"{path} is an archive: unpack it first.")
+    raise ValueError(f"{path} is not a file of a kind that is read: {', '.join(_READERS)} or Zarr.")
+
+
+def _variables(
+    content: Content, request: Request, notes: list[str], *, whole: bool
+) -> list[Variable]:
+    if not isinstance(content, Table):
+        return content
+    notes += content.notes
+    return table_variables(content, request, whole=whole)
+
+
+def _short_names(folder: Path, files: list[Path]) -> dict[Path, str]:
+    """The files' names without their suffix, and without a prefix that all share: mfeat-."""
+    prefix = os.path.commonprefix([path.stem for path in files]) if len(files) > 1 else ""  # noqa: RUF071
+    cut = max(map(prefix.rfind, SEPARATORS)) + 1
+    if split_name(prefix[:cut])[1] or not all(p.stem[cut : cut + 1].isalpha() for p in files):
+        cut = 0
+    return {p: "/".join([*p.relative_to(folder).parent.parts, p.stem[cut:]]) for p in files}
+
+
+def _rename(variable: Variable, file: Path, short: str, alone: bool, repeated: bool) -> None:
+    """Name a variable after its file, unless its own name says more."""
+    own = variable.name
+    if not variable.origin.endswith(file.name):
+        variable.origin = f"{own} in {file.as_posix()}" if own else file.as_posix()
+    else:
+        variable.origin = variable.origin.removesuffix(file.name) + file.as_posix()
+    variable.aliases += [f"{file.stem}/{own}", f"{file.name}/{own}", own] if own else []
+    if variable.cell:
+        variable.cell = f"{short}/{variable.cell}"
+    if own and not alone:
+        variable.name = f"{short}/{own}"
+        return
+    variable.aliases += [file.as_posix(), file.with_suffix("").as_posix()]
+    stem, part = split_name(short)
+    if role_named(variable.stem) and not repeated and not role_named(stem):
+        variable.name = f"{part}/{own}" if part and not variable.part else own
+    else:
+        variable.name = f"{variable.part}/{short}" if variable.part and not part else short
+    if variable.numeric and not variable.is_vector and not role_named(variable.stem):
+        variable.role = variable.role or "view"  # a file of its own is never dropped as a stray
+
+
+def _settle_headers(contents: dict[Path, Content], names: dict[Path, str]) -> None:
+    """A doubtful first row is a header if the table is otherwise one row too long."""
+    lengths, numbered = set(), False
+    for path, content in contents.items():
+        part = split_name(names[path])[1]
+        if not isinstance(content, Table):
+            lengths |= {(v.part or part, v.shape[0]) for v in content if v.shape}
+        elif not content.doubtful:
+            lengths.add((part, len(content.frame)))
+            numbered |= "0" in (content.header or ())
+    for path, table in contents.items():
+        if isinstance(table, Table) and table.doubtful:
+            part, n_rows = split_name(names[path])[1], len(table.frame)
+            one_number = table.frame.shape[1] == 1 and table.frame.dtypes.iloc[0].kind in "iuf"
+            too_long = (part, n_rows - 1) in lengths and (part, n_rows) not in lengths
+            if too_long and (numbered or not one_number):
+                contents[path] = read_text(path, has_header=True)
+
+
+def _mark_shared_columns(contents: dict[Path, Content], names: dict[Path, str]) -> None:
+    """A first or last column that all the tables of a part repeat is no view's feature."""
+    tables = [c for c in contents.values() if isinstance(c, Table) and c.frame.shape[1] > 1]
+    for part in {split_name(names[table.path])[1] for table in tables}:
+        alike = [table for table in tables if split_name(names[table.path])[1] == part]
+        alike = [t for t in alike if role_named(split_name(names[t.path])[0]) != "labels"]
+        if len(alike) < 2 or alike[0].frame.equals(alike[1].frame):
+            continue
+        for place in (0, -1):
+            first, *others = (table.frame.iloc[:, place].to_numpy() for table in alike)
+            n_values = alike[0].frame.iloc[:, place].nunique()
+            whole = first.dtype.kind != "f" or (first == np.round(first)).all()
+            # Rare tags may agree by chance.
+            common = alike[0].frame.iloc[:, place].value_counts().max() if n_values else 0
+            varied = n_values > 1 and len(first) - common >= min(8, len(first) / 2)
+            if whole and varied and all(np.array_equal(first, other) for other in others):
+                for table in alike:
+                    if not (table.header and column_role(table.header[place])):
+                        role = "ids" if n_values == len(first) else "labels"
+                        table.shared[place % table.frame.shape[1]] = role

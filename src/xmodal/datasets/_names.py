@@ -1,0 +1,85 @@
+"""What the name of a variable, file or column says about it."""
+
+import re
+
+PARTS = ("train", "test", "gallery")
+
+_PART_WORDS = {
+    "train": "tr trn tra train training trainset trainval",
+    "test": "te tst tes test testing testset query queries",
+    "gallery": "db re database retrieval gallery",
+    "validation": "val valid validation dev",
+    "all": "all",
+}
+#: "either" is labels in some files and features in others.
+_ROLE_WORDS = {
+    "image": "i im img imgs image images",
+    "text": "t txt txts text texts",
+    "first": "x",
+    "either": "y target targets",
+    "labels": "l lab labs label labels gt gnd groundtruth truth truelabel truelabels truelabs "
+    "class classes classid category categories concept concepts digit",
+    "ids": "id ids uid key name names file files filename filenames path paths url",
+    "split": "is mask split subset partition set",
+    "rows": "index indexes indices idx ind inds",
+}
+_PART = {word: part for part, words in _PART_WORDS.items() for word in words.split()}
+_ROLE = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_LONG = "training|train|testing|test|query|database"
+#: Names with no break between their words: Xtr, yall, trainlabels.
+_RUN_TOGETHER = re.compile(
+    rf"(?P<a>[xyitl])(?P<A>tr|te|db|all)|(?P<b>.+?)(?P<B>{_LONG})|(?P<C>{_LONG})(?P<c>.+)", re.I
+)
+SEPARATORS = "_-. "
+
+
+def part_named(word: str) -> str | None:
+    """The part that one word stands for."""
+    return _PART.get(word.strip().lower())
+
+
+def split_name(name: str) -> tuple[str, str | None]:
+    """The stem and the part: "I_tr" gives ("I", "train"), and "test/x" ("x", "test")."""
+    steps = [_split_step(step) for step in name.split("/")]
+    parts = [part for _, part in steps if part]
+    return "/".join(stem for stem, _ in steps if stem), parts[-1] if parts else None
+
+
+def _split_step(step: str) -> tuple[str, str | None]:
+    words = list(_WORD.finditer(step))
+    for word in reversed(words):
+        if part := part_named(word[0]):
+            before, after = step[: word.start()].rstrip(SEPARATORS), step[word.end() :]
+            return (before + after).strip(SEPARATORS), part
+    for word in words:
+        if found := _RUN_TOGETHER.fullmatch(word[0]):
+            stem = found["a"] or found["b"] or found["c"]
+            if stem.lower() in _ROLE or stem.lower() in ("data", "fea", "features"):
+                rest = step[: word.start()] + stem + step[word.end() :]
+                return rest, part_named(found["A"] or found["B"] or found["C"])
+    return step, None
+
+
+def role_named(stem: str) -> str | None:
+    """What a stem is by its name: a key of `_ROLE_WORDS`, "label names", "view names" or None."""
+    last = stem.rpartition("/")[2]
+    if last.lower() in _ROLE:
+        return _ROLE[last.lower()]
+    words = [word.lower() for word in _WORD.findall(last)]
+    roles = [_ROLE.get(word) if len(word) > 1 else None for word in words]
+    if len(words) < 2:
+        return None
+    if words[-1] in ("name", "names", "meaning", "list"):
+        if "labels" in roles:
+            return "label names"
+        if words[0] in ("view", "views"):
+            return "view names"
+    if last[-1].isdigit():
+        return None
+    if roles[-1] == "labels" or (roles[-2] == "labels" and roles[-1] in ("ids", "rows")):
+        return "labels"
+    if words[0] in ("label", "labels") and words[-1] in ("matrix", "onehot", "hot"):
+        return "labels"
+    return roles[-1] if roles[-1] in ("ids", "rows") else None

@@ -1,0 +1,201 @@
+"""Tables in text files: their separator, title and header are found, and pandas reads the rest."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from xmodal._core.memory import require_memory
+from xmodal.datasets._columns import Table, column_role
+from xmodal.datasets._variables import reading
+
+#: How many lines decide the layout of a table.
+_SAMPLE = 50
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|nan)|true|false", re.I)
+_WHITESPACE, _ONE_COLUMN = r"\s+", "\x1f"
+
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def read_text(path: Path, *, has_header: bool = False) -> Table:
+    """Read a table. `has_header` settles a first row that could be either names or values."""
+    with reading(path, "a table of UTF-8 text"):
+        require_memory(6 * path.stat().st_size, "It", "Convert it to .npy, which stays on disk")
+        with path.open(encoding="utf-8-sig") as file:
+            filled = ((n, line) for n, line in enumerate(file, 1) if line.strip(' \t\n,;"'))
+            sample = list(islice(filled, _SAMPLE))
+        if not sample or any("\0" in line for _, line in sample):
+            raise ValueError("it holds bytes that are not text" if sample else "it is empty")
+        separator, lines = _split(sample, path.suffix.lower() in (".csv", ".tsv"))
+        n_titles = _count_titles(lines)
+        first, *rest = lines[n_titles:]
+        rows = [line.cells for line in rest]
+        verdict = has_header or _is_header(first.cells, rows)
+        if verdict and not rest:
+            raise ValueError("it has a header and no rows")
+        names, body = (first.cells, rest) if verdict else ([], [first, *rest])
+        if names and all(len(row) == len(names) + 1 for row in rows):
+            names = ["", *names]  # R and pandas may leave the row names without a heading
+        frame = _read_body(path, separator, names, body)
+    notes = [f"{path.name}: line {line.number} is a title" for line in lines[:n_titles]]
+    if verdict and any(map(_is_number, names)):
+        notes.append(f"{path.name}: line {first.number} is a header of column numbers")
+    return Table(frame, path, [names[i] for i in frame] if names else None, notes, verdict is None)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.removeprefix("# ").rstrip()
+    if separator == _WHITESPACE:
+        line, separator = line.replace("\t", " ").strip(), " "
+    if '"' in line:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = line.split(separator if separator != " " else None)
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _split(sample: list[tuple[int, str]], delimited: bool) -> tuple[str, list[_Line]]:
+    """The separator that cuts the most lines into equally many cells, and those cells."""
+    best, best_score = _ONE_COLUMN, 0
+    for separator in ("\t", ";", ",", "|", _WHITESPACE):
+        if separator != _WHITESPACE and not any(separator in line for _, line in sample):
+            continue
+        rows = [_cells(line, separator) for _, line in sample]
+        widths = Counter(map(len, rows))
+        width = max(widths, key=lambda width: (widths[width], width == len(rows[-1])))
+        numbers = max(sum(map(_is_number, row)) for row in rows[-3:])
+        if separator == _WHITESPACE:
+            plausible = best == _ONE_COLUMN and numbers > (width / 2 if delimited else 0)
+        else:
+            headed = any(len(row) > 1 and all(map(column_role, row)) for row in rows[:5])
+            plausible = bool(numbers) or len(widths) == 1 or headed
+            if headed:
+                width = max(width, 2)
+        if plausible and width > 1 and widths[width] > best_score:
+            best, best_score = separator, widths[width]
+    return best, [_Line(number, _cells(line, best)) for number, line in sample]
+
+
+def _count_titles(lines: list[_Line]) -> int:
+    """How many lines of prose stand above the table."""
+    width = Counter(len(line.cells) for line in reversed(lines)).most_common(1)[0][0]
+    for count, (line, following) in enumerate(pairwise(lines)):
+        cells = line.cells
+        if cells and (not cells[0] or _is_number(cells[0])):
+            return count
+        if width == 1:
+            below = following.cells[0] if following.cells else ""
+            title = column_role(below) and not any(map(column_role, cells))
+            title = title or (not _is_number(below) and all(map(_is_number, lines[-1].cells)))
+        else:
+            prose = 2 * sum(map(_is_number, cells)) <= len(cells)
+            above_header = len(following.cells) == width and not any(
+                map(_is_number, following.cells)
+            )
+            above_header &= any(map(_is_number, lines[-1].cells))
+            title = len(cells) <= 1 or (
+                prose and (len(cells) not in (width - 1, width) or above_header)
+            )
+        if not title:
+            return count
+    return len(lines) - 1
+
+
+def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
+    """Whether the first row names the columns; None if only the other files can tell."""
+    if not rows:
+        return not any(map(_is_number, first)) and len(first) > 1
+    if len(rows[-1]) == len(first) + 1 and not any(map(_is_number, first)):
+        return True
+    below = [[row[i] for row in rows if i < len(row)] for i in range(len(first))]
+    for cell, column in zip(first, below, strict=True):
+        if cell and column_role(cell) and cell not in column and len(cell) > 1:
+            return True
+    numbers = [cell for cell in first if _is_number(cell)]
+    named = any(
+        not _is_number(cell) and 2 * sum(map(_is_number, column)) > len(column) and (cell or not i)
+        for i, (cell, column) in enumerate(zip(first, below, strict=True))
+    )
+    if not numbers:
+        return named or (None if first[0] not in below[0] else False)
+    if not _counts_columns(numbers):
+        return False
+    if named or (len(numbers) > 1 and not first[0]):
+        return True
+    values = {cell for row in rows for cell in row if _is_number(cell)}
+    counts_on = all(map(str.isdecimal, rows[0])) and all(
+        int(b) == int(a) + 1 for a, b in pairwise(rows[0])
+    )
+    if len(numbers) < 2 or counts_on:
+        return None
+    # Could a row of such values have come out as 0, 1, 2 and so on by chance?
+    fractions = sum(not value.lstrip("-").isdecimal() for value in values)
+    unlikely = 2 * fractions > len(values) or len(values) ** min(len(numbers), 20) > 10_000
+    return unlikely or None
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """0, 1, 2 and so on, or from 1, as pandas heads unnamed columns; more frames may follow."""
+    if cells[0] not in ("0", "1") or not all(map(str.isdecimal, cells)):
+        return False
+    runs = [1]
+    for before, cell in pairwise(cells):
+        if int(cell) == int(before) + 1:
+            runs[-1] += 1
+        elif cell == "0":
+            runs.append(1)
+        else:
+            return False
+    return len(runs) == 1 or min(runs[:-1]) >= 3 or runs == [2, 1]
+
+
+def _decimal_mark(separator: str, body: list[_Line]) -> str:
+    """A comma, if some number has one that cannot mark thousands."""
+    cells = (cell for line in body for cell in line.cells if "," in cell and _is_number(cell))
+    certain = any(not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in cells)
+    return "," if certain and separator != "," else "."
+
+
+def _read_body(path: Path, separator: str, names: list[str], body: list[_Line]) -> pd.DataFrame:
+    width = len(names) or Counter(len(line.cells) for line in body).most_common(1)[0][0]
+    # Spare columns take trailing separators, which pandas would otherwise turn into an index.
+    with path.open(encoding="utf-8-sig") as file:
+        for _ in range(body[0].number - 1):
+            file.readline()
+        start = file.tell()
+        spare = max(file.readline().count(separator) + 1, len(body[0].cells), width) + 1
+        file.seek(start)
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                file,
+                sep=separator,
+                names=range(spare),
+                dtype={
+                    i: str for i, name in enumerate(names) if name and column_role(name) == "ids"
+                },
+                decimal=_decimal_mark(separator, body),
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+            )
+    filled = frame.notna().to_numpy()
+    rows = filled.any(axis=1)
+    if (long := filled[rows, width:].any(axis=1)).any():
+        raise ValueError(f"data row {long.argmax() + 1} has more than the {width} values expected")
+    keep = [i for i in range(width) if filled[:, i].any() or (names and names[i])]
+    return frame.loc[rows, keep].reset_index(drop=True)
