@@ -1,5 +1,13 @@
+from collections.abc import Callable
+
 import numpy as np
 
-def descend(
-    gram: np.ndarray, pull: np.ndarray, codes: np.ndarray, threshold: float, tol: float
-) -> None: ...
+def solve(
+    gram: np.ndarray,
+    penalties: np.ndarray,
+    correlations: np.ndarray,
+    codes: np.ndarray,
+    tol: float,
+    max_rounds: int,
+    reserve: Callable[[int], None],
+) -> tuple[np.ndarray, np.ndarray]: ...
