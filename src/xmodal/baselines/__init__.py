@@ -9,6 +9,7 @@ from xmodal.baselines._lcfs import LCFS
 from xmodal.baselines._lgcfl import LGCFL
 from xmodal.baselines._mlcca import MLCCA
 from xmodal.baselines._pls import PLS
+from xmodal.baselines._scm import SCM
 
 __all__ = [
     "CCA",
@@ -18,6 +19,7 @@ __all__ = [
     "LGCFL",
     "MLCCA",
     "PLS",
+    "SCM",
     "Bilinear",
     "Eigentransform",
 ]
