@@ -1,0 +1,104 @@
+"""One model on one repeat: tuned, fitted, scored and timed."""
+
+from dataclasses import dataclass
+from itertools import permutations
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from xmodal._comparison.splits import Part, Trial
+from xmodal._comparison.tuning import Grid, tune
+from xmodal._core.rows import Rows
+from xmodal._core.work import SERIAL
+from xmodal._models.base import Model
+from xmodal._retrieval.evaluation import cross_modal_map, evaluate
+from xmodal._retrieval.index import Index
+
+#: Query time is that of this many queries, each for its top `TIMED_K`.
+TIMED_QUERIES = 1000
+TIMED_K = 10
+
+
+@dataclass(frozen=True)
+class Run:
+    """The measurements. `maps` and `curves` have one row a direction."""
+
+    maps: np.ndarray
+    curves: np.ndarray
+    recall: np.ndarray
+    by_query: np.ndarray
+    chance: float
+    params: dict[str, Any]
+    n_candidates: int
+    tuning_seconds: float
+    fit_seconds: float
+    query_seconds: float
+
+
+def warm_up(part: Part) -> None:
+    """Compile the ranking, which a model that validates inside its fit would be charged for."""
+    for dtype in {Rows(array, "A view").dtype for array in part.views.arrays}:
+        cross_modal_map([np.eye(4, dtype=dtype)] * 2, [0, 0, 1, 1], "cosine", SERIAL)
+
+
+def measure(
+    model: Model, grid: Grid, trial: Trial, n_candidates: int, n_threads: int | None
+) -> Run:
+    """Nothing is learned from the test items, and `model` is left as it is."""
+    model = _prepared(model, trial.seed, n_threads)
+    start = perf_counter()
+    params, n_tried = dict[str, Any](), 1
+    if n_candidates > 1 and grid:
+        params, n_tried = tune(model, grid, n_candidates, *trial.validation_split())
+        model = _prepared(model.set_params(**params), trial.seed, n_threads)
+    tuned = perf_counter()
+    model.fit(trial.train.views, trial.train.labels)
+    fitted = perf_counter()
+
+    test, gallery = trial.test, trial.gallery
+    report = evaluate(
+        model,
+        test.views,
+        test.labels,
+        gallery=None if gallery is None else gallery.views,
+        gallery_labels=None if gallery is None else gallery.labels,
+        directions="cross",
+    )
+    directions = [report[pair] for pair in permutations(test.views.names, 2)]
+    curves = [direction.precision_recall_curve() for direction in directions]
+    return Run(
+        maps=np.array([direction.map for direction in directions]),
+        curves=np.array([precision for precision, _ in curves]),
+        recall=curves[0][1],
+        by_query=np.mean([direction.average_precision for direction in directions], axis=0),
+        chance=directions[0].chance,
+        params=params,
+        n_candidates=n_tried,
+        tuning_seconds=tuned - start,
+        fit_seconds=fitted - tuned,
+        query_seconds=_query_seconds(model, test, test if gallery is None else gallery),
+    )
+
+
+def _prepared(model: Model, seed: int, n_threads: int | None) -> Model:
+    """A silent copy with this seed, here and in the estimators that it holds."""
+    settings: dict[str, Any] = {"random_state": seed, "verbose": False}
+    settings |= {} if n_threads is None else {"n_threads": n_threads}
+    names = {path: path.rpartition("__")[2] for path in model.get_params()}
+    return clone(model).set_params(**{p: settings[n] for p, n in names.items() if n in settings})
+
+
+def _query_seconds(model: Model, test: Part, gallery: Part) -> float:
+    """Embedding and searching, per query. The better of two runs, since the first may compile."""
+    queries, seconds = test.views[:TIMED_QUERIES], []
+    for name in queries.names:
+        items = np.asarray(model.transform(gallery.views[name], view=name))
+        index = Index(items, metric=model.metric, n_threads=model._work.n_threads)
+        for other in (other for other in queries.names if other != name):
+            for _ in range(2):
+                start = perf_counter()
+                index.search(np.asarray(model.transform(queries[other], view=other)), TIMED_K)
+                seconds.append(perf_counter() - start)
+    return float(np.reshape(seconds, (-1, 2)).min(axis=1).mean() / len(queries))

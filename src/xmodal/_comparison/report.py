@@ -1,0 +1,167 @@
+"""What `compare` returns."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from xmodal._comparison import formats
+from xmodal._comparison.result import Result, mean_and_spread, plain
+from xmodal._comparison.significance import holm, query_test, resampled_test
+from xmodal._comparison.splits import Design
+
+
+class Comparison(Mapping[str, Result]):
+    """Each model's `Result` by name, the best first. It prints as a table.
+
+    Attributes
+    ----------
+    results : list of Result
+        By falling MAP, with failures last.
+    directions : list of (query view, gallery view)
+    chance : float
+        The MAP of a random order.
+    recall : array
+        Where the precision-recall curves are measured.
+    notes : list of str
+        The protocol, the test of significance and the failures, in words.
+    """
+
+    def __init__(
+        self, results: Sequence[Result], design: Design, n_repeats: int, n_candidates: int
+    ) -> None:
+        scored = sorted((r for r in results if not r.error), key=lambda result: -result.map)
+        self.results = scored + [result for result in results if result.error]
+        self.directions = design.directions
+        runs = scored[0]._runs if scored else []
+        self.chance = mean_and_spread(np.array([run.chance for run in runs]))[0]
+        self.recall = runs[0].recall if runs else np.zeros(0)
+        self._resampled = design.test is None and n_repeats > 1
+        self._protocol = {
+            "split": "random" if design.test is None else "fixed",
+            "n_repeats": n_repeats,
+            "n_train": design.n_train,
+            "n_test": design.n_test,
+            "n_gallery": design.n_test if design.gallery is None else len(design.gallery),
+            "n_candidates": n_candidates,
+            "relevance": "pairs" if design.data.labels is None else "labels",
+        }
+        # The best model is known only afterwards, so every pair of models counts as tested.
+        adjusted = holm([self.p_value(a.name, b.name) for a, b in combinations(scored, 2)])
+        for result, p_value in zip(scored[1:], adjusted, strict=False):
+            result.p_value = float(p_value)
+
+    def p_value(self, first: str, second: str) -> float:
+        """The two-sided p that two models differ in MAP, uncorrected: for a pair chosen before."""
+        a, b = self[first], self[second]
+        if a.error or b.error:
+            return math.nan
+        if self._resampled:
+            sizes: dict[str, Any] = self._protocol
+            return resampled_test(a.maps - b.maps, sizes["n_test"] / sizes["n_train"])
+        by_query = [x.by_query - y.by_query for x, y in zip(a._runs, b._runs, strict=True)]
+        return query_test(np.mean(by_query, axis=0), a.maps - b.maps)
+
+    @property
+    def notes(self) -> list[str]:
+        """The protocol, the test of significance and the failures, in words."""
+        given: dict[str, Any] = self._protocol
+        n = given["n_repeats"]
+        repeats = f"{n} {'random split' if given['split'] == 'random' else 'seed'}{'s' * (n > 1)}"
+        match = "shares a label" if given["relevance"] == "labels" else "is the query's own pair"
+        notes = [
+            f"{'Mean ± standard deviation of ' if n > 1 else ''}MAP over {repeats}, with "
+            f"{given['n_train']:,} training items, {given['n_test']:,} queries and a gallery of "
+            f"{given['n_gallery']:,}. An item is relevant if it {match}."
+            + ("" if math.isnan(self.chance) else f" Chance is {self.chance:.4f}."),
+            f"Each model tried up to {given['n_candidates']} settings on held-out training items."
+            if given["n_candidates"] > 1
+            else "No model was tuned.",
+        ]
+        if sum(not result.error for result in self.results) > 1:
+            test = (
+                "the corrected resampled t-test over the splits"
+                if self._resampled
+                else "a paired t-test over queries and seeds, for this training set and gallery"
+            )
+            notes.append(f"p is against the best model: {test}, with Holm's correction.")
+            if self._resampled and n < 10:
+                notes[-1] += " With under 10 splits, only large differences can be significant."
+        return notes + [f"{r.name} failed: {r.error}" for r in self.results if r.error]
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """The header and rows of the printed table, as plain text.
+
+        With more than two views, only the mean over the directions is shown.
+        """
+        shown = self.directions if len(self.directions) == 2 else []
+        header = ["model", *(f"{query} → {gallery}" for query, gallery in shown), "mean MAP"]
+        header += ["p", "tried", "fit (s)", "query (µs)"]
+        rows = []
+        for result in self.results:
+            cells = ["failed"] + [""] * (len(header) - 2)
+            if not result.error:
+                maps = [*(result.direction_maps[pair] for pair in shown), result.maps]
+                cells = [
+                    *map(_with_spread, maps),
+                    _p_text(result.p_value),
+                    str(result.n_candidates),
+                    f"{result.fit_seconds:,.3f}",
+                    f"{1e6 * result.query_seconds:,.1f}",
+                ]
+            rows.append([result.name, *cells])
+        return header, rows
+
+    def to_csv(self) -> str:
+        """One row a model, with every figure in full. A spreadsheet reads names as text."""
+        rows = []
+        for result in self.results:
+            row: dict[str, Any] = {"model": result.name, "map": result.map, "spread": result.spread}
+            for (query, gallery), maps in result.direction_maps.items():
+                names = (f"{figure} {query} to {gallery}" for figure in ("map", "spread"))
+                row |= zip(names, mean_and_spread(maps), strict=True)
+            rest = "p_value n_candidates tuning_seconds fit_seconds query_seconds error"
+            rows.append(plain(row | {name: getattr(result, name) for name in rest.split()}))
+        return formats.csv_text(rows)
+
+    def to_latex(self) -> str:
+        """The table as a ``tabular`` for the booktabs package, with the best model in bold."""
+        return formats.latex_text(*self.table(), bold_first=not self.results[0].error)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain values for JSON, with None in place of NaN."""
+        shared = {"chance": self.chance, "recall": self.recall, "notes": self.notes}
+        return plain(self._protocol | shared) | {"models": [r.to_dict() for r in self.results]}
+
+    def __getitem__(self, name: str) -> Result:
+        for result in self.results:
+            if result.name == name:
+                return result
+        raise KeyError(f"There is no model {name!r}; there are {list(self)}.")
+
+    def __iter__(self) -> Iterator[str]:
+        return (result.name for result in self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __repr__(self) -> str:
+        header, rows = self.table()
+        alignment = ["left"] + ["right"] * (len(header) - 1)
+        table = tabulate(rows, header, disable_numparse=True, colalign=alignment)
+        return "\n".join([table, "", *(fill(note, 100) for note in self.notes)])
+
+
+def _with_spread(values: np.ndarray) -> str:
+    mean, spread = mean_and_spread(values)
+    return f"{mean:.4f}" + ("" if math.isnan(spread) else f" ± {spread:.4f}")
+
+
+def _p_text(p_value: float) -> str:
+    if math.isnan(p_value):
+        return "best"
+    return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"

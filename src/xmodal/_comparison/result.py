@@ -1,0 +1,98 @@
+"""One model's results over the repeats."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xmodal._comparison.measure import Run
+
+
+class Result:
+    """How one model did. For a model that failed in any repeat, every figure is NaN.
+
+    Attributes
+    ----------
+    name : str
+    error : str or None
+    map, spread : float
+        The mean and standard deviation, over the repeats, of the mean cross-modal MAP. One
+        repeat has no spread: NaN.
+    maps : array of shape (n_repeats,)
+    direction_maps : dict from (query view, gallery view) to array of shape (n_repeats,)
+    curves : dict from (query view, gallery view) to array
+        The mean precision at each of the comparison's `recall`.
+    p_value : float
+        Against the best model, corrected for all the pairs of models. NaN for the best itself.
+    params : list of dict
+        What tuning changed in each repeat.
+    n_candidates : int
+        The most settings tried in a repeat.
+    tuning_seconds, fit_seconds, query_seconds : float
+        Medians over the repeats. A query is embedded and searched for its top 10, in a batch.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        directions: Sequence[tuple[str, str]],
+        runs: Sequence[Run],
+        error: str | None,
+    ) -> None:
+        self.name, self.error = name, error
+        self._runs = runs = [] if error else runs
+        table = np.reshape([run.maps for run in runs], (len(runs), len(directions)))
+        self.maps = table.mean(axis=1)
+        self.direction_maps = dict(zip(directions, table.T, strict=True))
+        self.map, self.spread = mean_and_spread(self.maps)
+        curves = np.mean([run.curves for run in runs], axis=0) if runs else []
+        self.curves: dict[tuple[str, str], np.ndarray] = dict(zip(directions, curves, strict=False))
+        self.p_value = math.nan
+        self.params = [run.params for run in runs]
+        self.n_candidates = max((run.n_candidates for run in runs), default=0)
+        self.tuning_seconds = _median([run.tuning_seconds for run in runs])
+        self.fit_seconds = _median([run.fit_seconds for run in runs])
+        self.query_seconds = _median([run.query_seconds for run in runs])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON, with None in place of NaN."""
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        curves, direction_maps = public.pop("curves"), public.pop("direction_maps")
+        public["directions"] = [
+            {
+                "query": query,
+                "gallery": gallery,
+                **dict(zip(("map", "spread"), mean_and_spread(maps), strict=True)),
+                "maps": maps,
+                "precision": curves.get((query, gallery), []),
+            }
+            for (query, gallery), maps in direction_maps.items()
+        ]
+        return plain(public)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: " + (self.error or f"MAP {self.map:.4f}")
+
+
+def mean_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the sample standard deviation, or NaN where there are too few values."""
+    mean = float(values.mean()) if len(values) else math.nan
+    return mean, float(values.std(ddof=1)) if len(values) > 1 else math.nan
+
+
+def plain(value: Any) -> Any:
+    """What JSON can hold: NaN becomes None, and an object such as an estimator its repr."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else repr(value)
+
+
+def _median(values: list[float]) -> float:
+    return float(np.median(values)) if values else math.nan

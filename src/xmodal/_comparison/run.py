@@ -1,0 +1,131 @@
+"""The public call."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from xmodal._comparison.measure import Run, measure, warm_up
+from xmodal._comparison.report import Comparison
+from xmodal._comparison.result import Result
+from xmodal._comparison.splits import Design
+from xmodal._comparison.tuning import grid_for
+from xmodal._core.params import check_int
+from xmodal._core.threads import resolve_threads
+from xmodal._core.work import Work
+from xmodal._models.base import Model
+
+
+def compare(
+    models: Mapping[str, Model] | Sequence[Model],
+    views: Any,
+    y: Any = None,
+    *,
+    test: Any = None,
+    test_labels: Any = None,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    n_repeats: int = 5,
+    test_size: float = 0.25,
+    n_candidates: int = 8,
+    grids: Mapping[str, Mapping[str, Iterable[Any]]] | None = None,
+    random_state: Any = 0,
+    n_threads: int | None = None,
+    verbose: bool | None = None,
+) -> Comparison:
+    """Tune, fit and score several models on the same splits.
+
+    A model that fails is reported with its error, and the others go on.
+
+    Parameters
+    ----------
+    models : dict from name to model, or list of models
+        They are copied, not changed. Those of a list are named by their class.
+    views : Views, list or dict
+        The features: all the items or, with `test`, the training items.
+    y : array, sparse matrix or list of sets, optional
+        Their labels. Without labels, an item's only relevant match is its own pair.
+    test, test_labels : optional
+        Fixed test items. Repeats then differ only in the models' seeds and the validation split.
+    gallery, gallery_labels : optional
+        The items that `test` searches. By default, the test items themselves.
+    n_repeats : int, default 5
+    test_size : float or int, default 0.25
+        Without `test`: the share, or the number, of items drawn for testing in each repeat.
+    n_candidates : int, default 8
+        The settings that each model may try, on a quarter of the training items held out. The
+        first is the model as given, so 1 turns tuning off. Parameters that were changed from
+        their defaults stay as they are.
+    grids : dict from model name to {parameter: values}, optional
+        The values to try instead of the built-in ones. ``{}`` leaves a model untuned.
+    random_state : int, optional
+        Decides the splits, and each repeat's seed, which replaces the models' own.
+    n_threads : int, optional
+        For every model. By default each keeps its own.
+    verbose : bool, optional
+        Show progress. By default, only for long work on a terminal.
+
+    Returns
+    -------
+    Comparison
+        It prints as a table, and ``comparison["CCA"].map`` is one model's mean MAP.
+
+    Examples
+    --------
+    >>> import xmodal as xm
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> views = xm.Views(top=X[:, :32], bottom=X[:, 32:])
+    >>> list(xm.compare([xm.baselines.CCA(), xm.MDLL()], views, y, n_candidates=1))
+    ['MDLL', 'CCA']
+    """
+    named, grids = _named(models), grids or {}
+    check_int("n_repeats", n_repeats)
+    check_int("n_candidates", n_candidates)
+    resolve_threads(n_threads)
+    if strangers := [name for name in grids if name not in named]:
+        raise ValueError(f"grids names {strangers}, but the models are {list(named)}.")
+    searched = {name: grid_for(model, grids.get(name)) for name, model in named.items()}
+    given = {
+        ("views", "y"): (views, y),
+        ("test", "test_labels"): (test, test_labels),
+        ("gallery", "gallery_labels"): (gallery, gallery_labels),
+    }
+    design = Design.read(given, test_size)
+
+    warm_up(design.data)
+    runs: dict[str, list[Run]] = {name: [] for name in named}
+    errors: dict[str, str] = {}
+    with Work(n_threads, verbose).bar("Comparing", n_repeats * len(named)) as step:
+        for trial in design.trials(n_repeats, random_state):
+            for name, model in named.items():
+                try:
+                    if name not in errors:
+                        run = measure(model, searched[name], trial, n_candidates, n_threads)
+                        runs[name].append(run)
+                except Exception as error:
+                    errors[name] = " ".join(f"{type(error).__name__}: {error}".split())
+                step()
+    directions = design.directions
+    results = [Result(name, directions, runs[name], errors.get(name)) for name in named]
+    return Comparison(results, design, n_repeats, n_candidates)
+
+
+def _named(models: Any) -> dict[str, Model]:
+    if not isinstance(models, Mapping | list | tuple) or not models:
+        raise ValueError("models must be a list of one or more models, or a dict of them by name.")
+    for model in models.values() if isinstance(models, Mapping) else models:
+        if not isinstance(model, Model):
+            raise TypeError(
+                f"compare takes xmodal models, such as xm.MDLL(), not {model!r:.80}. "
+                "To search over parameters, use grids=."
+            )
+    if isinstance(models, Mapping):
+        if not all(isinstance(name, str) for name in models):
+            raise TypeError(f"The names of models must be strings, not {list(models)}.")
+        return dict(models)
+    named, seen = {}, Counter[str]()
+    for model in models:
+        name = type(model).__name__
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name} {seen[name]}"] = model
+    return named

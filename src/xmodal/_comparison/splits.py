@@ -1,0 +1,151 @@
+"""The data of a comparison, and how it is split for each repeat."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.blocks import sum_blocks
+from xmodal._core.labels import Labels, encode_labels, share_names
+from xmodal._core.params import check_float
+from xmodal._core.rows import Rows, block_rows
+from xmodal._core.views import Views, default_names
+from xmodal._core.work import SERIAL
+
+#: Tuning holds out this share of the training rows, but no more than `MAX_VALIDATION`.
+VALIDATION_SHARE = 0.25
+MAX_VALIDATION = 5000
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some items."""
+
+    views: Views
+    labels: Labels | None
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def divide(self, n_held_out: int, random: np.random.Generator) -> tuple["Part", "Part"]:
+        """The rest, and a random sample of the items."""
+        held_out = random.permutation(len(self)) < n_held_out
+        return self._take(~held_out), self._take(held_out)
+
+    def _take(self, rows: np.ndarray) -> "Part":
+        return Part(self.views[rows], None if self.labels is None else self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What every model gets in one repeat. Without a `gallery`, the test items are searched."""
+
+    train: Part
+    test: Part
+    gallery: Part | None
+    seed: int
+
+    def validation_split(self) -> tuple[Part, Part]:
+        """The training items, divided for tuning."""
+        size = min(round(VALIDATION_SHARE * len(self.train)), MAX_VALIDATION)
+        return self.train.divide(size, np.random.default_rng(self.seed))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The data, and how many of its items are tested in each repeat."""
+
+    data: Part
+    test: Part | None
+    gallery: Part | None
+    n_test: int
+
+    @classmethod
+    def read(cls, given: dict[tuple[str, str], tuple[Any, Any]], test_size: Any) -> "Design":
+        """Check the views and labels of the data, test and gallery, keyed by their keywords.
+
+        Faults in the data are found here, where rows still have the user's numbers, and so that
+        they are not reported as the failure of every model.
+        """
+        parts: list[Part | None] = []
+        for names, (views, labels) in given.items():
+            parts.append(_read_part(views, labels, names, parts[0] if parts else None))
+        data, test, gallery = parts
+        if data is None or len(data.views.names) < 2:
+            raise ValueError("compare needs two or more views.")
+        if gallery is not None and (test is None or data.labels is None):
+            raise ValueError("A separate gallery needs test= as its queries, and labels.")
+        if data.labels is not None:
+            share_names([p.labels for p in parts if p is not None and p.labels is not None])
+        n_test = _count(test_size, len(data)) if test is None else len(test)
+        n_train = len(data) - n_test * (test is None)
+        if min(n_train, n_test) < 2:
+            raise ValueError(
+                f"There would be {max(n_train, 0)} training and {n_test} test rows, but each side "
+                "needs at least 2. Check test_size and the data."
+            )
+        return cls(data, test, gallery, n_test)
+
+    @property
+    def n_train(self) -> int:
+        """The rows that a model is fitted on."""
+        return len(self.data) - self.n_test * (self.test is None)
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        """Each (query view, gallery view)."""
+        return list(permutations(self.data.views.names, 2))
+
+    def trials(self, n_repeats: int, random_state: Any) -> Iterator[Trial]:
+        """Each repeat in turn, so that only one split is in memory."""
+        random = np.random.default_rng(random_state)
+        for _ in range(n_repeats):
+            seed = int(random.integers(2**31))
+            if self.test is None:
+                yield Trial(*self.data.divide(self.n_test, random), None, seed)
+            else:
+                yield Trial(self.data, self.test, self.gallery, seed)
+
+
+def _count(test_size: Any, n_rows: int) -> int:
+    if isinstance(test_size, Integral):
+        return int(test_size)
+    return round(check_float("test_size, as a share,", test_size, positive=True, most=1) * n_rows)
+
+
+def _read_part(
+    views: Any, labels: Any, keywords: tuple[str, str], data: Part | None
+) -> Part | None:
+    keyword, labels_keyword = keywords
+    if views is None:
+        if labels is not None:
+            raise ValueError(f"{labels_keyword} was given without {keyword}.")
+        return None
+    views = Views(views)
+    if data is not None:
+        if (labels is None) != (data.labels is None):
+            raise ValueError(f"Give both y and {labels_keyword}, or neither.")
+        views = _like(views, data.views, keyword)
+    for name in views.names:
+        rows = Rows(views[name], f"View {name!r}" + ("" if data is None else f" of {keyword}"))
+        if len(rows):
+            size = block_rows(1 if rows.sparse else rows.shape[1])
+            sum_blocks(lambda *_: [0], [rows], None, SERIAL, size=size)
+    return Part(
+        views, None if labels is None else encode_labels(labels, len(views), labels_keyword)
+    )
+
+
+def _like(views: Views, training: Views, keyword: str) -> Views:
+    """The views under the training views' names, and in their order."""
+    names = training.names
+    if set(views.names) == set(names):
+        views = Views({name: views[name] for name in names})
+    elif len(views.names) == len(names) and default_names(len(names)) in (names, views.names):
+        views = Views(dict(zip(names, views.arrays, strict=True)))
+    if views.names != names or any(views[n].shape[1] != training[n].shape[1] for n in names):
+        raise ValueError(f"{keyword} is {views}, which does not match the training {training}.")
+    return views
