@@ -1,0 +1,6 @@
+"""``python -m xmodal``."""
+
+from xmodal._cli import main
+
+if __name__ == "__main__":
+    main(prog_name="xmodal")

@@ -1,0 +1,109 @@
+"""xmodal audit."""
+
+import io
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import click
+
+import xmodal as xm
+from xmodal._cli import data, models, options
+from xmodal._cli.console import examples, note, show_json, show_table
+from xmodal._cli.outputs import check_outputs, write_texts
+
+#: The pairs of the table that is printed beside a CSV file.
+SHOWN = 10
+
+
+@click.command(
+    epilog=examples(
+        "xmodal audit photos.npz --views gist,tags -o suspects.csv",
+        "xmodal audit wiki.xmodal wikipedia --part test --limit 20",
+    )
+)
+@click.argument(
+    "paths", metavar="[MODEL] DATA", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option("-o", "--output", type=options.OUTPUT, help="The CSV file. Default: stdout.")
+@click.option("--part", type=options.PART, default="train", help="Default: train, or all rows.")
+@click.option("--limit", type=options.COUNT, metavar="N", help="Only the N most suspect pairs.")
+@options.parameters
+@options.reading
+@options.common
+def audit(
+    paths: tuple[Path, ...],
+    output: Path | None,
+    part: str,
+    limit: int | None,
+    params: tuple[str, ...],
+    as_json: bool,
+    threads: int | None,
+    **reading: Any,
+) -> None:
+    """List pairs from most to least likely mismatched, as CSV.
+
+    A pair is suspect if its views' embeddings disagree. Without MODEL, MPDL is fitted on the pairs
+    with pace=agreement and keep=auto, and the column "kept" says which it chose to learn from.
+    """
+    import numpy as np
+
+    from xmodal._core.text import write_csv
+
+    if len(paths) > 2:
+        raise click.UsageError("Give DATA, or MODEL and DATA.")
+    saved = len(paths) == 2
+    if saved and params:
+        raise ValueError("--param is for the model that audit fits, so it cannot go with MODEL.")
+    check_outputs([output], paths)
+    if saved:
+        model = models.open_model(paths[0], threads)
+    else:
+        model = xm.MPDL(pace="agreement", keep="auto")
+        models.for_this_run(model, threads, reading["seed"])
+        models.set_params(model, models.parse_params(params))
+    dataset = data.read(paths[-1], reading, model if saved else None)
+    part, pairs = data.part_of(dataset, part)
+    note(f"Auditing {len(pairs):,} pairs ({part})")
+
+    columns: dict[str, Any] = {"row": range(len(pairs)), "id": data.ids_of(pairs)}
+    if not saved:
+        model.fit(pairs.views)
+    columns["agreement"] = _agreement(model, pairs.views).tolist()
+    if not saved:
+        columns["kept"] = model.selected_.tolist()
+        note(f"MPDL left out {np.count_nonzero(~model.selected_):,} pairs as likely mismatches.")
+    if (labels := data.labels_of(pairs, dataset)) is not None:
+        columns["labels"] = labels
+    order = np.argsort(columns["agreement"], kind="stable")[:limit].tolist()
+    header = ["rank", *columns]
+    ranked = [[rank, *(c[row] for c in columns.values())] for rank, row in enumerate(order, 1)]
+
+    lines = [[_cell(value) for value in line] for line in ranked]
+    text = io.StringIO()
+    write_csv(text, [header, *lines])
+    if output:
+        write_texts({output: text.getvalue()})
+    if as_json:
+        show_json({"part": part, "pairs": [dict(zip(header, v, strict=True)) for v in ranked]})
+    elif output:
+        show_table(header, lines[:SHOWN])
+    else:
+        click.echo(text.getvalue().replace("\r\n", "\n"), nl=False)
+
+
+def _agreement(model: Any, views: Any) -> Any:
+    """The model's own measure, or else the mean cosine between a pair's embeddings."""
+    from sklearn.preprocessing import normalize
+
+    if hasattr(model, "agreement"):
+        return model.agreement(views)
+    units = [normalize(embedding) for embedding in model.transform(views)]
+    cosines = [(a * b).sum(axis=1) for a, b in combinations(units, 2)]
+    return sum(cosines) / len(cosines)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(value) if isinstance(value, list) else value

@@ -1,0 +1,159 @@
+"""xmodal embed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from xmodal._cli import data, models, options
+from xmodal._cli.console import examples, note, show, show_json
+from xmodal._cli.outputs import check_outputs
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from xmodal._core.rows import Rows
+
+#: A batch has at most this many rows and, if dense, this many values.
+BATCH_ROWS, BATCH_VALUES = 1 << 14, 1 << 22
+
+
+@click.command(
+    epilog=examples(
+        "xmodal embed wiki.xmodal images.npy --view image -o embedded.npy",
+        "xmodal embed wiki.xmodal wikipedia --view text --part train -o texts.csv",
+    )
+)
+@options.model_file
+@options.data_path
+@click.option("--view", metavar="VIEW", help="The view to embed, if its width doesn't tell.")
+@click.option(
+    "-o", "--output", type=options.OUTPUT, required=True, help="A .npy file, or .csv with ids."
+)
+@click.option("--variable", metavar="NAME", help="The matrix to embed, in a file of several.")
+@click.option("--part", type=options.PART, help="Of a data set. Default: test, or all rows.")
+@options.reading
+@options.common
+def embed(
+    model_file: Path,
+    path: Path,
+    view: str | None,
+    output: Path,
+    variable: str | None,
+    part: str | None,
+    as_json: bool,
+    threads: int | None,
+    **reading: Any,
+) -> None:
+    """Embed the rows of one view, and write them to a file.
+
+    DATA is one matrix, or a data set as for fit. A .npy, HDF5 or Zarr matrix is read and written
+    in batches, so it may be larger than memory.
+    """
+    from xmodal._core.files import atomic_write
+
+    if (suffix := output.suffix.lower()) not in (".npy", ".csv"):
+        raise ValueError(f"Cannot tell the format of {output}: end its name in .npy or .csv.")
+    if variable and (part or data.given(reading)):
+        raise ValueError("--variable names one matrix, so it takes no options for a data set.")
+    check_outputs([output], [model_file, path])
+    model = models.open_model(model_file, threads)
+    position = None if view is None else models.position_of(view, model)
+    matrix, ids = _input(path, variable, part, reading, model, position)
+    if position is None:
+        position = _by_width(matrix.shape[1], model)
+    rows = model._known_view(matrix, position)
+    if not len(rows):
+        raise ValueError(f"{path} has no rows.")
+
+    batches = _batches(model, rows, position)
+    with atomic_write(output, text=suffix == ".csv") as file:
+        if suffix == ".csv":
+            width = _write_csv(file, batches, range(len(rows)) if ids is None else ids.tolist())
+        else:
+            width = _write_npy(file, batches, len(rows))
+    name = model.view_names_[position]
+    if as_json:
+        shape = [len(rows), width]
+        show_json({"view": name, "shape": shape, "metric": model.metric, "output": str(output)})
+    else:
+        show(f"Wrote {len(rows):,} × {width} embeddings of {name} to {output}.")
+
+
+def _input(
+    path: Path,
+    variable: str | None,
+    part: str | None,
+    reading: dict[str, Any],
+    model: Any,
+    position: int | None,
+) -> tuple[Any, Any]:
+    """The matrix and its ids. DATA is taken for a data set only if it is not one matrix."""
+    from xmodal.datasets._load import read_matrix
+
+    if variable or not (part or data.given(reading) or data.remembered(model, path) is not None):
+        try:
+            return read_matrix(path, variable)
+        except (ValueError, IsADirectoryError) as error:
+            if variable:
+                raise
+            try:
+                dataset = data.read(path, reading, model)
+            except ValueError:
+                raise error from None
+    else:
+        dataset = data.read(path, reading, model)
+    if position is None:
+        raise ValueError(f"Say which view to embed: --view {' or '.join(model.view_names_)}.")
+    chosen: Any
+    part, chosen = data.part_of(dataset, part)
+    note(f"Embedding {len(chosen):,} rows ({part})")
+    return chosen.views.arrays[position], chosen.ids
+
+
+def _by_width(width: int, model: Any) -> int:
+    if model.n_features_.count(width) != 1:
+        views = zip(model.view_names_, model.n_features_, strict=True)
+        raise ValueError(
+            f"The rows have {width} features, and the model's views are "
+            f"{', '.join(f'{name} ({n})' for name, n in views)}. Say which to embed with --view."
+        )
+    return int(model.n_features_.index(width))
+
+
+def _batches(model: Any, rows: Rows, position: int) -> Iterator[np.ndarray]:
+    from xmodal._core.threads import split
+
+    size = BATCH_ROWS if rows.sparse else min(BATCH_ROWS, max(1, BATCH_VALUES // rows.shape[1]))
+    batches, work = split(len(rows), size), model._work
+    models.set_throughout(model, verbose=False)
+    with work.bar("Embedding", len(batches)) as step:
+        for batch in batches:
+            yield model.transform(rows[batch], view=position)
+            step()
+
+
+def _write_npy(file: IO[bytes], batches: Iterator[np.ndarray], n_rows: int) -> int:
+    from numpy.lib.format import write_array_header_1_0
+
+    for number, batch in enumerate(batches):
+        if not number:
+            shape = n_rows, batch.shape[1]
+            header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
+            write_array_header_1_0(file, header)
+        file.write(batch.tobytes())
+    return int(batch.shape[1])
+
+
+def _write_csv(file: IO[str], batches: Iterator[np.ndarray], ids: Any) -> int:
+    from xmodal._core.text import write_csv
+
+    names = iter(ids)
+    for number, batch in enumerate(batches):
+        if not number:
+            write_csv(file, [["id", *(f"c{column}" for column in range(batch.shape[1]))]])
+        write_csv(file, ([next(names), *row] for row in batch))
+    return int(batch.shape[1])

@@ -1,0 +1,105 @@
+"""xmodal evaluate."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import xmodal as xm
+from xmodal._cli import data, models, options
+from xmodal._cli.console import examples, note, show, show_json, show_table, warn
+from xmodal._cli.outputs import check_outputs, write_texts
+
+
+@click.command(
+    epilog=examples(
+        "xmodal evaluate wiki.xmodal wikipedia",
+        "xmodal evaluate wiki.xmodal wikipedia --gallery train -k 50 --json",
+        "xmodal evaluate wiki.xmodal wikipedia --report report.html",
+    )
+)
+@options.model_file
+@options.data_path
+@options.parts
+@click.option(
+    "-k",
+    "cuts",
+    type=options.COUNT,
+    multiple=True,
+    metavar="K",
+    help="Add MAP, precision, recall and NDCG over the top K, and the other details. Repeatable.",
+)
+@click.option("--cross-only", is_flag=True, help="Leave out the directions within a view.")
+@click.option("--include-query", is_flag=True, help="Within a view, let a query find itself.")
+@click.option("--report", "page", type=options.OUTPUT, help="Also write an HTML page with plots.")
+@options.reading
+@options.common
+def evaluate(
+    model_file: Path,
+    path: Path,
+    part: str | None,
+    gallery: str | None,
+    cuts: tuple[int, ...],
+    cross_only: bool,
+    include_query: bool,
+    page: Path | None,
+    as_json: bool,
+    threads: int | None,
+    **reading: Any,
+) -> None:
+    """Score a saved model: MAP beside chance, in every direction.
+
+    An item is relevant if it shares a label with the query. Without labels, only the query's own
+    pair is.
+    """
+    from xmodal import _report
+    from xmodal._report.tables import cut_table
+
+    check_outputs([page], [model_file, path])
+    if page:
+        _report.require_libraries()
+    model = models.open_model(model_file, threads)
+    dataset = data.read(path, reading, model)
+    part, queries = data.part_of(dataset, part)
+    gallery, items = data.gallery_of(dataset, gallery, (part, queries))
+    if items is not queries and queries.labels is None:
+        raise ValueError("Without labels a query's only match is its own pair: drop --gallery.")
+    caveat = _caveat(part, path, data.remembered(model, path) is not None)
+    if caveat:
+        warn(caveat)
+
+    protocol = f"{len(queries):,} queries ({part}) search {len(items):,} items ({gallery})."
+    note(protocol)
+    report = xm.evaluate(
+        model,
+        queries.views,
+        queries.labels,
+        gallery=None if items is queries else items.views,
+        gallery_labels=None if items is queries else items.labels,
+        directions="cross" if cross_only else "all",
+        include_query=include_query,
+    )
+    chosen: dict[str, Any] = {"k": sorted(set(cuts))} if cuts else {}
+    results = report.to_dict(details=bool(cuts or page), **chosen)
+    if page:
+        remarks = [protocol, *([f"Warning: {caveat}"] if caveat else [])]
+        html = _report.evaluation_page(model, dataset, queries, items, report, results, remarks)
+        write_texts({page: html})
+
+    if as_json:
+        show_json({"model": type(model).__name__, "part": part, "gallery": gallery} | results)
+    else:
+        show(report)
+        if cuts:
+            click.echo()
+            show_table(*cut_table(results))
+
+
+def _caveat(part: str, path: Path, fitted_here: bool) -> str | None:
+    if part != "all":
+        return None
+    seen = "the model was fitted on them, so" if fitted_here else "if the model saw them,"
+    return (
+        f"{path.name} has no test split, so all its rows are scored; {seen} the scores are too "
+        "high. To hold rows out, fit with --split 0.25."
+    )

@@ -1,0 +1,95 @@
+"""xmodal fit."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+import xmodal as xm
+from xmodal._cli import data, models, options
+from xmodal._cli.console import examples, note, show, show_json
+from xmodal._cli.outputs import check_outputs
+
+
+@click.command(
+    epilog=examples(
+        "xmodal fit wikipedia -p time_limit=2 -o best.xmodal",
+        "xmodal fit wikipedia --model mdll -o wiki.xmodal",
+        "xmodal fit wikipedia --model cca -p n_components=9 -o cca.xmodal",
+        "xmodal fit photos.npz --views gist,tags --split 0.25 --model mdll -o photos.xmodal",
+    )
+)
+@options.data_path
+@click.option(
+    "-m",
+    "--model",
+    "name",
+    default="auto",
+    metavar="NAME",
+    help=f"One of {', '.join(models.NAMES)}. The default, auto, chooses by validation.",
+)
+@click.option("-o", "--output", type=options.OUTPUT, required=True, help="The model file to write.")
+@options.parameters
+@options.reading
+@options.common
+def fit(
+    path: Path,
+    name: str,
+    output: Path,
+    params: tuple[str, ...],
+    as_json: bool,
+    threads: int | None,
+    **reading: Any,
+) -> None:
+    """Fit a model on paired features, and save it.
+
+    DATA is a file or a folder. Its training rows are used, or all rows if it has no split. The
+    model remembers --views, --split and the like, so later commands on the same DATA don't need
+    them.
+    """
+    check_outputs([output], [path])
+    title, model = models.new_model(name)
+    models.for_this_run(model, threads, reading["seed"])
+    models.set_params(model, models.parse_params(params))
+    train = data.read(path, reading).train
+    if train.labels is None and model._label_use == "required":
+        raise ValueError(
+            f"{title} needs labels, and none were read from {path}. "
+            "Name them with --labels, or use --model auto or mpdl."
+        )
+    views = data.for_fitting(train, model)
+
+    note(f"Fitting {title} on {len(views):,} pairs")
+    start = time.perf_counter()
+    model.fit(views, train.labels)
+    seconds = time.perf_counter() - start
+    data.remember(model, path, reading)
+    summary = {
+        "model": title,
+        "n_pairs": len(views),
+        "views": dict(zip(model.view_names_, model.n_features_, strict=True)),
+        "n_unlabelled": int(getattr(model, "n_unlabelled_", 0)),
+        "n_components": model.transform(views[:1])[0].shape[1],
+        "metric": model.metric,
+        "fit_seconds": seconds,
+        "output": str(output),
+    }
+    xm.save(models.set_throughout(model, n_threads=None, verbose=None), output)
+
+    if as_json:
+        show_json(summary | {"leaderboard": getattr(model, "leaderboard_", None)})
+    else:
+        if hasattr(model, "leaderboard"):
+            show(f"{model.leaderboard()}\n ")
+        show(_sentences(summary))
+
+
+def _sentences(summary: dict[str, Any]) -> str:
+    views = ", ".join(f"{name} ({width:,})" for name, width in summary["views"].items())
+    left_out = f", less {summary['n_unlabelled']:,} with no label," * bool(summary["n_unlabelled"])
+    return (
+        f"Fitted {summary['model']} on {summary['n_pairs']:,} pairs{left_out} of {views} in "
+        f"{summary['fit_seconds']:.2f} s.\nEmbeddings have {summary['n_components']} components, "
+        f"compared by {summary['metric']}. Saved to {summary['output']}."
+    )

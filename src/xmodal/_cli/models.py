@@ -1,0 +1,94 @@
+"""Models by name, with parameters as typed, and models from files."""
+
+import ast
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xmodal as xm
+from xmodal._cli.console import notes
+
+_OWN = {"auto": "AutoModel", "mdll": "MDLL", "mpdl": "MPDL", "semantic": "SemanticMatching"}
+_BASELINES = {
+    name.lower(): name
+    for name in (
+        *("CCA", "PLS", "CFA", "Bilinear", "MLCCA", "LCFS", "LGCFL", "SCM", "CVH"),
+        *("JDL", "SCDL", "CDL", "Eigentransform"),
+    )
+}
+_PUBLISHED = {"mdll-published": "MDLL", "mpdl-published": "MPDL"}
+NAMES = (*_OWN, *_PUBLISHED, *_BASELINES)
+_ALIASES = {"automodel": "auto", "semanticmatching": "semantic", "semantic-matching": "semantic"}
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def new_model(typed: str) -> tuple[str, Any]:
+    """The display name and an unfitted model for a name on the command line."""
+    name = typed.strip().lower().replace("_", "-")
+    name = _ALIASES.get(name, name)
+    if name in _PUBLISHED:
+        return f"{_PUBLISHED[name]} as published", getattr(xm, _PUBLISHED[name]).as_published()
+    if name not in NAMES:
+        raise ValueError(f"There is no model {typed!r}. Choose from: {', '.join(NAMES)}.")
+    cls = getattr(xm, _OWN[name]) if name in _OWN else getattr(xm.baselines, _BASELINES[name])
+    return cls.__name__, cls()
+
+
+def parse_params(typed: Sequence[str]) -> dict[str, Any]:
+    """NAME=VALUE pairs. A value is a Python literal, true, false or none, or else a string."""
+    params = {}
+    for item in typed:
+        if not (found := re.fullmatch(r"\s*([\w.-]+)\s*=(.+)", item)):
+            raise ValueError(
+                f"Write a parameter as NAME=VALUE, like n_components=20, not {item!r}."
+            )
+        name, text = found[1], found[2].strip()
+        try:
+            params[name] = ast.literal_eval(text)
+        except (SyntaxError, ValueError):
+            params[name] = _WORDS.get(text.lower(), text)
+    return params
+
+
+def set_params(model: Any, params: dict[str, Any]) -> None:
+    """Set and check parameters, before any data is read."""
+    known = model.get_params()
+    if unknown := [name for name in params if name not in known]:
+        raise ValueError(
+            f"{type(model).__name__} has no parameter {unknown[0]!r}. It has: {', '.join(known)}."
+        )
+    model.set_params(**params)._check_params()
+
+
+def for_this_run(model: Any, threads: int | None, seed: int | None = None) -> Any:
+    """Give a model the threads, progress bars and seed of this run."""
+    seeded = {} if seed is None else {"random_state": seed}
+    return set_throughout(model, n_threads=threads, verbose=notes().verbose, **seeded)
+
+
+def set_throughout(model: Any, **params: Any) -> Any:
+    """Set parameters, where they exist, in a model and in the fitted models inside it."""
+    model.set_params(**{key: value for key, value in params.items() if key in model.get_params()})
+    for name, value in vars(model).items():
+        members = value.values() if isinstance(value, dict) else value
+        for inner in members if isinstance(value, list | dict) else [value]:
+            if name.endswith("_") and hasattr(inner, "get_params"):
+                set_throughout(inner, **params)
+    return model
+
+
+def open_model(path: Path, threads: int | None) -> Any:
+    """The model in a file."""
+    model = xm.load(path)
+    if not hasattr(model, "view_names_"):
+        raise ValueError(f"{path} holds a saved {type(model).__name__}, not a model.")
+    return for_this_run(model, threads)
+
+
+def position_of(typed: str, model: Any) -> int:
+    """The position of a view typed as a name or as a number."""
+    from xmodal._core.views import view_position
+
+    names = model.view_names_
+    return view_position(int(typed) if typed.isdecimal() and typed not in names else typed, names)
