@@ -28,3 +28,10 @@ def race(benchmark, small):
         )
 
     return run
+
+
+def pytest_benchmark_update_json(config, benchmarks, output_json):
+    """Describe the machine after the run, when every rival's BLAS has been loaded."""
+    from bench.pages import machine
+
+    output_json["machine_info"]["summary"] = machine("faiss-cpu", "spams-bin", "ikpls", "cca-zoo")
