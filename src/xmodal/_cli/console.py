@@ -14,7 +14,7 @@ import click
 
 #: The library raises these for bad input, with a message that stands alone.
 _EXPLAINED = (ValueError, TypeError, MemoryError, ModuleNotFoundError)
-_KEYWORDS = re.compile(r"\b(views|labels|ids|split|top_labels|variable)=(False)?")
+_KEYWORD = re.compile(r"\b(views|labels|ids|split|top_labels)=(\[.*?\]|'.*?'|[\d.]*\w+|)")
 
 
 @dataclass
@@ -102,10 +102,10 @@ def as_options(message: str) -> str:
     """A message of the library, with its keyword arguments spelled as options."""
 
     def option(found: re.Match[str]) -> str:
-        name = found[1].replace("_", "-")
-        return f"--{name} none" if found[2] else f"--{name}="
+        value = "none" if found[2] == "False" else re.sub(r"[][' ]", "", found[2])
+        return f"--{found[1].replace('_', '-')} {value}".rstrip()
 
-    return _KEYWORDS.sub(option, message).replace("= ", " ")
+    return _KEYWORD.sub(option, message)
 
 
 def printable(text: str) -> str:

@@ -83,7 +83,7 @@ def evaluate(
     results = report.to_dict(details=bool(cuts or page), **chosen)
     if page:
         remarks = [protocol, *([f"Warning: {caveat}"] if caveat else [])]
-        html = _report.evaluation_page(model, dataset, queries, items, report, results, remarks)
+        html = _report.evaluation_page(model, dataset, (queries, items), report, results, remarks)
         write_texts({page: html})
 
     if as_json:
