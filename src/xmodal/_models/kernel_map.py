@@ -44,11 +44,12 @@ class KernelMap(TransformerMixin, BaseEstimator):
         The number of landmarks, and of output features. With fewer rows, every row is one.
     gamma : float, default 2
         The kernel is exp(−gamma) at the median distance between rows. Higher is more local.
-    scaling : {None, "standard", "soft", "unit", "tfidf"}, default None
+    scaling : {None, "standard", "soft", "unit", "pearson", "tfidf"}, default None
         Applied first. "standard" gives the columns unit variance, "soft" does so but holds back
         those of low variance, and "unit" gives the rows unit length. For "rbf" and "linear" these
-        centre the columns beforehand, unless nine values in ten are zero. "tfidf" weighs the
-        values' square roots by inverse document frequency, then gives the rows unit length.
+        centre the columns beforehand, unless nine values in ten are zero. "pearson" is "unit"
+        with each row then centred too, which suits pixels. "tfidf" weighs the values' square
+        roots by inverse document frequency, then gives the rows unit length.
     random_state : int, RandomState or None, default 0
         Draws the landmarks.
     n_threads : int, optional
@@ -155,7 +156,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
         self.n_features_in_ = self.n_components_ = rows.shape[1]
         if rows.columns:
             self.feature_names_in_ = np.array(rows.columns)
-        centred = self.scaling in ("standard", "soft", "unit") and not columns.sparse
+        centred = self.scaling not in (None, "tfidf") and not columns.sparse
         self._centre_ = columns.mean if centred and self.kernel_ in ("rbf", "linear") else None
         self._scaling_, self._scales_ = self.scaling, columns.scales(self.scaling)
         if self.kernel_ != "linear":

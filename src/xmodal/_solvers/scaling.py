@@ -12,7 +12,7 @@ from xmodal._core.work import Work
 from xmodal._solvers.distances import squared_lengths
 from xmodal._solvers.linalg import column_scales
 
-SCALINGS = (None, "standard", "soft", "unit", "tfidf")
+SCALINGS = (None, "standard", "soft", "unit", "pearson", "tfidf")
 #: Below this share of non-zeros a view counts as sparse, however it is stored.
 SPARSE_DENSITY = 0.1
 
@@ -84,9 +84,11 @@ def rescale(
         block = signed_root(block)
     if centre is not None:
         block = (dense(block) - centre).astype(dtype, copy=False)
+        if scaling == "pearson":
+            block -= block.mean(axis=1, keepdims=True)
     if scales is not None:
         block = _times(block, scales.astype(dtype))
-    return unit_rows(block) if scaling in ("unit", "tfidf") else block
+    return unit_rows(block) if scaling in ("unit", "pearson", "tfidf") else block
 
 
 def signed_root(block: Matrix) -> Matrix:
@@ -96,9 +98,9 @@ def signed_root(block: Matrix) -> Matrix:
     return np.copysign(np.sqrt(np.abs(block)), block)
 
 
-def unit_rows(block: Matrix) -> Matrix:
-    """Rows of length 1. A zero row stays zero."""
-    lengths = np.sqrt(squared_lengths(block))
+def unit_rows(block: Matrix, power: float = 1.0) -> Matrix:
+    """Rows divided by their length to a power. A zero row stays zero."""
+    lengths = squared_lengths(block) ** (power / 2)
     return _times(block, np.reciprocal(np.where(lengths > 0, lengths, np.inf))[:, None])
 
 

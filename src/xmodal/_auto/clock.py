@@ -1,0 +1,42 @@
+"""Keeping the time limit."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+
+
+class OutOfTime(Exception):
+    """The search has reached its deadline."""
+
+
+class Clock:
+    """A deadline that the search checks between its steps, each a fraction of a second."""
+
+    def __init__(self, limit: float | None) -> None:
+        self.start = monotonic()
+        self.deadline = self.start + (math.inf if limit is None else limit)
+        #: Some work was left undone for lack of time.
+        self.ran_out = False
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since the start."""
+        return monotonic() - self.start
+
+    def check(self) -> None:
+        """Raise OutOfTime at the deadline."""
+        if monotonic() >= self.deadline:
+            self.ran_out = True
+            raise OutOfTime
+
+    @contextmanager
+    def share(self, share: float) -> Iterator[None]:
+        """Run a stage until it ends or has used this share of the time that is left."""
+        deadline, now = self.deadline, monotonic()
+        self.deadline = now + share * (deadline - now)
+        try:
+            with suppress(OutOfTime):
+                yield
+        finally:
+            self.deadline = deadline
