@@ -15,7 +15,9 @@ from xmodal.datasets._request import Request
 from xmodal.datasets._variables import Variable, listing
 
 #: What a spreadsheet may make of a number: 1,234.5, 12 %, (3), $4, −5.
-_DRESSED_NUMBER = r"['(]?[-+−–]?[$€£]?\s*[-+]?[\d.,][\d.,'’\s\xa0\u202f]*([eE][-+]?\d+)?[-%)$€£ ]*"
+DRESSED_NUMBER = r"['(]?[-+−–]?[$€£]?\s*[-+]?[\d.,][\d.,'’\s\xa0\u202f]*([eE][-+]?\d+)?[-%)$€£ ]*"
+_COLUMN_ROLES = {"ids": "ids", "rows": "ids", "split": "split"}
+_COLUMN_ROLES |= dict.fromkeys(("labels", "label names", "either"), "labels")
 _TOTALS = ("total", "totals", "sum", "mean", "average")
 
 
@@ -45,18 +47,11 @@ class Table:
 
 
 def column_role(name: str) -> str | None:
-    """ "ids", "labels" or "split", if a column's heading says so."""
-    if re.fullmatch(r"|#|no\.?|row|Unnamed: \d+", name, re.I):
+    """What a heading makes of its column: "ids", "labels", "split" or None."""
+    if re.fullmatch(r"|#|row|Unnamed: \d+", name, re.I):
         return "ids"
-    stem, part = split_name(name)
-    role = role_named(stem)
-    if role == "split" or (part in ("train", "test") and not stem and name.lower() == part):
-        return "split" if stem else None
-    if role == "rows":
-        return "ids"
-    if role in ("labels", "label names", "either"):
-        return "labels"
-    return role if role == "ids" else None
+    role = role_named(split_name(name)[0])
+    return _COLUMN_ROLES.get(role or "")
 
 
 def table_variables(table: Table, request: Request, *, whole: bool) -> list[Variable]:
@@ -87,8 +82,12 @@ class _Columns:
             key=lambda i: (i not in claimed, not self.names[i], i),
         )
         ids = self._ids(id_columns[0]) if id_columns else None
+        wide = [asked.get(atom, []) for atom in self.request.atoms("labels")]
+        several = {i for columns in wide if len(columns) > 1 for i in columns}
         variables = [self._column(i, roles[i]) for i in id_columns]
-        variables += [self._column(i, role) for i, role in roles.items() if role != "ids"]
+        variables += [
+            self._column(i, role) for i, role in roles.items() if role != "ids" and i not in several
+        ]
         free = [i for i in range(len(self.names)) if i not in roles]
         for name, columns in self._groups(free, whole).items():
             variables.append(self._matrix(name, columns))
@@ -127,7 +126,7 @@ class _Columns:
             if (role := column_role(name)) and not self._is_feature_after_all(i):
                 roles[i] = role
         last = len(self.names) - 1
-        if last > 1 and self.names[last] == "0" == self.names[last - 1 - self._last_number()]:
+        if last > 1 and self.names[last] == "0" and self.names[last - 1].isdecimal():
             roles[last] = "labels"  # the header 0, 1, ..., k, 0 is two frames side by side
         roles |= claimed
         for i in sorted(self.text - roles.keys()):
@@ -140,10 +139,6 @@ class _Columns:
                     roles[i] = "ids"
         return roles
 
-    def _last_number(self) -> int:
-        name = self.names[-2]
-        return int(name) if name.isdecimal() and int(name) < len(self.names) - 1 else 0
-
     def _is_feature_after_all(self, i: int) -> bool:
         """A coordinate called y; or a word such as "class" or "key" in a vocabulary."""
         if i in self.text:
@@ -151,12 +146,14 @@ class _Columns:
         values = self.frame.iloc[:, i].to_numpy(float, na_value=np.nan)
         if (values != np.round(values))[np.isfinite(values)].any():
             return True
-        inside = 0 < i < len(self.names) - 1 and self.names[i].lower() not in ("label", "id")
-        return inside and self.names[i].isalpha() and set(values) <= {0, 1}
+        name = self.names[i].lower()
+        inside = 0 < i < len(self.names) - 1 and name != "label"
+        is_word = name.isalpha() and 2 * (values == 0).sum() > len(values) > 2
+        return (inside and name == "y") or (is_word and (inside or column_role(name) == "ids"))
 
     def _holds_numbers(self, i: int) -> bool:
         cells = self.frame.iloc[:, i].dropna().astype(str).str.strip()
-        numbers = sum(bool(re.fullmatch(_DRESSED_NUMBER, cell)) for cell in cells[:1000])
+        numbers = sum(bool(re.fullmatch(DRESSED_NUMBER, cell)) for cell in cells[:1000])
         return 2 * numbers >= len(cells[:1000])
 
     def _numbers_rows(self, i: int) -> bool:
@@ -250,6 +247,8 @@ class _Columns:
         """Where the first cell that is not a number stands."""
         block = self.frame.iloc[:, columns]
         bad = block.isna().to_numpy().copy()
+        plain = [place for place, i in enumerate(columns) if i not in self.text]
+        bad[:, plain] |= np.isinf(block.iloc[:, plain].to_numpy(float))
         for place, i in enumerate(columns):
             if i in self.text:
                 failed = pd.to_numeric(block.iloc[:, place], errors="coerce").isna().to_numpy()
@@ -260,7 +259,8 @@ class _Columns:
         cell = block.iloc[row, place]
         found = "no value" if pd.isna(cell) else f"{str(cell)[:40]!r}, not a plain number,"
         name = repr(self.names[columns[place]]) if self.table.header else columns[place] + 1
-        return f"{self.file} has {found} in data row {row + 1}, column {name}."
+        advice = " Use a decimal point, and no mark between thousands." * ("," in str(cell))
+        return f"{self.file} has {found} in data row {row + 1}, column {name}.{advice}"
 
 
 def _distinct_integers(column: pd.Series) -> bool:

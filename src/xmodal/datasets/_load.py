@@ -10,12 +10,13 @@ import numpy as np
 
 from xmodal.datasets._dataset import Dataset
 from xmodal.datasets._files import read_file, read_folder
+from xmodal.datasets._groups import find, gather, require_numbers
 from xmodal.datasets._images import read_image_folders
-from xmodal.datasets._layout import arrange
+from xmodal.datasets._layout import assemble
 from xmodal.datasets._nuswide import find_nuswide, read_nuswide
 from xmodal.datasets._on_disk import as_matrix
 from xmodal.datasets._request import Request, check_request
-from xmodal.datasets._roles import find, gather, require_numbers
+from xmodal.datasets._selection import select
 from xmodal.datasets._sources import where_to_get
 from xmodal.datasets._splits import choose_rows
 from xmodal.datasets._variables import Variable, listing
@@ -79,7 +80,9 @@ def load(
     notes: list[str] = []
     with _naming(path):
         variables = _variables(path, request, notes)
-        layout = arrange(variables, request, path if path.is_dir() else path.parent, notes)
+        selection = select(variables, request)
+        notes[:0] = selection.account()
+        layout = assemble(selection, path if path.is_dir() else path.parent, notes)
         layout = choose_rows(layout, request, random_state, notes)
     parts = layout.parts
     train = parts.get("train", parts.get("gallery", next(iter(parts.values()))))

@@ -36,6 +36,8 @@ _FEATURES = {
 }
 _IMAGE_LIST = ("Imagelist.txt", "{}Imagelist.txt")
 _DEFAULT_VIEWS = {"BoW": "image", "Tags1k": "text"}
+#: A folder with such files holds someone's own features, unless the ground truth is there too.
+_OTHER_DATA = (".mat", ".npy", ".npz", ".h5", ".hdf5", ".zarr", ".parquet", ".csv", ".tsv")
 _BLOCK_LINES = 4096
 
 
@@ -73,6 +75,10 @@ def find_nuswide(path: Path) -> dict[str, _File] | None:
     """The distribution's files by their names in lower case, if `path` is NUS-WIDE."""
     if path.is_file() and path.suffix.lower() != ".zip":
         return None
+    inside = list(path.iterdir()) if path.is_dir() else []
+    is_root = any(child.stem.lower() in ("groundtruth", "alllabels") for child in inside)
+    if not is_root and any(child.suffix.lower() in _OTHER_DATA for child in inside):
+        return None
     found = list(_walk(path, 3))
     if path.is_file() and _ARCHIVES.fullmatch(path.name):
         siblings = sorted(p for p in path.parent.iterdir() if _ARCHIVES.fullmatch(p.name))
@@ -85,7 +91,8 @@ def find_nuswide(path: Path) -> dict[str, _File] | None:
         for part in ("Train", "Test")
     }
     in_place = any(re.search("AllLabels|TrainTestLabels", f"{f.path}{f.member}") for f in found)
-    return files if in_place or own & files.keys() else None
+    many = sum(bool(_LABELS.fullmatch(name)) for name in files) >= 81
+    return files if in_place or many or own & files.keys() else None
 
 
 def _walk(path: Path, depth: int) -> Iterator[_File]:

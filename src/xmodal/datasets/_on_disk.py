@@ -68,10 +68,15 @@ class OnDisk:
         if isinstance(key, slice):
             rows = np.arange(*key.indices(len(self)))
         else:
-            rows = np.arange(len(self))[key]
+            rows = self._row_numbers(np.asarray(key))
         if np.ndim(rows) == 0:
             return self[[key]][(0, *columns)]
         return self._read(rows if self.rows is None else self.rows[rows])[(slice(None), *columns)]
+
+    def _row_numbers(self, key: np.ndarray) -> np.ndarray:
+        if key.dtype.kind in "iu" and (not key.size or 0 <= key.min() <= key.max() < len(self)):
+            return key
+        return np.arange(len(self))[key if key.size else []]
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
         """Read in slices, as HDF5 takes lists of rows slowly and only in increasing order."""
@@ -85,7 +90,9 @@ class OnDisk:
             span = slice(int(rows[start]), int(rows[stop - 1]) + 1)
             with reading(self.file, "an array"):
                 block = self.stored[..., span].T if self.turned else self.stored[span]
-            block = block[rows[start:stop] - span.start]
+            places = rows[start:stop] - span.start
+            if not np.array_equal(places, np.arange(len(block))):
+                block = block[places]
             out[order[start:stop]] = block.reshape(stop - start, *out.shape[1:])
             start = stop
         return out

@@ -3,8 +3,8 @@
 from collections import Counter
 from math import prod
 
+from xmodal.datasets._groups import HOW_TO_NAME, Group
 from xmodal.datasets._names import PARTS
-from xmodal.datasets._roles import HOW_TO_NAME, Group
 from xmodal.datasets._variables import listing
 
 Counts = tuple[int, ...]

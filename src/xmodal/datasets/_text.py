@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from xmodal._core.memory import require_memory
-from xmodal.datasets._columns import Table, column_role
+from xmodal.datasets._columns import DRESSED_NUMBER, Table, column_role
 from xmodal.datasets._variables import reading
 
 #: How many lines decide the layout of a table.
@@ -44,9 +44,11 @@ def read_text(path: Path, *, has_header: bool = False) -> Table:
         names, body = (first.cells, rest) if verdict else ([], [first, *rest])
         if names and all(len(row) == len(names) + 1 for row in rows):
             names = ["", *names]  # R and pandas may leave the row names without a heading
+        if all(_is_number(name) and _value(name).is_integer() for name in names):
+            names = [f"{_value(name):.0f}" for name in names]
         frame = _read_body(path, separator, names, body)
     notes = [f"{path.name}: line {line.number} is a title" for line in lines[:n_titles]]
-    if verdict and any(map(_is_number, names)):
+    if verdict and names and all(map(_is_number, names)):
         notes.append(f"{path.name}: line {first.number} is a header of column numbers")
     return Table(frame, path, [names[i] for i in frame] if names else None, notes, verdict is None)
 
@@ -128,40 +130,47 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
             return True
     numbers = [cell for cell in first if _is_number(cell)]
     named = any(
-        not _is_number(cell) and 2 * sum(map(_is_number, column)) > len(column) and (cell or not i)
-        for i, (cell, column) in enumerate(zip(first, below, strict=True))
+        _is_word(cell) and 2 * sum(map(_is_number, column)) > len(column)
+        for cell, column in zip(first, below, strict=True)
     )
     if not numbers:
         return named or (None if first[0] not in below[0] else False)
-    if not _counts_columns(numbers):
+    runs = _runs(numbers)
+    if not runs or _value(numbers[0]) not in (0, 1) or min(runs[:-1], default=2) < 2:
         return False
-    if named or (len(numbers) > 1 and not first[0]):
+    if named or not first[0]:
         return True
-    values = {cell for row in rows for cell in row if _is_number(cell)}
-    counts_on = all(map(str.isdecimal, rows[0])) and all(
-        int(b) == int(a) + 1 for a, b in pairwise(rows[0])
-    )
-    if len(numbers) < 2 or counts_on:
+    # Only numbers: pandas heads unnamed columns 0, 1, 2, and starts again for each joined frame.
+    plain = numbers[0] == "0" and all(map(str.isdecimal, numbers))
+    values = {_value(cell) for row in rows for cell in row if _is_number(cell)}
+    counts_on = len(_runs([cell for cell in rows[0] if _is_number(cell)])) == 1
+    if runs[0] < (2 if plain else 8 if len(runs) == 1 else 3) or counts_on:
         return None
-    # Could a row of such values have come out as 0, 1, 2 and so on by chance?
-    fractions = sum(not value.lstrip("-").isdecimal() for value in values)
-    unlikely = 2 * fractions > len(values) or len(values) ** min(len(numbers), 20) > 10_000
-    return unlikely or None
+    # Could a row of such values have come out so by chance?
+    fractions = sum(not value.is_integer() for value in values)
+    by_chance = values <= {0, 1} or len(values) ** min(len(numbers), 20) < 10_000
+    return 2 * fractions > len(values) or not by_chance or (False if runs[0] < 3 else None)
 
 
-def _counts_columns(cells: list[str]) -> bool:
-    """0, 1, 2 and so on, or from 1, as pandas heads unnamed columns; more frames may follow."""
-    if cells[0] not in ("0", "1") or not all(map(str.isdecimal, cells)):
-        return False
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not _is_number(cell) and not re.fullmatch(DRESSED_NUMBER, cell)
+
+
+def _value(number: str) -> float:
+    return float({"true": "1", "false": "0"}.get(number.lower(), number.replace(",", ".")))
+
+
+def _runs(numbers: list[str]) -> list[int]:
+    """The lengths of the runs that count up by one, if each but the first starts at 0."""
     runs = [1]
-    for before, cell in pairwise(cells):
-        if int(cell) == int(before) + 1:
+    for before, value in pairwise(map(_value, numbers)):
+        if value == before + 1:
             runs[-1] += 1
-        elif cell == "0":
+        elif value == 0:
             runs.append(1)
         else:
-            return False
-    return len(runs) == 1 or min(runs[:-1]) >= 3 or runs == [2, 1]
+            return []
+    return runs
 
 
 def _decimal_mark(separator: str, body: list[_Line]) -> str:
@@ -197,5 +206,5 @@ def _read_body(path: Path, separator: str, names: list[str], body: list[_Line]) 
     rows = filled.any(axis=1)
     if (long := filled[rows, width:].any(axis=1)).any():
         raise ValueError(f"data row {long.argmax() + 1} has more than the {width} values expected")
-    keep = [i for i in range(width) if filled[:, i].any() or (names and names[i])]
-    return frame.loc[rows, keep].reset_index(drop=True)
+    used = [i for i in range(width) if filled[:, i].any() or (names and names[i])] or [0]
+    return frame.loc[rows, used[0] : used[-1]].reset_index(drop=True)

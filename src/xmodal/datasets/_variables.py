@@ -29,6 +29,8 @@ class Variable:
         "view", "labels", "ids" or "other", where the format leaves no doubt.
     aliases : list of str
         Other names by which the user may ask for it.
+    title : str
+        The name of its view, where other variables tell a better one than its own.
     cell : str or None
         The cell array that it is a member of.
     columns, ids, images : array or None
@@ -44,6 +46,7 @@ class Variable:
     origin: str = ""
     role: str | None = None
     aliases: list[str] = field(default_factory=list)
+    title: str = ""
     cell: str | None = None
     columns: list[str] | None = None
     ids: np.ndarray | None = None

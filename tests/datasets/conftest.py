@@ -1,0 +1,9 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache for each test, away from the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XMODAL_CACHE", str(folder))
+    return folder
