@@ -1,38 +1,51 @@
 """A gallery made ready for scoring whole rankings."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._retrieval import spaces
 
 
+class Layout(NamedTuple):
+    """What the columns of costs stand for."""
+
+    #: For each duplicate, the column that it copies.
+    copied: np.ndarray
+    #: Where each run starts, and the last one ends.
+    runs: np.ndarray
+    #: The runs that have each label, as compressed sparse rows.
+    label_starts: np.ndarray
+    label_runs: np.ndarray
+
+
 class Gallery:
-    """The distinct rows of a gallery, in an order that depends only on their values.
+    """A gallery's distinct rows, in an order that depends only on their values and labels.
 
     A matrix multiply rounds a row by where it stands. This way duplicates always tie, and shuffling
-    the gallery changes no cost.
+    the gallery changes no cost. Each item has a column of costs: first the distinct `rows`, then
+    their duplicates, both grouped into runs of one label set.
 
     Attributes
     ----------
-    rows : array
-    order : array
-        The items, sorted by the row that stands for them.
     columns : array
-        That row's number, for each item of `order`.
+        Each item's column.
+    layout : Layout
     dtype : dtype
         Of the costs.
     """
 
-    def __init__(self, parts: Sequence[Rows], metric: str, dtype: np.dtype) -> None:
+    def __init__(self, parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> None:
         self.metric, self.dtype = metric, dtype
         self.squares: np.ndarray | None = None
         if metric == "hamming":
             self.dtype = np.dtype(np.float32)
             rows = np.concatenate([spaces.pack_bits(part) for part in parts])
-            self.rows = self._distinct(rows)
+            self.rows = self._arrange(rows, labels)
             return
         rows = spaces.read_rows(parts, dtype, copies=2)
         blocks = split(len(rows), block_rows(rows.shape[1]))
@@ -41,16 +54,15 @@ class Gallery:
             for block in blocks:
                 rows[block] = (_lowest_terms if whole else spaces.unit_rows)(rows[block])
         rows += 0.0  # −0 becomes 0
-        self.rows = rows = self._distinct(rows)
+        self.rows = rows = self._arrange(rows, labels)
         if whole:
             self.squares = np.maximum(spaces.squared_lengths(rows), 1).astype(dtype)
-        if metric == "euclidean":
-            self.centre = spaces.centre_of(rows)
-            rows -= self.centre
         if metric != "cosine":
             self.exponent = spaces.near_one(rows, None)
             np.ldexp(rows, self.exponent, out=rows)
         if metric == "euclidean":
+            self.centre = spaces.centre_of(rows)
+            rows -= self.centre
             halves = (spaces.squared_lengths(rows) / -2).astype(dtype)
             self.rows = np.column_stack([rows, halves])
 
@@ -60,12 +72,14 @@ class Gallery:
 
     def score(self, queries: np.ndarray, out: np.ndarray) -> None:
         """Write to `out` costs that order `rows` as the metric does, lowest first."""
+        out = out[:, : len(self.rows)]
         if self.metric == "hamming":
             spaces.hamming_distances(queries, self.rows, out)
             return
         queries = dense(queries).astype(self.dtype, copy=False)
         if self.metric == "euclidean":
-            queries = np.ldexp(queries - self.centre, self.exponent)
+            with np.errstate(over="ignore"):
+                queries = np.nan_to_num(np.ldexp(queries, self.exponent)) - self.centre
             queries = np.column_stack([queries, np.ones(len(queries), self.dtype)])
         np.matmul(-np.ldexp(queries, spaces.near_one(queries)), self.rows.T, out=out)
         if self.squares is not None:
@@ -74,15 +88,26 @@ class Gallery:
                 out[rows] *= np.abs(out[rows])
                 out[rows] /= self.squares
 
-    def _distinct(self, rows: np.ndarray) -> np.ndarray:
+    def _arrange(self, rows: np.ndarray, labels: Labels) -> np.ndarray:
         keys = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
-        self.order = np.argsort(keys)
-        new = np.ones(len(rows), bool)
+        by_value = np.lexsort((labels.index, keys))
+        repeat = np.zeros(len(rows), bool)
         for block in split(len(rows) - 1, block_rows(rows.shape[1])):
-            run = rows[self.order[block.start : block.stop + 1]]
-            new[1:][block] = (run[1:] != run[:-1]).any(axis=1)
-        self.columns = np.cumsum(new) - 1
-        return rows[self.order[new]]
+            run = rows[by_value[block.start : block.stop + 1]]
+            repeat[1:][block] = (run[1:] == run[:-1]).all(axis=1)
+        originals = by_value[~repeat][np.cumsum(~repeat) - 1]
+        by_set = np.lexsort((labels.index[by_value], repeat))
+        order, n_distinct = by_value[by_set], len(rows) - np.count_nonzero(repeat)
+        self.columns = np.empty(len(rows), np.int64)
+        self.columns[order] = np.arange(len(rows))
+        copied = self.columns[originals[by_set[n_distinct:]]].astype(np.uint32)
+        sets = labels.index[order]
+        runs = np.flatnonzero(np.diff(sets, prepend=-2, append=-2)).astype(np.int64)
+        labelled = np.flatnonzero(sets[runs[:-1]] >= 0).astype(np.uint32)
+        by_label = labels.sets[sets[runs[labelled]]].tocsc()
+        starts = by_label.indptr.astype(np.int64)
+        self.layout = Layout(copied, runs, starts, labelled[by_label.indices])
+        return rows[order[:n_distinct]]
 
 
 def _is_whole(rows: np.ndarray) -> bool:

@@ -78,20 +78,20 @@ def _cuts(k: Any, n_items: int) -> np.ndarray:
 def _sum_precisions(ties: Ties, k: int) -> np.ndarray:
     from xmodal._retrieval.kernels.ranks import sum_precisions
 
-    sums = np.zeros((len(ties.counts), 5))
+    sums = np.empty((3, len(ties.counts)))
     sum_precisions(*ties, k, sums)
     return sums
 
 
 def _average_precision(batch: Batch) -> np.ndarray:
-    return _sum_precisions(batch.ties, 1 << 62)[:, 0] / np.maximum(batch.ties.n_relevant, 1)
+    return _sum_precisions(batch.ties, 1 << 62)[0] / np.maximum(batch.ties.n_relevant, 1)
 
 
 def _average_precision_at(batch: Batch, k: int, divisor: str) -> np.ndarray:
     from xmodal._retrieval.kernels.cuts import finish_average
 
     out = np.empty(len(batch.costs))
-    finish_average(_sum_precisions(batch.ties, k), k, divisor == "retrieved", out)
+    finish_average(*batch.ties, _sum_precisions(batch.ties, k), k, divisor == "retrieved", out)
     if divisor == "retrieved":
         return out
     return out / np.clip(batch.ties.n_relevant, 1, k if divisor == "min" else None)
@@ -108,8 +108,7 @@ def _recall(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> np.ndarray:
     """The gain and its ideal are sums, over the grades, of those for yes-or-no relevance."""
     gained, ideal = np.zeros((2, len(batch.costs), len(cuts)))
-    most = batch.relevance.set_sizes[batch.sets]
-    for grade in range(1, most.max() + 1):
+    for grade in range(1, (batch.queries[:, 1] - batch.queries[:, 0]).max() + 1):
         ties = batch.sharing(grade) if grade > 1 else batch.ties
         if not ties.n_relevant.any():
             break

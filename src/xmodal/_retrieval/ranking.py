@@ -17,7 +17,7 @@ from xmodal._core.work import Work
 from xmodal._retrieval.gallery import Gallery
 from xmodal._retrieval.measures import Measure
 from xmodal._retrieval.spaces import METRICS, check_gallery, check_width
-from xmodal._retrieval.ties import Batch, Relevance, Scratch
+from xmodal._retrieval.ties import Batch, Scratch
 
 #: A thread multiplies at most this many queries, and this many bytes of costs, at a time.
 BLOCK_QUERIES, BLOCK_BYTES = 1024, 96 << 20
@@ -80,17 +80,14 @@ class Ranking:
             from xmodal._retrieval.sharding import measure_shards
 
             return measure_shards(self, measures)
-        gallery, relevance = prepare([self.gallery], *self.setting)
-        sets = self.query_labels.index
-        return measure_rows(
-            self.queries, sets, gallery, relevance, self.leave_out, measures, self.work
-        )
+        gallery = Gallery([self.gallery], self.gallery_labels, self.metric, self.dtype)
+        labels = self.query_labels
+        return measure_rows(self.queries, labels, gallery, self.leave_out, measures, self.work)
 
     @property
-    def setting(self) -> tuple[str, np.dtype, Labels, Labels]:
-        """What `prepare` needs besides the gallery's rows."""
-        dtype = np.result_type(self.queries.dtype, self.gallery.dtype)
-        return self.metric, dtype, self.query_labels, self.gallery_labels
+    def dtype(self) -> np.dtype:
+        """The precision of the scores."""
+        return np.result_type(self.queries.dtype, self.gallery.dtype)
 
 
 def own_pairs(n_rows: int) -> Labels:
@@ -134,31 +131,23 @@ def mean_at(values: np.ndarray, k: Any) -> Any:
     return mean_of(values) if np.ndim(k) else float(mean_of(values)[0])
 
 
-def prepare(
-    parts: Sequence[Rows], metric: str, dtype: np.dtype, of_queries: Labels, of_gallery: Labels
-) -> tuple[Gallery, Relevance]:
-    """What all the queries share."""
-    gallery = Gallery(parts, metric, dtype)
-    return gallery, Relevance(of_queries, of_gallery, gallery)
-
-
 def measure_rows(
     queries: Rows,
-    sets: np.ndarray,
+    labels: Labels,
     gallery: Gallery,
-    relevance: Relevance,
     leave_out: bool,
     measures: Sequence[Measure],
     work: Work,
 ) -> list[np.ndarray]:
     """`Ranking.measure` for local queries: all of them, or one partition."""
-    data = gallery.read(queries)
+    data, n_items = gallery.read(queries), len(gallery.columns)
     # Unlabelled queries are skipped, but one query always runs, to give the results their shapes.
-    order = np.argsort(sets, kind="stable")[min(np.count_nonzero(sets < 0), len(sets) - 1) :]
-    n_items, row_bytes = len(gallery.order), len(gallery.rows) * gallery.dtype.itemsize
+    order = np.flatnonzero(labels.index >= 0) if labels.index.max() >= 0 else np.array([0])
+    starts, members = np.append(0, labels.sets.indptr), labels.sets.indices.astype(np.int64)
+    row_bytes = n_items * gallery.dtype.itemsize
     size = min(len(order), BLOCK_QUERIES, max(BLOCK_BYTES // row_bytes, 1))
     batch_size = min(size, max(BATCH_VALUES // n_items, 1))
-    need = size * row_bytes + n_items * (20 + 28 * batch_size)
+    need = size * row_bytes + n_items * (24 + 40 * batch_size)
     n_threads = min(resolve_threads(work.n_threads), max(TOTAL_BYTES // need, 2))
     require_memory(need, f"Ranking {n_items:,} items")
     mine = threading.local()
@@ -166,13 +155,14 @@ def measure_rows(
     def run(block: slice) -> tuple[np.ndarray, list[np.ndarray]]:
         rows = order[block]
         if not hasattr(mine, "scratch"):
-            mine.scratch = Scratch(gallery, relevance, size, batch_size)
+            mine.scratch = Scratch(gallery, size, batch_size)
         costs = mine.scratch.costs[: len(rows)]
         gallery.score(data[rows], costs)
-        own = relevance.places[queries.offset + rows] if leave_out else np.full(len(rows), -1)
-        labels, values = sets[rows].astype(np.int64) + 1, []
+        own = gallery.columns[queries.offset + rows] if leave_out else np.full(len(rows), -1)
+        sets, values = labels.index[rows], []
+        facts = np.column_stack([starts[sets + 1], starts[sets + 2], own])
         for part in split(len(rows), batch_size):
-            batch = Batch(costs[part], labels[part], own[part], relevance, mine.scratch)
+            batch = Batch(costs[part], facts[part], members, gallery, mine.scratch)
             values.append([batch.ties.n_relevant, *(measure(batch) for measure in measures)])
         return rows, [np.concatenate(column) for column in zip(*values, strict=True)]
 
@@ -181,7 +171,7 @@ def measure_rows(
     def keep(result: tuple[np.ndarray, list[np.ndarray]]) -> None:
         rows, columns = result
         if not results:
-            results.extend(np.zeros((len(sets), *c.shape[1:]), c.dtype) for c in columns)
+            results.extend(np.zeros((len(labels), *c.shape[1:]), c.dtype) for c in columns)
         for whole, column in zip(results, columns, strict=True):
             whole[rows] = column
 

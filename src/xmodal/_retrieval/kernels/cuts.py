@@ -14,19 +14,19 @@ Array = np.ndarray
 NEGLIGIBLE = 1e-18
 
 
-@kernel
+@kernel()
 def weigh_hits(counts: Array, n_relevant: Array, cuts: Array, weights: Array, out: Array) -> None:
     """The expected weight of the relevant items above each of the increasing `cuts`.
 
     ``weights[r]`` is the total weight of the first r ranks.
     """
     for q in range(len(counts)):
-        total, rank, found, group = 0.0, 0, 0, 0
+        total, rank, found = 0.0, 0, 0
         for c in range(len(cuts)):
             part = 0.0
             while found < n_relevant[q]:
-                start, hits = rank + counts[q, BEFORE, group], counts[q, HITS, group]
-                size = counts[q, TIED, group] + hits
+                start, hits = rank + counts[q, BEFORE, found], counts[q, HITS, found]
+                size = counts[q, TIED, found] + hits
                 if start + size > cuts[c]:
                     if start < cuts[c]:
                         part = (weights[cuts[c]] - weights[start]) * hits / size
@@ -34,20 +34,22 @@ def weigh_hits(counts: Array, n_relevant: Array, cuts: Array, weights: Array, ou
                 rank = start + size
                 total += (weights[rank] - weights[start]) * hits / size
                 found += hits
-                group += 1
             out[q, c] = total + part
 
 
-@kernel
-def finish_average(sums: Array, k: int, by_hits: bool, out: Array) -> None:
-    """Add the tie that crosses rank k to the rows of `ranks.sum_precisions`.
+@kernel()
+def finish_average(
+    counts: Array, n_relevant: Array, sums: Array, k: int, by_hits: bool, out: Array
+) -> None:
+    """Add the tie that crosses rank k to the results of `ranks.sum_precisions`.
 
     With `by_hits` the sum is divided by the hits in the top k, whose number is hypergeometric.
     """
-    for q in range(len(sums)):
-        total, rank, found, size, hits = sums[q, 0], sums[q, 1], sums[q, 2], sums[q, 3], sums[q, 4]
-        inside = k - rank
-        if size == 0 or inside <= 0:
+    for q in range(len(counts)):
+        total, rank, found = sums[0, q], sums[1, q], int(sums[2, q])
+        hits, inside = float(counts[q, HITS, found]), k - rank
+        size = hits + counts[q, TIED, found]
+        if found == n_relevant[q] or inside <= 0:
             out[q] = total / found if by_hits and found > 0 else total
             continue
         first = later = 0.0
@@ -71,21 +73,20 @@ def finish_average(sums: Array, k: int, by_hits: bool, out: Array) -> None:
         out[q] = mean / mass
 
 
-@kernel
+@kernel()
 def precision_at_recall(counts: Array, n_relevant: Array, out: Array) -> None:
-    """The expected precision at the rank where recall first reaches 1/n, 2/n, … 1, for n columns."""
+    """The expected precision at the rank where recall first reaches 1/n, … 1, for n columns."""
     n_levels = out.shape[1]
     for q in range(len(counts)):
-        rank, found, group = 0, 0, 0
+        rank = found = 0
         for level in range(n_levels if n_relevant[q] else 0):
             wanted = ((level + 1) * n_relevant[q] + n_levels - 1) // n_levels
-            while found + counts[q, HITS, group] < wanted:
-                rank += counts[q, BEFORE, group] + counts[q, TIED, group] + counts[q, HITS, group]
-                found += counts[q, HITS, group]
-                group += 1
+            while found + counts[q, HITS, found] < wanted:
+                rank += counts[q, BEFORE, found] + counts[q, TIED, found] + counts[q, HITS, found]
+                found += counts[q, HITS, found]
             # The tie's irrelevant items that precede its j-th hit are negative hypergeometric.
-            misses, hits, j = counts[q, TIED, group], counts[q, HITS, group], wanted - found
-            best, middle = rank + counts[q, BEFORE, group] + j, misses * j // (hits + 1)
+            misses, hits, j = counts[q, TIED, found], counts[q, HITS, found], wanted - found
+            best, middle = rank + counts[q, BEFORE, found] + j, misses * j // (hits + 1)
             mean = mass = 0.0
             for step in range(-1, 2, 2):
                 x, chance = middle, 1.0

@@ -1,28 +1,40 @@
-"""How kernels are compiled, and the two operations that Numba has no words for."""
+"""How kernels are compiled, and the vector operations that Numba has no words for.
+
+LLVM turns these into whatever instructions the processor has.
+"""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-#: How many values `count_below` compares at once.
+#: How many values a window holds. Arrays that are read by windows need that many to spare.
 WINDOW = 8
 
 
-def kernel(function: Callable[..., Any] | None = None, *, reorder_sums: bool = False) -> Any:
-    """Compile on the first call, without the GIL. Sums vectorise only if they may be reordered."""
-    if function is None:
-        return partial(kernel, reorder_sums=reorder_sums)
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    if reorder_sums:
-        options["fastmath"] = {"reassoc", "nsz"}
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder for the cache is writable
-        return njit(**options)(function)
+def kernel(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
+    """Compile on the first call, without the GIL, with some of LLVM's fast-math flags.
+
+    Kernels allocate nothing, and compile faster without Numba's reference counting.
+    """
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": set(liberties)}
+    options |= {"no_cfunc_wrapper": True, "_nrt": False}
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, **options)(function)
+        except RuntimeError:  # no folder for the cache is writable
+            return njit(**options)(function)
+
+    return compiled
+
+
+def _window(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    vector = ir.VectorType(context.get_data_type(kind.dtype), WINDOW)
+    return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
 
 
 @intrinsic
@@ -32,18 +44,32 @@ def popcount(_: Any, word: Any) -> Any:
 
 
 @intrinsic
-def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """``(array[start : start + WINDOW] < value).sum()``, as one vector comparison."""
+def copy_window(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """``target.flat[at : at + WINDOW] = source.flat[start : start + WINDOW]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(args[2].type, WINDOW)
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
-        copies = vector(ir.Undefined)
-        for lane in range(WINDOW):
-            copies = builder.insert_element(copies, args[2], ir.IntType(32)(lane))
-        below = builder.fcmp_ordered("<", builder.load(address, align=1), copies)
-        bits = builder.zext(builder.bitcast(below, ir.IntType(WINDOW)), ir.IntType(64))
-        return builder.ctpop(bits)
+        values = builder.load(_window(context, builder, source, *args[:2]), align=1)
+        builder.store(values, _window(context, builder, target, *args[2:]), align=1)
+        return context.get_dummy_value()
 
-    return types.uint64(array, types.uint64, array.dtype), generate
+    return types.none(source, types.int64, target, types.int64), generate
+
+
+@intrinsic
+def compare_window(_: Any, array: Any, start: Any, value: Any) -> Any:
+    """How many of ``array[start : start + WINDOW]`` are below `value`, and whether one equals it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        window = builder.load(_window(context, builder, array, *args[:2]), align=1)
+        copies, word = window.type(ir.Undefined), ir.IntType(32)
+        for lane in range(WINDOW):
+            copies = builder.insert_element(copies, args[2], word(lane))
+        below, equal = (
+            builder.bitcast(builder.fcmp_ordered(test, window, copies), ir.IntType(WINDOW))
+            for test in ("<", "==")
+        )
+        count = builder.ctpop(builder.zext(below, ir.IntType(64)))
+        tied = builder.icmp_unsigned("!=", equal, equal.type(0))
+        return context.make_tuple(builder, signature.return_type, [count, tied])
+
+    return types.Tuple([types.int64, types.boolean])(array, types.int64, array.dtype), generate

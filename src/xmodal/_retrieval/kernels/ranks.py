@@ -1,156 +1,170 @@
-"""Where the relevant items stand in a ranking, found without sorting the others.
+"""Where the relevant items stand in a ranking, found without sorting it.
 
-`separate` parts each query's costs into relevant and other. The caller sorts the relevant ones,
-and `place` counts the others that fall before or level with each. That is all any metric needs.
+`separate` parts each query's costs into relevant and other, and `place` counts the relevant costs
+below each cost. Those counts are all that any metric needs.
 """
 
 import numpy as np
-from numpy import int32, uint64
+from numpy import float32, int32, uint64
 
-from xmodal._retrieval.kernels.jit import WINDOW, count_below, kernel
+from xmodal._retrieval.kernels.jit import WINDOW, compare_window, copy_window, kernel
 
 Array = np.ndarray
 
-#: The rows of a query's `counts`, which has a column for each distinct cost of a relevant item: the
-#: irrelevant items since the last such cost, the irrelevant items at it, and the relevant ones.
+#: The rows of a query's `counts`. Column g has the items with exactly g relevant items ahead of
+#: them: the irrelevant ones that beat the next relevant one, those that tie with it, and the
+#: relevant ones of that tie. So the next tie is at column g + HITS.
 BEFORE, TIED, HITS = 0, 1, 2
+#: Relevant costs must be sorted first if each shares its bin with more than this, on average.
+CROWD = 24
 
 
-@kernel
+@kernel()
 def separate(
     costs: Array,
-    query_sets: Array,
-    own_items: Array,
+    queries: Array,
+    labels: Array,
     least: int,
-    set_labels: tuple[Array, Array],
-    label_sets: tuple[Array, Array],
-    items: Array,
-    memory: tuple[Array, Array, Array],
-    near: Array,
-    far: Array,
+    layout: tuple[Array, Array, Array, Array],
+    shared: Array,
+    sides: Array,
     sizes: Array,
+) -> None:
+    """Copy row q of `costs` to ``sides[q, 1]`` (relevant) and ``sides[q, 0]``, with their `sizes`.
+
+    A row of `queries` has where its `labels` start and stop, and a relevant column to leave out, or
+    −1. Relevant items have at least `least` of the labels. `layout` is `Gallery.layout`, and
+    `shared` is a zero for each of its runs, before and after.
+    """
+    copied, runs, label_starts, label_runs = layout
+    n_items, room = costs.shape[1], sides.shape[2]
+    for q in range(len(costs)):
+        for i in range(len(copied)):
+            costs[q, uint64(n_items - len(copied) + i)] = costs[q, copied[i]]
+        for i in range(queries[q, 0], queries[q, 1]):
+            for j in range(label_starts[labels[i]], label_starts[labels[i] + 1]):
+                shared[label_runs[uint64(j)]] += 1
+        found, own, dropped = 0, queries[q, 2], -1
+        for r in range(len(shared)):
+            start, stop, relevant = runs[r], runs[r + 1], shared[r] >= least
+            shared[r] = 0
+            at = start - found + (room + 2 * found - start) * relevant
+            if (uint64(own - start) < uint64(stop - start)) & relevant:
+                dropped = found + own - start
+            found += (stop - start) * relevant
+            while start < stop:
+                copy_window(costs, q * n_items + start, sides, 2 * q * room + at)
+                start, at = start + WINDOW, at + WINDOW
+        sizes[0, q] = n_items - found
+        if dropped >= 0:
+            found -= 1
+            sides[q, 1, dropped] = sides[q, 1, found]
+        sizes[1, q] = found
+
+
+@kernel()
+def place(
+    sides: Array,
+    sizes: Array,
+    first: int,
+    ordered: bool,
+    scratch: tuple[Array, ...],
+    counts: Array,
 ) -> int:
-    """Copy each row of `costs` into `near` (relevant) and `far`, and return the most in `near`.
+    """Fill `counts` for the queries from `first` on, and return the first that was not done.
 
-    An item is relevant if it shares at least `least` labels with the query, whose `own_items` entry
-    is left out. `items` has each gallery item's label set, and its column of `costs`. `sizes` gets
-    the number of near and of far items. Rows of `near` are padded with infinity.
+    The relevant costs are dealt into equal bins of their range, about one to a bin. A window from
+    the start of its bin then places nearly every cost. The few fuller bins are sorted and bisected.
+    If there are many, work stops at that query unless the relevant costs are `ordered` already.
 
-    `memory` keeps the columns of both kinds for the last label set, so queries should be sorted by
-    set. `set_labels` (the queries') and `label_sets` (the gallery's) are compressed sparse rows.
+    Finding an address and storing to it are separate loops, which runs three times as fast.
     """
-    listed, lists, shared = memory
-    n_items, width = items.shape[1], 0
-    for q in range(len(costs)):
-        if listed[0] != query_sets[q] or listed[1] != least:
-            for i in range(len(shared)):
-                shared[i] = 0
-            for i in range(set_labels[0][query_sets[q]], set_labels[0][query_sets[q] + 1]):
-                label = set_labels[1][i]
-                for j in range(label_sets[0][label], label_sets[0][label + 1]):
-                    shared[label_sets[1][uint64(j)]] += 1
-            found = 0
-            for i in range(n_items):
-                lists[0, uint64(found)] = lists[1, uint64(i - found)] = items[1, i]
-                found += shared[items[0, i]] >= least
-            listed[0], listed[1], listed[2] = query_sets[q], least, found
-        found = listed[2]
-        sizes[1, q] = n_items - found
-        for i in range(found):
-            near[q, i] = costs[q, lists[0, i]]
-        for i in range(n_items - found if found else 0):
-            far[q, i] = costs[q, lists[1, i]]
-        if own_items[q] >= 0:
-            for i in range(found):
-                if lists[0, i] == items[1, own_items[q]]:
-                    found -= 1
-                    near[q, i] = near[q, found]
-                    break
-        sizes[0, q] = found
-        width = found if found > width else width
-    for q in range(len(costs)):
-        for i in range(sizes[0, q], width):
-            near[q, uint64(i)] = np.inf
-    return width
-
-
-@kernel
-def place(near: Array, far: Array, sizes: Array, table: Array, bins: Array, counts: Array) -> None:
-    """Fill `counts`, which starts as zeros, from the sorted `near` costs and the `far` ones.
-
-    The range of the near costs is cut into equal bins, and `table` says where each bin starts among
-    them. One vector comparison from there places nearly every far cost; bisection does the rest.
-    `near` loses its repeats, and needs `WINDOW` spare columns.
-    """
-    for q in range(len(near)):
-        if sizes[0, q] == 0:
+    edges, bins, starts, slots, full = scratch
+    for q in range(first, len(sides)):
+        n_edges = sizes[1, q]
+        if n_edges == 0:
             continue
-        edges, others, tally = near[q], far[q], counts[q]
-        last = uint64(0)
-        low = high = edges[0]
-        for i in range(sizes[0, q]):
-            last += uint64(edges[i] != high)
-            high = edges[last] = edges[i]
-            tally[HITS, last] += 1
-        n_edges = int32(last) + 1
-        for i in range(WINDOW + 1):
-            edges[n_edges + i] = np.inf
-
-        # Bin 0 is below the first edge, and the top bin above the last.
-        top = np.float32(n_edges + 2)
-        scale = np.float32(n_edges / (high - low + 1e-30))
-        for row, values, count in ((0, edges, n_edges), (1, others, sizes[1, q])):
-            for i in range(count):
-                at = np.float32(values[i] - low) * scale + np.float32(1)
-                at = at if at > np.float32(0) else np.float32(0)
-                bins[row, i] = int32(at if at < top else top)
-        for i in range(n_edges + 4):
-            table[i] = 0
+        low = high = sides[q, 1, 0]
         for i in range(n_edges):
-            table[bins[0, i] + uint64(1)] = i + 1
-        start = table[0]
+            cost = sides[q, 1, i]
+            low, high = cost if cost < low else low, cost if cost > high else high
+        # Bin 0 is below all the relevant costs, and the top bin above them.
+        top, scale = float32(n_edges + 2), float32(n_edges / (high - low + 1e-25))
+        for side in range(len(sizes)):
+            for i in range(sizes[side, q]):
+                at = float32(sides[q, side, i] - low) * scale + float32(1)
+                at = at if at > float32(0) else float32(0)
+                bins[side, i] = int32(at if at < top else top)
+
         for i in range(n_edges + 4):
-            start = table[i] = table[i] if table[i] > start else start
+            starts[i] = 0
+        crowding = total = n_full = 0
+        for i in range(n_edges):
+            slots[i] = held = starts[bins[1, i]]
+            starts[bins[1, i]] = held + 1
+            crowding += held
+        if 2 * crowding > CROWD * n_edges and not ordered:
+            return q
+        for i in range(n_edges + 4):
+            held, starts[i] = starts[i], total
+            total += held
+            if held >= WINDOW:
+                full[n_full] = i
+                n_full += 1
+        for i in range(n_edges):
+            slots[i] += starts[bins[1, i]]
+        for i in range(n_edges):
+            edges[slots[i]] = sides[q, 1, i]
+        for i in range(WINDOW):
+            edges[uint64(n_edges + i)] = np.inf
+        for i in range(n_full):
+            bottom = np.int64(starts[full[i]])
+            for j in range(bottom, np.int64(starts[full[i] + uint64(1)])):
+                cost, to = edges[uint64(j)], j
+                while to > bottom and edges[uint64(to - 1)] > cost:
+                    edges[uint64(to)], to = edges[uint64(to - 1)], to - 1
+                edges[uint64(to)] = cost
 
-        for i in range(sizes[1, q]):
-            cost, first = others[i], uint64(table[bins[1, i]])
-            below = count_below(edges, first, cost)
-            if below == WINDOW:
-                span = table[bins[1, i] + uint64(1)] - first
-                while span > WINDOW:
-                    half = span >> uint64(1)
-                    first += half * uint64(edges[first + half] < cost)
-                    span -= half
-                below = count_below(edges, first, cost)
-            first += below
-            tally[uint64(edges[first] == cost), first] += 1
+        for side in range(len(sizes)):
+            n_costs, row = sizes[side, q], (side + 1) * counts.shape[2]
+            for i in range(n_costs):
+                cost, start = sides[q, side, i], np.int64(starts[bins[side, i]])
+                below, tied = compare_window(edges, start, cost)
+                if below == WINDOW:
+                    span = starts[bins[side, i] + uint64(1)] - start
+                    while span >= WINDOW:
+                        half = span >> 1
+                        start += half * (edges[uint64(start + half)] < cost)
+                        span -= half
+                    below, tied = compare_window(edges, start, cost)
+                slots[i] = start + below + row * tied
+            for i in range(n_costs):
+                counts[q, 0, slots[i]] += 1  # past the end of row 0, for a tie
+    return len(sides)
 
 
-@kernel(reorder_sums=True)
+@kernel("reassoc", "nsz")
 def sum_precisions(counts: Array, n_relevant: Array, k: int, out: Array) -> None:
     """The expected sum of the precisions at the relevant items, over the ties within the top k.
 
-    A row of `out` gets that sum, the items and the relevant items in those ties, and then the size
-    and the relevant items of the next tie.
+    A row of `out` gets that sum, the items before the next tie, and the relevant ones among them.
     """
     for q in range(len(counts)):
-        total, rank, found, group = 0.0, 0, 0, uint64(0)
+        total, rank, found = 0.0, 0, 0
         while found < n_relevant[q]:
-            rank += counts[q, BEFORE, group]
-            hits = counts[q, HITS, group]
-            size = counts[q, TIED, group] + hits
+            rank += counts[q, BEFORE, uint64(found)]
+            hits = counts[q, HITS, uint64(found)]
+            size = counts[q, TIED, uint64(found)] + hits
             if rank + size > k:
-                out[q, 3], out[q, 4] = size, hits
                 break
             if size == 1:
-                total += (found + 1) / (rank + 1)
-            else:
-                # A place is a hit with chance hits / size; each earlier one then with this chance.
-                earlier, part = (hits - 1) / (size - 1), 0.0
-                for i in range(size):
-                    part += (found + 1 + earlier * int32(i)) / (rank + 1.0 + int32(i))
-                total += part * hits / size
-            rank += size
-            found += hits
-            group += uint64(1)
-        out[q, 0], out[q, 1], out[q, 2] = total, rank, found
+                rank, found = rank + 1, found + 1
+                total += found / rank
+                continue
+            # A place is a hit with chance hits / size; each earlier one then with this chance.
+            earlier, part = (hits - 1) / (size - 1), 0.0
+            for i in range(size):
+                part += (found + 1 + earlier * int32(i)) / (rank + 1.0 + int32(i))
+            total += part * hits / size
+            rank, found = rank + size, found + hits
+        out[0, q], out[1, q], out[2, q] = total, rank, found

@@ -13,7 +13,7 @@ COSINE, DOT, EUCLIDEAN, HAMMING = range(4)
 STRIDE = 128
 
 
-@kernel
+@kernel()
 def hamming(queries: Array, words: Array, out: Array) -> None:
     """Add to `out` the bits that differ between rows of `queries` and columns of `words`."""
     for q in range(len(queries)):
@@ -23,7 +23,7 @@ def hamming(queries: Array, words: Array, out: Array) -> None:
                 out[q, j] += np.int32(popcount(word ^ words[w, j]))
 
 
-@kernel(reorder_sums=True)
+@kernel("reassoc", "nsz")
 def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
     """A cost in float64, by the same sums wherever the two rows are. Cosine queries come scaled."""
     total = square = own = 0.0
@@ -44,7 +44,7 @@ def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
     return -cosine if total > 0 else cosine
 
 
-@kernel
+@kernel()
 def select(
     metric: int,
     products: Array,
@@ -104,7 +104,7 @@ def select(
                 stale = True
 
 
-@kernel
+@kernel()
 def rescore(metric: int, queries: Array, gallery: Array, places: Array, out: Array) -> None:
     """The costs that `select` would give the rows of the gallery at `places`."""
     for q in range(len(places)):
