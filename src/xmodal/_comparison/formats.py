@@ -1,9 +1,10 @@
 """Tables as CSV and LaTeX, in which users' text stays text."""
 
-import csv
 import io
 from collections.abc import Sequence
 from typing import Any
+
+from xmodal._core.text import write_csv
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -25,8 +26,7 @@ _LATEX = str.maketrans(
 def csv_text(rows: Sequence[dict[str, Any]]) -> str:
     """The rows under a header of their keys."""
     text = io.StringIO()
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
-    csv.writer(text).writerows(map(_inert, line) for line in lines)
+    write_csv(text, [list(rows[0]), *(list(row.values()) for row in rows)])
     return text.getvalue()
 
 
@@ -48,8 +48,3 @@ def latex_text(header: list[str], rows: list[list[str]], *, bold_first: bool) ->
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _inert(cell: Any) -> Any:
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell

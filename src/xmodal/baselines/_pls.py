@@ -3,11 +3,10 @@
 from typing import Literal
 
 import numpy as np
-from scipy.linalg import eigh
 
 from xmodal._core.params import check_choice
 from xmodal._models.linear import LinearModel
-from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, fix_signs
+from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, fix_signs, top_singular_triple
 from xmodal._solvers.summary import Summary
 from xmodal.baselines._subspace import within_rank
 
@@ -63,7 +62,7 @@ class PLS(LinearModel):
         for _ in range(within_rank(self.n_components or 32, summary)):
             if np.linalg.norm(cross) <= floor:
                 break
-            r, s = _top_singular_pair(cross)
+            r, _, s = top_singular_triple(cross)
             loading, variance = first.remove(r)
             predicted.append(r @ cross / variance)
             cross -= np.outer(loading, r @ cross)
@@ -94,11 +93,3 @@ class _Deflation:
     def rotations(self) -> np.ndarray:
         """The directions that give the scores from rows that were not deflated."""
         return self.basis @ self.weights @ np.linalg.inv(self.loadings.T @ self.weights)
-
-
-def _top_singular_pair(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if len(matrix) > matrix.shape[1]:
-        return _top_singular_pair(matrix.T)[::-1]
-    left = eigh(matrix @ matrix.T, subset_by_index=[len(matrix) - 1] * 2)[1][:, 0]
-    right = left @ matrix
-    return left, right / np.linalg.norm(right)

@@ -6,14 +6,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from xmodal._core.params import check_float
-from xmodal._solvers.label_ridge import label_ridge
-from xmodal._solvers.summary import Summary, ViewSummary
+from xmodal._solvers.label_ridge import cross_validated_ridge, label_ridge
+from xmodal._solvers.summary import Summary
 
 #: "auto", one number for all the views, or one for each.
 Penalty: TypeAlias = Literal["auto"] | float | Sequence[float]
-
-#: What "auto" chooses from, as multiples of the mean eigenvalue.
-CANDIDATES = 10 ** np.arange(-4, 2.1, 0.25)
 
 
 def check_each(name: str, value: Any, check: Callable[[str, Any], Any]) -> None:
@@ -45,8 +42,8 @@ def pair_ridges(ridge: Penalty, summary: Summary) -> np.ndarray:
     ridges = []
     for i, view in enumerate(summary.views):
         others = [j for j in range(len(summary.views)) if j != i]
-        targets = [between(summary, i, j) / summary.views[j].total_variance ** 0.5 for j in others]
-        ridges.append(_cross_validated(view, np.hstack(targets), len(others), summary.count))
+        targets = [between(summary, j, i) / summary.views[j].total_variance ** 0.5 for j in others]
+        ridges.append(cross_validated_ridge(view, np.vstack(targets), len(others), summary.count))
     return np.array(ridges)
 
 
@@ -62,20 +59,3 @@ def between(summary: Summary, i: int, j: int) -> np.ndarray:
     if i == j:
         return summary.views[i].covariance
     return summary.cross[i, j] if i < j else summary.cross[j, i].T
-
-
-def _cross_validated(view: ViewSummary, covariance: np.ndarray, variance: float, n: int) -> float:
-    """The ridge with the least generalised cross-validation error, which needs no rows.
-
-    The targets have this `covariance` with the view, and this total `variance`.
-    """
-    values, vectors = view.axes
-    explained = ((vectors.T @ covariance) ** 2).sum(axis=1) / values
-    fitted = values / (values + CANDIDATES[:, None] * view.mean_eigenvalue)
-    # With as many features as rows, nothing is left unexplained but rounding error.
-    unexplained = variance - explained.sum()
-    unexplained = unexplained if unexplained > 1e-4 * variance else 0
-    residual = unexplained + (1 - fitted) ** 2 @ explained
-    freedom = max(n - 1 - len(values), 0) + (1 - fitted).sum(axis=1)
-    errors = residual / freedom**2
-    return float(CANDIDATES[errors <= (1 + 1e-9) * errors.min()][-1])

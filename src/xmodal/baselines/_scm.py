@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from xmodal._core.labels import Labels
+from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
+from xmodal._core.views import Views
 from xmodal._models.base import Model
 from xmodal._models.semantic_matching import SemanticMatching
 from xmodal._solvers.linalg import Scaling
@@ -76,9 +78,20 @@ class SCM(Model):
         shared: dict[str, Any] = {"n_threads": self.n_threads, "verbose": self.verbose}
         cca = CCA(self.n_components, ridge=self.ridge, standardize=self.standardize, **shared)
         self.matching_ = SemanticMatching(cca, random_state=self.random_state, **shared)
-        self.matching_.fit(dict(zip(self.view_names_, views, strict=True)), labels)
+        assert labels is not None
+        named = Views({name: v.data for name, v in zip(self.view_names_, views, strict=True)})
+        labelled = labels.index >= 0
+        if not labelled.all():  # CCA alone would use them all
+            sizes = [
+                v.shape[1] * v.dtype.itemsize for v in views if not (v.sparse or v.distributed)
+            ]
+            require_memory(
+                labelled.sum() * sum(sizes), "A copy of the labelled rows", "Drop the rest."
+            )
+            named, labels = named[labelled], labels[labelled]
+        self.matching_.fit(named, labels)
         self.n_components_ = self.matching_.n_components_
-        self.n_unlabelled_ = self.matching_.n_unlabelled_
+        self.n_unlabelled_ = int((~labelled).sum())
 
     def _embed(self, rows: Rows, position: int) -> Any:
         posteriors = self.matching_.transform(rows, view=position)
