@@ -125,3 +125,10 @@ def test_faint_components_are_given_when_asked_for():
     strong, all_ = xm.MDLL(sigma=1e4).fit(views, labels), xm.MDLL(20, sigma=1e4).fit(views, labels)
     assert strong.n_components_ < all_.n_components_ == 20
     assert all_.score(views, labels) == pytest.approx(strong.score(views, labels), abs=1e-4)
+
+
+def test_landmarks_chosen_automatically_are_announced(monkeypatch):
+    monkeypatch.setattr("xmodal._models.mdll.MAX_EXACT_SETS", 10)
+    monkeypatch.setattr("xmodal._models.mdll.N_LANDMARKS", 20)
+    with pytest.warns(UserWarning, match="approximated, with a measured relative error"):
+        xm.MDLL().fit(*paired(n_labels=6, multilabel=True))

@@ -1,5 +1,6 @@
 """Multi-label double-layer learning."""
 
+import warnings
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -63,7 +64,7 @@ class MDLL(LinearModel):
         Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
     n_landmarks : int, "auto" or None
         Approximate the label similarity through this many label sets. "auto" does so, with 1,024,
-        only above 50,000 distinct sets. None: always exact.
+        only above 50,000 distinct sets, and warns. None: always exact.
     random_state : ignored
         The fit is deterministic.
     n_threads : int, optional
@@ -219,6 +220,13 @@ class MDLL(LinearModel):
         self.n_iter_ = len(history)
         self.ridges_ = ridges
         self.similarity_error_ = None if n_landmarks is None else error
+        if n_landmarks and self.n_landmarks == "auto":
+            warnings.warn(
+                f"With {len(summary.counts):,} distinct label sets, their similarity was "
+                f"approximated, with a measured relative error of {error:.1e}. "
+                "n_landmarks=None computes it exactly.",
+                stacklevel=2,
+            )
         return weights
 
     def _weighted(self, pairs: list[np.ndarray], values: np.ndarray) -> list[np.ndarray]:

@@ -36,7 +36,7 @@ def similarity_product(points: np.ndarray, sums: np.ndarray, work: Work) -> np.n
 def approximate_product(
     points: np.ndarray, sums: np.ndarray, counts: np.ndarray, n_landmarks: int, work: Work
 ) -> tuple[np.ndarray, float]:
-    """(K − 1) @ sums for Nyström's K with an exact diagonal, and its measured relative error.
+    """(K − 1) @ sums for Nyström's low-rank K, and its measured relative error.
 
     Landmarks are drawn in proportion to `counts`. The error is that of a sample of rows, against
     the same rows computed exactly.
@@ -46,34 +46,31 @@ def approximate_product(
     points = points - points.mean(axis=0)
     chosen = random.choice(n_sets, n_landmarks, replace=False, p=counts / counts.sum())
     landmarks = points[chosen]
-    values, vectors = principal_axes(_similarity(landmarks, landmarks), 1e-10)
-    basis = vectors / np.sqrt(values)
     blocks = split(n_sets, TILE_ROWS)
-
-    def features(rows: slice) -> np.ndarray:
-        return _similarity(points[rows], landmarks) @ basis
-
-    core = np.zeros((len(values), sums.shape[1]))
-    work.each(lambda rows: features(rows).T @ sums[rows], blocks, core.__iadd__, "Landmarks")
     total = sums.sum(axis=0, dtype=np.float64)
+
+    def product_at(chosen: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(chosen), sums.shape[1]))
+        work.each(lambda b: _similarity(chosen, points[b]) @ sums[b], blocks, result.__iadd__)
+        return result
+
+    # The exact product at the landmarks, interpolated to the other sets.
+    values, vectors = principal_axes(_similarity(landmarks, landmarks), 1e-10)
+    mix = vectors @ (vectors.T @ product_at(landmarks) / values[:, None])
     out = np.empty_like(sums)
 
     def fill(rows: slice) -> None:
-        mapped = features(rows)
-        missing = 1 - np.einsum("ij,ij->i", mapped, mapped)
-        out[rows] = mapped @ core + missing[:, None] * sums[rows] - total
+        out[rows] = _similarity(points[rows], landmarks) @ mix - total
 
     work.map(fill, blocks, "Label similarity")
 
     probes = random.choice(n_sets, min(N_PROBES, n_sets), replace=False)
-    exact = np.zeros((len(probes), sums.shape[1]))
-    work.each(
-        lambda rows: _similarity(points[probes], points[rows]) @ sums[rows], blocks, exact.__iadd__
-    )
-    exact -= total
+    exact = product_at(points[probes]) - total
     return out, float(np.linalg.norm(out[probes] - exact) / np.linalg.norm(exact))
 
 
 def _similarity(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    exponent = 2 * a @ b.T - (a**2).sum(axis=1)[:, None] - (b**2).sum(axis=1)
-    return np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
+    exponent = 2 * a @ b.T
+    exponent -= np.einsum("ij,ij->i", a, a)[:, None]
+    exponent -= np.einsum("ij,ij->i", b, b)
+    return np.exp(exponent, out=exponent)
