@@ -80,3 +80,17 @@ def test_the_guided_svd_retrieves_like_the_exact_fit(monkeypatch, model):
         monkeypatch.setattr(wide, name, value)
     reduced = model.fit(views[:2000], labels[:2000]).score(views[2000:], labels[2000:])
     assert exact > 0.5 and reduced == pytest.approx(exact, abs=0.01) and reduced != exact
+
+
+def test_a_constant_column_of_a_sparse_view_is_ignored():
+    views, labels = paired(4000, (6, 300))
+    tags = np.where(views["text"] > 11, 1.0, 0)
+    tags[:, 0] = 0.1
+    model = xm.MDLL().fit([views["image"], sparse.csr_array(tags)], labels)
+    assert model.weights_[1].any() and not model.weights_[1][0].any()
+
+
+def test_a_view_that_starts_empty_and_turns_dense():
+    late = np.r_[np.zeros((300, 6)), VIEWS["image"]].astype(np.float32)
+    result = accumulate([Rows(late, "X")], None, SERIAL, cross=False)
+    assert_allclose(result.products[0, 0], 400 * np.cov(late.T, bias=True))

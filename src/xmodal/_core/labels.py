@@ -13,6 +13,7 @@ from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
 
 _FORMS = "Give class ids or names, a 0/1 matrix with one column a label, or a list of sets."
+_NO_LABEL = "For a row with no label, use None or an empty set."
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,8 @@ def _encode(y: Any, what: str) -> Labels:
             return _from_items(y, what)
         if len({len(row) if hasattr(row, "__len__") else -1 for row in y}) > 1:
             return _from_items(y, what)
+        if y and isinstance(y[0], list | tuple) and any(isinstance(item, str) for item in y[0]):
+            return _from_items(y, what)
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -148,9 +151,10 @@ def _encode(y: Any, what: str) -> Labels:
 
 def _as_names(values: np.ndarray, what: str) -> np.ndarray:
     if values.dtype.kind in "UST":
-        return (
-            np.array(values.tolist(), dtype=str) if values.dtype.kind == "T" else values.astype(str)
-        )
+        values = np.array(values.tolist() if values.dtype.kind == "T" else values, dtype=str)
+        if (values == "").any():
+            raise ValueError(f"{what} holds an empty name. {_NO_LABEL}")
+        return values
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{what} holds values of type {values.dtype}. {_FORMS}")
     if values.dtype.kind == "f":
@@ -158,7 +162,7 @@ def _as_names(values: np.ndarray, what: str) -> np.ndarray:
         if len(bad):
             raise ValueError(
                 f"{what} holds {'NaN' if np.isnan(bad[0]) else bad[0]}, which is not a class id. "
-                f"{_FORMS} For a row with no label, use None or an empty set."
+                f"{_FORMS} {_NO_LABEL}"
             )
     return values.astype(np.int64)
 
@@ -174,6 +178,8 @@ def _from_items(y: Any, what: str) -> Labels:
     if 0 < len(others) < len(items):
         raise ValueError(f"{what} mixes numbers and strings. Use one kind for all labels.")
     names, columns = np.unique(values, return_inverse=True)
+    if others and set(names.tolist()) <= {-1, 0, 1} and any(len(set(r)) < len(r) for r in rows):
+        raise ValueError(f"{what} looks like a 0/1 matrix whose rows differ in length.")
     places = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
     matrix = sparse.csr_array(
         (np.ones(len(items), bool), (places, columns)), shape=(len(rows), len(names))

@@ -158,6 +158,10 @@ def _accumulate(
         if not np.isfinite(product).all():
             raise ValueError(f"{views[i].what} has values whose squares overflow: rescale it.")
         product -= np.outer(count * gaps[i], gaps[j])
+    for i, gap in enumerate(gaps):
+        # What centring leaves of a constant column that could not be shifted is rounding error.
+        constant = np.diag(products[i, i]) < 5e-13 * count * gap**2
+        products[i, i][constant] = products[i, i][:, constant] = 0
     for by_set, gap in zip(sums, gaps, strict=True):
         for sets in split(len(counts), BLOCK_ROWS):
             by_set[sets] -= np.outer(counts[sets], gap)
@@ -197,9 +201,9 @@ class _Reader:
 
     def read(self, rows: slice, kept: np.ndarray) -> Matrix:
         block = self._block(rows)
-        if self.sparse:
-            block = _compressed(block)
-            return block if kept.all() else block[kept]
+        compressed = _compressed(block) if self.sparse else None
+        if compressed is not None:
+            return compressed if kept.all() else compressed[kept]
         return dense(block if kept.all() else block[kept]) - self.shift
 
     def _block(self, rows: slice) -> Matrix:
@@ -207,10 +211,14 @@ class _Reader:
         return self.project(block) if self.project else block
 
 
-def _compressed(block: Matrix) -> Matrix:
+def _compressed(block: Matrix) -> Matrix | None:
+    """The block as float64 CSR, unless it is much denser than the view's first rows were."""
+    most = 3 * SPARSE_DENSITY * block.shape[0] * block.shape[1]
     if sparse.issparse(block):
-        return block.astype(np.float64, copy=False)
+        return block.astype(np.float64, copy=False) if block.nnz <= most else None
     places = np.flatnonzero(block != 0)
+    if len(places) > most:
+        return None
     starts = np.searchsorted(places, np.arange(len(block) + 1) * block.shape[1])
     values = block.ravel()[places].astype(np.float64, copy=False)
     return sparse.csr_array((values, places % block.shape[1], starts), shape=block.shape)
