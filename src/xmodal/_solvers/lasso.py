@@ -51,7 +51,7 @@ class Lasso:
         tol: float = 0.0,
         max_rounds: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The codes of one tile of rows, and which of them are in doubt.
+        """The codes of a block of rows, and which of them are in doubt.
 
         A row is in doubt if it ran out of rounds, or if rounding is too coarse to show the penalty.
         """
@@ -60,9 +60,11 @@ class Lasso:
         if start is not None:
             np.multiply(start, self.lengths, out=codes)
         rounds = max_rounds or MAX_ROUNDS[self.dtype]
-        errors, scales = kernel.solve(
-            self.cosines, self.penalties, scaled, codes, tol, rounds, _reserve
-        )
+        errors, scales = np.empty((2, len(codes)))
+        for rows in split(len(codes), tile_rows(len(self.cosines))):
+            errors[rows], scales[rows] = kernel.solve(
+                self.cosines, self.penalties, scaled[rows], codes[rows], tol, rounds, _reserve
+            )
         codes *= self.inverse
         with np.errstate(invalid="ignore"):
             certain = (errors < 1e-9) | (errors * scales < 1e-3 * self.penalties.min())
@@ -121,17 +123,13 @@ class Encoder:
             products = block @ self.weights
         if self.alpha == 0:
             return products, 0
-        codes, failures = products, 0
-        for rows in split(len(products), tile_rows(len(self.gram))):
-            found, doubtful = self.problem.solve(products[rows])
-            if self.dtype == np.float32 and doubtful.any():
-                again = block[rows][doubtful].astype(np.float64) @ self.columns
-                start = np.nan_to_num(found[doubtful], posinf=0, neginf=0)
-                found = found.astype(np.float64)
-                found[doubtful], doubtful = self._double.solve(again, start)
-            np.divide(found, self.peaks, out=codes[rows])
-            failures += int(doubtful.sum())
-        return codes, failures
+        codes, doubtful = self.problem.solve(products)
+        np.divide(codes, self.peaks, out=products)
+        if self.dtype == np.float32 and (again := np.flatnonzero(doubtful)).size:
+            start = np.nan_to_num(codes[again], posinf=0, neginf=0)
+            codes, doubtful = self._double.solve(block[again] @ self.columns, start)
+            products[again] = codes / self.peaks
+        return products, int(doubtful.sum())
 
     def _problem(self, dtype: np.dtype) -> Lasso:
         with np.errstate(over="ignore"):

@@ -1,0 +1,132 @@
+"""Plain dictionary learning: minimise ‖X − S D‖² + alpha ‖S‖₁ over atoms of length at most 1."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.rows import Matrix, block_rows, dense
+from xmodal._core.threads import split
+from xmodal._core.work import Work
+from xmodal._solvers.dictionary import update_dictionary
+from xmodal._solvers.lasso import Lasso
+
+#: Early atoms are rough, and a sample moves them as well as all the rows would.
+FIRST_SAMPLE = 512
+SAMPLE_GROWTH = 1.2
+#: The share of its last step by which an atom is carried on, in passes over all the rows.
+MOMENTUM = 0.7
+#: The lasso's tolerance and rounds while the atoms still move, and for the final codes.
+ROUGH = (1e-3, 2)
+EXACT = (0.0, None)
+
+
+def learn_dictionary(
+    X: Matrix,
+    n_atoms: int,
+    alpha: float,
+    work: Work,
+    random: np.random.Generator,
+    *,
+    max_iter: int = 50,
+    tol: float = 1e-4,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The dictionary (atoms × features) and the codes of the rows, in X's type.
+
+    Codes and atoms are updated in turn: on growing samples, and then on all the rows, for
+    `max_iter` passes or until one gains less than `tol` of the objective. Unused atoms are
+    replaced. Atoms have length 1, as a shorter one would only make its codes dearer.
+    """
+    n_rows = X.shape[0]
+    atoms = _unit(random.standard_normal((n_atoms, X.shape[1]), X.dtype))
+    first = dense(X[random.choice(n_rows, min(n_atoms, n_rows), replace=False)])
+    atoms[: len(first)] = _unit(first, atoms[: len(first)])
+    codes = np.zeros((n_rows, n_atoms), X.dtype)
+
+    def alternate(atoms: np.ndarray, rows: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+        gram, products, objective = _code_pass(X, rows, codes, atoms, alpha, work, ROUGH)
+        moved, unused = update_dictionary(atoms, gram, products, max_sweeps=2)
+        if unused.any():
+            among = np.sort(random.permutation(n_rows if rows is None else rows)[:4096])
+            replace_atoms(moved, unused, X[among], codes[among])
+        return _unit(moved, atoms), objective
+
+    for rows in _samples(n_rows, max(FIRST_SAMPLE, 4 * n_atoms), random):
+        atoms = alternate(atoms, rows)[0]
+    ahead, last, total = atoms, np.inf, squared_lengths(X).sum()
+    with work.bar("Learning atoms", max_iter) as step:
+        for _ in range(max_iter):
+            moved, objective = alternate(ahead)
+            gain, last = last - objective, objective
+            if gain < 0 and ahead is not atoms:
+                ahead = atoms = moved
+            else:
+                ahead, atoms = _unit(moved + MOMENTUM * (moved - atoms), moved), moved
+                if gain <= tol * (total + objective):
+                    break
+            step()
+    _code_pass(X, None, codes, atoms, alpha, work, EXACT)
+    return atoms, codes
+
+
+def replace_atoms(atoms: np.ndarray, unused: np.ndarray, X: Matrix, codes: np.ndarray) -> None:
+    """Point the unused atoms along the residuals of the rows that are reconstructed worst."""
+    errors = squared_lengths(X) + np.einsum(
+        "ij,ij->i", codes @ (atoms @ atoms.T) - 2 * (X @ atoms.T), codes
+    )
+    worst = np.argsort(-errors, kind="stable")[: unused.sum()]
+    places = np.flatnonzero(unused)[: len(worst)]
+    atoms[places] = _unit(dense(X[worst]) - codes[worst] @ atoms, atoms[places])
+
+
+def squared_lengths(X: Matrix) -> np.ndarray:
+    """Of the rows, in float64."""
+    squares = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.vecdot(X, X)
+    return np.ravel(squares).astype(np.float64)
+
+
+def _unit(rows: np.ndarray, otherwise: np.ndarray | float = 0.0) -> np.ndarray:
+    lengths = np.sqrt(np.vecdot(rows, rows))[:, None]
+    return np.where(lengths > 0, rows / np.where(lengths > 0, lengths, 1), otherwise)
+
+
+def _samples(n_rows: int, size: float, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Growing sets of row numbers, which take the rows in turn, in a random order."""
+    order, start = random.permutation(n_rows), 0
+    while size < n_rows / 2:
+        yield np.sort(order.take(np.arange(start, start + int(size)), mode="wrap"))
+        start, size = (start + int(size)) % n_rows, size * SAMPLE_GROWTH
+
+
+def _code_pass(
+    X: Matrix,
+    rows: np.ndarray | None,
+    codes: np.ndarray,
+    atoms: np.ndarray,
+    alpha: float,
+    work: Work,
+    effort: tuple[float, int | None],
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Update the codes of some rows, or of all. Gives their SᵀS, SᵀX and objective less ‖X‖²."""
+    atom_gram = np.matmul(atoms, atoms.T, dtype=np.float64)
+    problem, columns = Lasso(atom_gram, alpha, X.dtype), np.ascontiguousarray(atoms.T)
+    totals = [np.zeros(atom_gram.shape), np.zeros(atoms.shape), np.zeros(())]
+
+    def code(part: slice) -> list[np.ndarray]:
+        key = part if rows is None else rows[part]
+        block = X[key]
+        found = codes[key] = problem.solve(block @ columns, codes[key], *effort)[0]
+        if effort is EXACT:
+            return []
+        return [found.T @ found, found.T @ block, np.abs(found).sum()]
+
+    def add(terms: list[np.ndarray]) -> None:
+        for total, term in zip(totals, terms, strict=False):
+            total += term
+
+    # Each block yields terms as large as the dictionary, which a sparse block must outweigh.
+    width = X.shape[1]
+    size = max(512, min(width, 1 << 14)) if sparse.issparse(X) else min(512, block_rows(width))
+    work.each(code, split(len(codes if rows is None else rows), size), add)
+    gram, products, mass = totals
+    return gram, products, np.vdot(gram, atom_gram) - 2 * np.vdot(products, atoms) + alpha * mass

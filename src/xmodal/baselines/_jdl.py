@@ -1,0 +1,72 @@
+"""Joint dictionary learning."""
+
+
+from xmodal._solvers.linalg import Scaling
+from xmodal.baselines._ridge import Penalty
+from xmodal.baselines._sparse_coding import DictionaryModel
+
+
+class JDL(DictionaryModel):
+    """Joint dictionary learning, after Yang et al. (2010): one sparse code serves every view.
+
+    Unsupervised, for two or more views. One dictionary is learned on the views side by side, and
+    a new row is coded against its own view's part of it.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The number of atoms. By default the smallest rank of a view, up to 32.
+    alpha : float, default 0.02
+        The penalty on ‖code‖₁. Rows have length 1, so it does not depend on the features' scale.
+    l2 : float, default 3
+        The penalty on ‖code‖² when a new row is coded. With 0 that is a plain lasso.
+    ridge : "auto", float, one float a view or None, default "auto"
+        Each view is whitened with this ridge, as in `CCA`. With None it is not whitened.
+    standardize : bool or "soft", default "soft"
+        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
+    max_iter : int, default 30
+    tol : float, default 1e-3
+        Training stops when a round gains less than this share of the objective.
+    max_samples : int or None, default 50,000
+        The most pairs, drawn at random, from which atoms are learned.
+    random_state : int or None, default 0
+    n_threads : int, optional
+        By default, all the cores that the process may use.
+    verbose : bool, optional
+        Show progress. By default, only for long work on a terminal.
+
+    Attributes
+    ----------
+    means_, weights_ : list of arrays, one a view
+        A row x is coded as ``(x − mean) @ weights``, scaled to length 1.
+    dictionaries_ : list of arrays, one a view
+        The atoms, as rows in those coordinates.
+    n_components_ : int
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        alpha: float = 0.02,
+        l2: float = 3.0,
+        ridge: Penalty | None = "auto",
+        standardize: Scaling = "soft",
+        max_iter: int = 30,
+        tol: float = 1e-3,
+        max_samples: int | None = 50_000,
+        random_state: int | None = 0,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.l2 = l2
+        self.ridge = ridge
+        self.standardize = standardize
+        self.max_iter = max_iter
+        self.tol = tol
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
