@@ -1,104 +1,261 @@
 """Multi-paced dictionary learning."""
 
-from typing import Any
+import os
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
 from xmodal._core.blocks import map_rows
+from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import SERIAL
 from xmodal._models.base import Model
+from xmodal._models.linear import warn_fewer_components
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.linalg import project
-from xmodal._solvers.mpdl.features import unit_rows
-from xmodal._solvers.mpdl.fit import fit
-from xmodal._solvers.mpdl.settings import Settings
-from xmodal._solvers.mpdl.partition import agreements
+from xmodal._solvers.mpdl.checkpoint import Checkpoint
+from xmodal._solvers.mpdl.fit import Result, fit
+from xmodal._solvers.mpdl.settings import read_groups, read_settings
+from xmodal._solvers.mpdl.steps import own_agreements
+from xmodal._solvers.mpdl.views import normalizes, unit_rows
+
+_PUBLISHED = {
+    "alpha": 1.0,
+    "beta": 0.1,
+    "gamma": 1.0,
+    "inertia": 0.0,
+    "init": "separate",
+    "encoder": "lasso",
+    "ridge": None,
+    "standardize": True,
+    "normalize": False,
+    "tol": 1e-4,
+}
 
 
 class MPDL(Model):
+    """Multi-paced dictionary learning: coupled sparse codes for two or more views, without labels.
+
+    Each view gets a dictionary. Codes are sparse, alike for neighbouring rows, and alike for the
+    views of one pair. Training starts from the easiest tenth of the pairs and adds the others.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The atoms of each dictionary. By default 32, or as many as two views have dimensions.
+    alpha, beta, gamma : float
+        The weights of sparsity, of the neighbour graph and of the coupling between views.
+    pace : {"loss", "agreement", None}
+        What makes a pair easy: the paper's loss, or the cosine between the codes that its views
+        get alone, which finds mismatched pairs. None trains on all the pairs from the start.
+    keep : float or "auto"
+        The share of the pairs at which the pace stops. "auto" estimates the share that is matched.
+    pace_rounds : int
+        The rounds over which the selection grows.
+    mu_step : float, optional
+        Raise the threshold μ by this much a round, as in the paper, instead of by quantiles.
+    inertia : float
+        How strongly atoms resist moving while most pairs are still waiting.
+    n_groups : int, optional
+        The pacing groups that k-means finds. By default 10 for "loss" and 1 for "agreement".
+    n_neighbors : int
+        The neighbours of each row in a view's graph.
+    neighbors : {"auto", "exact", "approximate"}
+        How they are found. "auto" is approximate, by faiss, above 20,000 rows.
+    init : {"spectral", "joint", "separate"}
+        Start from the directions in which the views covary, from one dictionary learned on the
+        joined views, or from one learned on each.
+    encoder : {"regression", "lasso"}
+        A new row's code is predicted from the other views' training codes, or is its lasso code.
+    ridge : "auto", float, list of floats or None
+        The whitening ridge, for all views or for each, in mean eigenvalues. None doesn't whiten.
+    standardize : "auto" or bool
+        Scale each feature to variance 1. Like `ridge`, "auto" is decided on held-out pairs.
+    normalize : "auto" or bool
+        First scale each row to length 1. "auto" does so for views of over 1,000 features that are
+        not standardised.
+    max_iter : int
+        The most rounds, those of pacing included.
+    tol : float
+        With the final selection, stop once a round gains less than this share of the objective.
+    code_iter : int
+        The most FISTA iterations in a round.
+    checkpoint : path, optional
+        A folder in which the fit saves its state, and from which the same fit resumes.
+    random_state : int, RandomState or None, default 0
+    n_threads : int, optional
+        By default, all the cores that the process may use.
+    verbose : bool, optional
+        Show progress. By default only long work does, on a terminal.
+
+    Attributes
+    ----------
+    dictionaries_ : list of arrays of shape (n_components, n_features)
+        Atoms of length at most 1, for the centred, scaled and whitened features.
+    selected_ : boolean array of shape (n_samples,)
+        The pairs that training ended with.
+    history_ : list of dict
+        For each `round`: the `objective`, its terms `reconstruction`, `sparsity`, `graph`,
+        `coupling` and `pacing`, the threshold `mu` and `n_selected`.
+    n_components_ : int
+    ridges_, standardize_
+        The values used.
+
+    Examples
+    --------
+    >>> import numpy as np, xmodal as xm
+    >>> random = np.random.default_rng(0)
+    >>> image = random.normal(size=(100, 8))
+    >>> model = xm.MPDL(4).fit([image, image @ random.normal(size=(8, 6))])
+    >>> model.transform(image, view=0).shape
+    (100, 4)
+    """
+
     def __init__(
         self,
-        n_components=None,
+        n_components: int | None = None,
         *,
-        alpha=0.05,
-        beta=0.01,
-        gamma=1.0,
-        pace="loss",
-        keep=1.0,
-        pace_rounds=10,
-        mu_step=None,
-        n_groups=None,
-        n_neighbors=5,
-        neighbors="auto",
-        init="spectral",
-        encoder="regression",
-        ridge="auto",
-        standardize="auto",
-        normalize="auto",
-        max_iter=50,
-        tol=1e-3,
-        code_iter=20,
-        checkpoint=None,
-        random_state=0,
-        n_threads=None,
-        verbose=None,
-    ):
-        vars(self).update({k: v for k, v in locals().items() if k != "self"})
+        alpha: float = 0.05,
+        beta: float = 0.03,
+        gamma: float = 0.5,
+        pace: str | None = "loss",
+        keep: float | str = 1.0,
+        pace_rounds: int = 10,
+        mu_step: float | None = None,
+        inertia: float = 3.0,
+        n_groups: int | None = None,
+        n_neighbors: int = 5,
+        neighbors: str = "auto",
+        init: str = "spectral",
+        encoder: str = "regression",
+        ridge: Any = "auto",
+        standardize: bool | str = "auto",
+        normalize: bool | str = "auto",
+        max_iter: int = 50,
+        tol: float = 1e-2,
+        code_iter: int = 20,
+        checkpoint: str | os.PathLike[str] | None = None,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.beta = beta
+        self.gamma = gamma
+        self.pace = pace
+        self.keep = keep
+        self.pace_rounds = pace_rounds
+        self.mu_step = mu_step
+        self.inertia = inertia
+        self.n_groups = n_groups
+        self.n_neighbors = n_neighbors
+        self.neighbors = neighbors
+        self.init = init
+        self.encoder = encoder
+        self.ridge = ridge
+        self.standardize = standardize
+        self.normalize = normalize
+        self.max_iter = max_iter
+        self.tol = tol
+        self.code_iter = code_iter
+        self.checkpoint = checkpoint
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
 
     @classmethod
-    def as_published(cls, **params):
-        return cls(
-            **dict(
-                alpha=1.0,
-                beta=0.1,
-                gamma=1.0,
-                init="separate",
-                encoder="lasso",
-                ridge=None,
-                standardize=True,
-                normalize=False,
+    def as_published(cls, **params: Any) -> Self:
+        """The paper's objective, loss, weights and lasso encoder, on standardised features."""
+        return cls(**_PUBLISHED | params)
+
+    def fit(self, views: Any, y: Any = None, *, pace_groups: Any = None) -> Self:
+        """Learn the dictionaries.
+
+        Parameters
+        ----------
+        views : Views, list or dict
+            One array, sparse matrix, data frame or Dask array a view. Rows are samples.
+        y : ignored
+        pace_groups : array of shape (n_samples,), optional
+            Each pair's group, as a number or a name, in place of those that k-means finds.
+        """
+        with self._fitting(views, y) as (rows, _):
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            settings = read_settings(self.get_params(), rows, seed)
+            groups, checkpoint = read_groups(pace_groups, len(rows[0])), None
+            if self.checkpoint is not None:
+                any_seed = not isinstance(self.random_state, Integral)
+                checkpoint = Checkpoint(self.checkpoint, any_seed=any_seed)
+            result = fit(rows, groups, settings, checkpoint, self._work)
+            self.dictionaries_, self.selected_ = result.dictionaries, result.selected
+            self.history_, self.n_components_ = result.history, len(result.dictionaries[0])
+            self.ridges_, self.standardize_ = result.choice.ridges, result.choice.standardize
+            self._means_, self._weights_ = result.means, result.weights
+            self._normalized_ = [
+                normalizes(n, self.standardize_, settings) for n in self.n_features_
+            ]
+            self._lasso_alpha_ = settings.alpha if settings.encoder == "lasso" else None
+            self._warn(result)
+        return self
+
+    def agreement(self, views: Any) -> Any:
+        """How well the views of each pair match: the mean cosine between their embeddings.
+
+        Parameters
+        ----------
+        views : Views, list or dict
+            Any pairs, those of training or others.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            From −1 to 1, and near 0 for unrelated views. It is a Dask array if the views are.
+        """
+        embeddings = self.transform(views)
+        if any(hasattr(embedding, "dask") for embedding in embeddings):
+            import dask.array as da
+
+            codes = da.stack(embeddings).rechunk({0: -1, 2: -1})
+            return codes.map_blocks(own_agreements, drop_axis=(0, 2), meta=np.zeros(0))
+        return own_agreements(np.array(embeddings), self._work)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise ValueError(f"checkpoint must be the path of a folder, not {self.checkpoint!r}.")
+
+    def _embed(self, rows: Rows, position: int) -> Any:
+        mean, weights = self._means_[position], self._weights_[position]
+        normalized, alpha = self._normalized_[position], self._lasso_alpha_
+        gram = None if alpha is None else (atoms := self.dictionaries_[position]) @ atoms.T
+
+        def embed(block: Matrix) -> np.ndarray:
+            scores = project(unit_rows(block) if normalized else block, mean, weights)
+            if gram is None or alpha is None:
+                return scores
+            return solve_lasso(gram, scores, alpha, SERIAL, tol=0)
+
+        return map_rows(embed, rows, weights.shape[1], self._work, "Embedding")
+
+    def _warn(self, result: Result) -> None:
+        warn_fewer_components(self.n_components, self.n_components_)
+        if not result.paced_to_end:
+            warnings.warn(
+                f"After max_iter={self.max_iter} rounds only {self.selected_.mean():.0%} of the "
+                "pairs were selected. Raise mu_step or max_iter.",
+                ConvergenceWarning,
+                stacklevel=3,
             )
-            | params
-        )
-
-    def _fit(self, views, labels):
-        p = self.get_params()
-        for k in ("checkpoint", "n_threads", "verbose"):
-            p.pop(k)
-        p["seed"] = p.pop("random_state") or 0
-        if p["ridge"] != "auto" and not isinstance(p["ridge"], (list, tuple)):
-            p["ridge"] = [p["ridge"]] * len(views)
-        r = fit(views, None, Settings(**p), self._work)
-        self.dictionaries_, self.history_, self.selected_ = (
-            r["dictionaries"],
-            r["history"],
-            r["selected"],
-        )
-        self.ridges_, self.standardize_, self._unit_ = (
-            r["ridges"],
-            r["standardize"],
-            r["normalized"],
-        )
-        self._spaces_ = [dict(vars(s)) for s in r["spaces"]]
-        self._maps_ = r["maps"]
-        self.n_components_ = len(self.dictionaries_[0])
-
-    def _embed(self, rows, position):
-        from xmodal._solvers.mpdl.features import Space
-
-        s, m, d = (
-            Space(**self._spaces_[position]),
-            self._maps_[position],
-            self.dictionaries_[position],
-        )
-
-        def embed(block):
-            z = project(unit_rows(block) if self._unit_[position] else block, s.mean, s.weights)
-            z = z * s.factors(z)[0][:, None] @ m
-            return (
-                z if self.encoder == "regression" else solve_lasso(d @ d.T, z, self.alpha, SERIAL)
-            )
-
-        return map_rows(embed, rows, m.shape[1], self._work)
-
-    def agreement(self, views):
-        codes = np.array(self.transform(views))
-        return agreements(codes, np.arange(codes.shape[1]), self._work)
+        for name, share in zip(self.view_names_, result.zero_shares, strict=True):
+            if share > 0.5:
+                unscaled = self.ridge is None and not self.standardize_
+                warnings.warn(
+                    f"{share:.0%} of the codes of view {name!r} are all zero, so its rows cannot "
+                    f"be told apart. Lower alpha (now {self.alpha:g})"
+                    f"{', or set standardize=True' if unscaled else ''}.",
+                    stacklevel=3,
+                )

@@ -13,6 +13,8 @@ from xmodal._solvers.mpdl.graph import Graph, no_graph
 
 #: The code values in one block of rows.
 BLOCK_VALUES = 1 << 18
+#: FISTA stops at steps of this share of the codes' size.
+TOLERANCE = 1e-3
 
 
 def code_blocks(codes: np.ndarray, values: int = BLOCK_VALUES) -> list[slice]:
@@ -41,10 +43,9 @@ def solve_codes(
     selected: np.ndarray,
     graph: Graph,
     penalties: tuple[float, float, float],
-    work: Work,
-    *,
     max_iter: int,
-    tol: float,
+    work: Work,
+    tol: float = TOLERANCE,
 ) -> int:
     """Lower eq. 9 from `codes`, in place, and return the number of iterations.
 
@@ -77,10 +78,8 @@ def fit_each_pair(
     atoms: Atoms,
     alpha: float,
     gamma: float,
-    work: Work,
-    *,
     max_iter: int,
-    tol: float,
+    work: Work,
 ) -> np.ndarray:
     """The codes that each pair gets if it is selected and has no neighbours.
 
@@ -92,10 +91,7 @@ def fit_each_pair(
         codes, targets = start[:, rows].copy(), correlations[:, rows].copy()
         selected = np.ones(codes.shape[1], np.uint8)
         alone = no_graph(len(codes) * len(selected), codes.dtype)
-        penalties = (alpha, 0.0, gamma)
-        solve_codes(
-            codes, targets, atoms, selected, alone, penalties, SERIAL, max_iter=max_iter, tol=tol
-        )
+        solve_codes(codes, targets, atoms, selected, alone, (alpha, 0.0, gamma), max_iter, SERIAL)
         fitted[:, rows] = codes
 
     work.map(solve, code_blocks(start, BLOCK_VALUES // 2))

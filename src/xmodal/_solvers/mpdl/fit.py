@@ -1,7 +1,7 @@
-"""Algorithm 1 of the paper. All that is here sees statistics only, never rows."""
+"""A whole fit: whitening, the start, the rounds, and the encoders for new rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,133 +10,187 @@ import numpy as np
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
-from xmodal._solvers.dictionary import update_dictionary
-from xmodal._solvers.mpdl import partition, start, tuning
-from xmodal._solvers.mpdl.features import N_LEADING, Space, is_held
-from xmodal._solvers.mpdl.pace import threshold
+from xmodal._solvers.mpdl import partition, start, steps
+from xmodal._solvers.mpdl.checkpoint import Checkpoint
+from xmodal._solvers.mpdl.features import held_width
+from xmodal._solvers.mpdl.rounds import Progress, Trainer
 from xmodal._solvers.mpdl.runner import Runner, make_runner
-from xmodal._solvers.mpdl.settings import Settings
-from xmodal._solvers.summary import summarize
+from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
+from xmodal._solvers.mpdl.space import Space, whiten
+from xmodal._solvers.mpdl.tuning import Choice, choose
+from xmodal._solvers.mpdl.views import scaled, subset
+from xmodal._solvers.summary import Summary
 
-#: The most atoms when their number is not given.
-DEFAULT_ATOMS = 32
 #: The groups that k-means looks for when pacing by loss.
 DEFAULT_GROUPS = 10
-#: The scores that each of several partitions reports for setting μ.
-SKETCH_POINTS = 1024
+#: More code values than this are held in float32, whatever the input.
+DOUBLE_VALUES = 1 << 24
+#: The arrays of codes that are alive at once during the code step.
+CODE_COPIES = 6
 
 
-@dataclass
-class Progress:
+@dataclass(frozen=True)
+class Result:
+    """A fitted model, on the axes of the features.
+
+    A row's ``(x − mean) @ weights`` is its predicted code, or for the lasso encoder its products
+    with the atoms. `zero_shares` is the share of all-zero codes in each view.
+    """
+
+    choice: Choice
+    means: list[np.ndarray]
+    weights: list[np.ndarray]
     dictionaries: list[np.ndarray]
-    mu: float = 0.0
-    pacing: bool = True
-    history: list[dict[str, Any]] = field(default_factory=list)
+    selected: np.ndarray
+    zero_shares: np.ndarray
+    history: list[dict[str, Any]]
+    paced_to_end: bool
 
 
-def fit(views: Sequence[Rows], groups: np.ndarray | None, settings: Settings, work: Work) -> Any:
-    n = len(views[0])
-    sample = start.sample_rows(views)
-    standardize, ridges = settings.standardize, settings.ridge
-    if standardize == "auto" or ridges == "auto":
-        choose = partial(tuning.choose, [view.what for view in views], n, settings)
-        standardize, ridges = make_runner(views, None, work).ask(
-            start.take_sample, sample, then=choose
-        )
-    views = tuning.scaled_views(views, standardize, settings)
-    summary = summarize(
-        views, None, work, cross=settings.init == "spectral", standardize=standardize
+def fit(
+    views: Sequence[Rows],
+    groups: np.ndarray | None,
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    work: Work,
+) -> Result:
+    """Train. Pairs that pacing by agreement leaves out are then taken out of the data.
+
+    They have shaped the whitening, the ridges and the graph too, so the remaining rounds start
+    afresh without them.
+    """
+    if checkpoint:
+        settings = checkpoint.claim(views, groups, settings, work)
+    result = _stage(1, views, groups, settings, checkpoint, work)
+    if _starts_afresh(result.history, len(views[0]), settings):
+        done, kept = result.history, result.selected
+        settings = replace(settings, pace=None, max_iter=settings.max_iter - len(done))
+        result = _stage(2, [subset(view, kept) for view in views], None, settings, checkpoint, work)
+        later = [entry | {"round": len(done) + entry["round"]} for entry in result.history]
+        result = replace(result, selected=kept, history=done + later)
+    if checkpoint:
+        checkpoint.remove()
+    return result
+
+
+def _starts_afresh(history: list[dict[str, Any]], n_rows: int, settings: Settings) -> bool:
+    """Whether pairs were left out for disagreeing, with rounds and enough pairs to go on."""
+    return (
+        settings.pace == "agreement"
+        and len(history) < settings.max_iter
+        and (settings.n_components or DEFAULT_ATOMS) < history[-1]["n_selected"] < n_rows
     )
-    spaces = [Space.of(view, ridge) for view, ridge in zip(summary.views, ridges, strict=True)]
-    ranks = [len(space.gains) for space in spaces]
-    n_atoms = min(settings.n_components or min(DEFAULT_ATOMS, sorted(ranks)[-2]), sum(ranks), n - 1)
-    dtype = min((view.dtype for view in views), key=lambda dtype: dtype.itemsize)
+
+
+def _stage(
+    number: int,
+    views: Sequence[Rows],
+    groups: np.ndarray | None,
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    work: Work,
+) -> Result:
+    n_rows = len(views[0])
+    _check_memory(views, settings.n_components or 1)
+    choice = _choose(views, settings, work)
+    views = scaled(views, choice.standardize, settings)
+    summary, views, spaces = whiten(
+        views, choice.standardize, choice.ridges, work, cross=settings.init == "spectral"
+    )
     runner = make_runner(views, groups, work)
-    n_groups = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
-    if groups is not None or settings.pace is None:
-        n_groups = 1
-    begin = partial(start.from_sample, spaces, n_atoms, n_groups, settings)
-    dictionaries, centres = runner.ask(start.take_sample, sample, then=begin)
-    dictionaries = dictionaries or start.spectral_atoms(summary, spaces, n_atoms)
-    held = [is_held(n, rank, n_atoms) for rank in ranks]
-    n_groups = n_groups if groups is None else groups.max() + 1
-    sizes = runner.step(partition.prepare, spaces, held, n_atoms, dtype, centres, n_groups)
-    runner.step(partition.connect, sizes, settings)
-    progress = Progress(dictionaries, pacing=settings.pace is not None)
-    points = SKETCH_POINTS if runner.n_partitions > 1 else n
+    layout, dictionaries = _begin(runner, views, groups, summary, spaces, settings)
+    trainer = Trainer(runner, spaces, n_rows, choice.evidence, settings, work)
+    sizes = runner.step(partition.prepare, layout)
+    progress = checkpoint.restore(number, trainer, sizes) if checkpoint else None
+    if progress is None:
+        runner.step(partition.connect, sizes, settings)
+        progress = Progress(dictionaries, pacing=settings.pace is not None)
     history = progress.history
-    for round_ in range(settings.max_iter):
-        if progress.pacing:
-            sketches = runner.step(partition.judge, dictionaries, settings, points)
-            progress.mu, final = threshold(round_, progress.mu, sketches, settings)
-        totals, *products = runner.step(partition.learn, dictionaries, progress.mu, settings)
-        l1, graph, coupling, squares, share, count, changed, steps = totals.tolist()
-        grams, crosses = products[::2], products[1::2]
-        updates = [update_dictionary(*a) for a in zip(dictionaries, grams, crosses, strict=True)]
-        dictionaries = [d for d, _ in updates]
-        error = squares + sum(
-            np.vdot(d, g @ d - 2 * c) for d, g, c in zip(dictionaries, grams, crosses)
-        )
-        unused = np.flatnonzero(np.any([u for _, u in updates], axis=0))
-        if len(unused):
-            worst = runner.ask(partition.propose_atoms, dictionaries, len(unused))
-            dictionaries = [d.copy() for d in dictionaries]
-            for d, (_, idle), atoms in zip(dictionaries, updates, worst.atoms):
-                places = unused[: len(atoms)]
-                d[places[idle[places]]] = atoms[idle[places]]
-        terms = dict(
-            reconstruction=float(error),
-            sparsity=settings.alpha * l1,
-            graph=settings.beta * graph,
-            coupling=settings.gamma * coupling,
-            pacing=-progress.mu * share,
-        )
-        history.append(
-            dict(
-                round=round_ + 1,
-                objective=sum(terms.values()),
-                **terms,
-                mu=progress.mu,
-                n_selected=int(count),
-                changed=changed,
-                steps=steps,
-            )
-        )
-        if progress.pacing:
-            progress.pacing = not (
-                final and (settings.keep == 1 or round_ >= settings.pace_rounds + EXTRA)
-            )
-        elif round_ and history[-2]["objective"] - history[-1]["objective"] <= settings.tol * (
-            history[-1]["objective"] - terms["pacing"]
-        ):
-            break
-    selected, zeros = runner.ask(partition.outcome)
-    selected = np.concatenate(selected)
-    if settings.encoder == "regression":
-        maps = []
-        for space, product in zip(spaces, runner.ask(partition.encoder_products)):
-            r = len(space.gains)
-            maps.append(
-                np.linalg.solve(
-                    product[:r] + np.diag(RR * selected.sum() * (space.penalty + 1e-9)),
-                    product[r:].T,
-                )
-            )
-    else:
-        maps = [d.T for d in dictionaries]
-    return dict(
-        spaces=spaces,
-        maps=maps,
-        dictionaries=dictionaries,
-        history=history,
-        selected=selected,
-        zeros=zeros,
-        standardize=standardize,
-        ridges=ridges,
-        summary=summary,
-        normalized=[tuning.normalizes(v.shape[1], standardize, settings) for v in views],
+    with work.bar("Learning", None) as step:
+        while len(history) < settings.max_iter and not progress.converged:
+            if history and not progress.pacing and _starts_afresh(history, n_rows, settings):
+                break
+            trainer.advance(progress)
+            if checkpoint:
+                checkpoint.save(number, trainer, progress)
+            step()
+    return _result(trainer, progress, summary, choice)
+
+
+def _choose(views: Sequence[Rows], settings: Settings, work: Work) -> Choice:
+    if "auto" not in (settings.standardize, settings.ridge, settings.pace and settings.keep):
+        return Choice(settings.standardize, settings.ridge)
+    then = partial(choose, [view.what for view in views], len(views[0]), settings)
+    return make_runner(views, None, work).ask(
+        start.take_sample, start.sample_rows(views), then=then
     )
 
 
-EXTRA = 3
-RR = 1
+def _begin(
+    runner: Runner,
+    views: Sequence[Rows],
+    groups: np.ndarray | None,
+    summary: Summary,
+    spaces: list[Space],
+    settings: Settings,
+) -> tuple[partition.Layout, list[np.ndarray]]:
+    n_rows, ranks = len(views[0]), [len(space.gains) for space in spaces]
+    wanted = settings.n_components or min(DEFAULT_ATOMS, sorted(ranks)[-2])
+    n_atoms = min(wanted, sum(ranks), n_rows - 1)
+    _check_memory(views, n_atoms)
+    n_found = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
+    if groups is not None or settings.pace is None:
+        n_found = 1
+    dictionaries, centres = None, None
+    if n_found > 1 or settings.init != "spectral":
+        then = partial(start.from_sample, spaces, n_atoms, n_found, settings)
+        dictionaries, centres = runner.ask(start.take_sample, start.sample_rows(views), then=then)
+    layout = partition.Layout(
+        spaces=spaces,
+        n_held=[held_width(n_rows, rank, n_atoms) for rank in ranks],
+        n_atoms=n_atoms,
+        dtype=_code_type(views, n_atoms),
+        centres=centres,
+        n_groups=n_found if groups is None else int(groups.max()) + 1,
+    )
+    return layout, dictionaries or start.spectral_atoms(summary, spaces, n_atoms)
+
+
+def _code_type(views: Sequence[Rows], n_atoms: int) -> np.dtype:
+    double = all(view.dtype == np.float64 for view in views)
+    small = len(views) * len(views[0]) * n_atoms <= DOUBLE_VALUES
+    return np.dtype(np.float64 if double and small else np.float32)
+
+
+def _check_memory(views: Sequence[Rows], n_atoms: int) -> None:
+    n_rows = len(views[0])
+    n_atoms = min(n_atoms, n_rows, sum(view.shape[1] for view in views))
+    if not any(view.distributed for view in views):
+        held = sum(held_width(n_rows, view.shape[1], n_atoms) for view in views)
+        values = n_rows * (CODE_COPIES * len(views) * n_atoms + held)
+        require_memory(
+            values * _code_type(views, n_atoms).itemsize,
+            f"MPDL on {n_rows:,} pairs",
+            "Use fewer pairs or components, or pass Dask arrays.",
+        )
+
+
+def _result(trainer: Trainer, progress: Progress, summary: Summary, choice: Choice) -> Result:
+    settings, dictionaries = trainer.settings, progress.dictionaries
+    encoders = trainer.regression(progress) if settings.encoder == "regression" else dictionaries
+    parts, zeros = trainer.runner.ask(steps.outcome, dictionaries, settings)
+    weights, atoms = [], []
+    for i, (view, space) in enumerate(zip(summary.views, trainer.spaces, strict=True)):
+        axes, scales = view.axes[1], np.where(view.scales > 0, view.scales, 1)
+        weights.append(np.ascontiguousarray(view.lift(axes @ (encoders[i] * space.gains).T)))
+        atoms.append(np.ascontiguousarray(view.lift(axes @ dictionaries[i].T).T / scales))
+    return Result(
+        choice=choice,
+        means=[view.mean for view in summary.views],
+        weights=weights,
+        dictionaries=atoms,
+        selected=np.concatenate(parts),
+        zero_shares=zeros / progress.history[-1]["n_selected"],
+        history=progress.history,
+        paced_to_end=not progress.pacing,
+    )

@@ -6,11 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from xmodal._core.threads import split
 from xmodal._core.work import Work
+from xmodal._retrieval.index import Index
+from xmodal._solvers.mpdl.settings import EXACT_ROWS
 
 #: The indptr, indices and weights of the views' graphs, stacked as the kernels take them.
 Graph: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+#: The lists of rows that an approximate search reads.
+N_PROBES = 4
 
 
 def no_graph(n_rows: int, dtype: Any) -> Graph:
@@ -25,19 +29,25 @@ def stack(graphs: Sequence[Any], dtype: Any) -> Graph:
 
 
 def neighbour_graph(points: np.ndarray, k: int, method: str, work: Work) -> Any:
+    """The weights exp(−d² / mean d²) between rows of which one is among the other's k nearest."""
     n = len(points)
     k = min(k, n - 1)
     if not k:
         return sparse.csr_array((n, n))
-    half = np.einsum("ij,ij->i", points, points) / 2
-
-    def find(rows):
-        d = half - points[rows] @ points.T
-        d[np.arange(len(d)), np.arange(rows.start, rows.stop)] = np.inf
-        ids = np.argpartition(d, k - 1, axis=1)[:, :k]
-        return ids, ((points[ids] - points[rows, None]) ** 2).sum(axis=2)
-
-    ids, squares = map(np.concatenate, zip(*work.map(find, split(n, 256))))
+    index = Index(
+        points,
+        "euclidean",
+        approximate=method == "approximate" or (method == "auto" and n > EXACT_ROWS),
+        n_probes=N_PROBES,
+        n_threads=work.n_threads,
+        verbose=work.verbose,
+    )
+    distances, ids = index.search(points, k + 1)
+    # Among its duplicates a row may not have found itself; then the last one is dropped instead.
+    other = ids != np.arange(n)[:, None]
+    other[other.all(axis=1), -1] = False
+    squares = distances[other].astype(np.float64) ** 2
     weights = np.exp(-squares / (squares.mean() or 1))
-    graph = sparse.csr_array((weights.ravel(), ids.ravel(), np.arange(n + 1) * k), shape=(n, n))
+    graph = sparse.csr_array((weights, ids[other], np.arange(n + 1) * k), shape=(n, n))
+    graph.sort_indices()
     return graph.maximum(graph.T)

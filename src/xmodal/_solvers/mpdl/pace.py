@@ -8,6 +8,11 @@ from xmodal._solvers.mpdl.settings import Settings
 
 #: The share of the pairs that the first round learns from.
 FIRST_SHARE = 0.1
+#: A pair stands clear if less than this share of shuffled pairs agree better.
+CLEAR = 0.05
+#: The share of matched pairs that stand clear, at which ``keep="auto"`` starts to drop pairs and
+#: at which it drops all that it suspects.
+TRUSTED = (0.45, 0.6)
 
 
 @dataclass(frozen=True)
@@ -39,23 +44,50 @@ class Sketch:
         return float(self.counts[self.values < value].sum() / self.counts.sum())
 
 
-def matched_share(given: Sketch, shuffled: Sketch) -> float:
-    wrong = min(2 * given.share_below(shuffled.quantile(0.5)), 1 - FIRST_SHARE)
-    return 1 - wrong
+def wrong_share(below_median: float) -> float:
+    """The share of mismatched pairs, from the share that agree less than the median shuffled one.
+
+    Half of the mismatched pairs fall there, and almost no others if the views are well related.
+    """
+    return min(2 * below_median, 1 - FIRST_SHARE)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What held-out pairs say of mismatches: their share, and how far that can be trusted."""
+
+    wrong: float = 0.0
+    trust: float = 0.0
+
+    @classmethod
+    def of(cls, beaten: np.ndarray) -> "Evidence":
+        """From the share of shuffled pairs that agree better than each held-out pair.
+
+        Weakly related views look like a mixture too. What sets real mismatches apart is that the
+        other pairs then stand clear of the shuffled ones.
+        """
+        wrong = wrong_share(float(np.mean(beaten > 0.5)))
+        clear = (np.mean(beaten < CLEAR) - CLEAR * wrong) / (1 - wrong)
+        return cls(wrong, float(np.interp(clear, TRUSTED, (0, 1))))
 
 
 def threshold(
-    round_: int, mu: float, sketches: list[Sketch], settings: Settings
+    round_: int, mu: float, sketches: list[Sketch], evidence: Evidence, settings: Settings
 ) -> tuple[float, bool]:
-    """The μ of a round, counted from 0, after `mu`; and whether it has reached its final share."""
-    scores, *agreement = sketches
-    keep = matched_share(*agreement) if settings.keep == "auto" else settings.keep
+    """The μ of a round, counted from 0, that follows `mu`; and whether the selection is final."""
+    scores, *cosines = sketches
+    keep, last = settings.keep, min(settings.pace_rounds, settings.max_iter) - 1
+    if keep == "auto":
+        wrong = evidence.wrong
+        if cosines:
+            wrong = wrong_share(cosines[0].share_below(cosines[1].quantile(0.5)))
+        keep = 1 - evidence.trust * wrong
 
-    def above(share: float) -> float:
+    def admitting(share: float) -> float:
         return float(np.nextafter(scores.quantile(min(share, keep)), np.inf))
 
-    if settings.mu_step is not None and round_:
-        mu = mu + settings.mu_step
-    else:
-        mu = above(FIRST_SHARE + (1 - FIRST_SHARE) * round_ / (settings.pace_rounds - 1))
-    return min(mu, above(keep)), mu >= above(keep)
+    if settings.mu_step is None:
+        share = FIRST_SHARE + (1 - FIRST_SHARE) * round_ / last if round_ < last else 1
+        return admitting(share), round_ >= last
+    mu = mu + settings.mu_step if round_ else admitting(FIRST_SHARE)
+    return min(mu, admitting(keep)), mu >= admitting(keep)

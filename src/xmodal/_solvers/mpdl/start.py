@@ -11,15 +11,17 @@ from scipy.sparse.linalg import eigsh
 from xmodal._core.blocks import Sums
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import Work
-from xmodal._solvers.linalg import fix_signs, project
-from xmodal._solvers.mpdl.features import N_LEADING, Space
+from xmodal._solvers.dictionary_learning import learn_dictionary
+from xmodal._solvers.linalg import fix_signs
+from xmodal._solvers.mpdl.features import N_LEADING
 from xmodal._solvers.mpdl.runner import Source
 from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.space import Space
 from xmodal._solvers.summary import Summary
 
 #: The most rows, and the most values of a dense view, in a sample.
 SAMPLE_ROWS = 2400
-SAMPLE_VALUES = 1 << 25
+SAMPLE_VALUES = 1 << 24
 #: The weight of a view's own covariance beside those between views, in the spectral start.
 OWN_WEIGHT = 0.01
 
@@ -58,7 +60,9 @@ def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[
         joint[parts[j], parts[i]] = joint[parts[i], parts[j]].T
     size = len(joint)
     if size > max(1000, 8 * n_atoms):
-        vectors = eigsh(joint, n_atoms, which="LA", v0=np.ones(size), tol=1e-8)[1]
+        vectors = eigsh(
+            joint, n_atoms, which="LA", v0=np.random.default_rng(0).standard_normal(size), tol=1e-6
+        )[1]
     else:
         vectors = eigh(joint, subset_by_index=(size - n_atoms, size - 1))[1]
     (vectors,) = fix_signs(vectors[:, ::-1])
@@ -70,10 +74,9 @@ def from_sample(
 ) -> tuple[list[np.ndarray] | None, np.ndarray | None]:
     """The first dictionaries unless they are spectral, and the centres if there are groups."""
     random = np.random.default_rng(settings.seed)
-    views = []
-    for space, parts in zip(spaces, sample, strict=True):
-        coordinates = project(joined(parts), space.mean, space.weights)
-        views.append(coordinates * space.factors(coordinates)[0][:, None])
+    views = [
+        s.whiten(joined(parts))[0].astype(float) for s, parts in zip(spaces, sample, strict=True)
+    ]
     centres = None
     if n_groups > 1:
         points = np.hstack([view[:, :N_LEADING] for view in views])
@@ -81,8 +84,6 @@ def from_sample(
         centres = kmeans(points, points[first], thresh=1e-4 * points.std())[0]
     if settings.init == "spectral":
         return None, centres
-    from xmodal._solvers.dictionary_learning import learn_dictionary
-
     if settings.init == "separate":
         return [
             learn_dictionary(v, n_atoms, settings.alpha, work, random)[0] for v in views

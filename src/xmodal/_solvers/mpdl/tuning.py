@@ -1,145 +1,181 @@
-"""Choosing the scaling and the whitening ridges, by how well held-out pairs agree."""
+"""Choosing the scaling and the whitening ridges, by how well held-out pairs find each other.
 
-from collections.abc import Sequence
+Ridge CCA on a sample stands in for the fit, which it resembles and which is far dearer.
+"""
+
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from xmodal._core.blocks import Sums
-from xmodal._core.rows import Rows
+from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.work import Work
-from xmodal._solvers.linalg import principal_axes, project
-from xmodal._solvers.mpdl.features import normalized
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.linalg import column_scales, principal_axes
+from xmodal._solvers.mpdl.pace import Evidence
+from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 from xmodal._solvers.mpdl.start import joined
-from xmodal._solvers.summary import summarize
+from xmodal._solvers.mpdl.views import scaled, unit_rows
 
-#: The ridges tried, in mean eigenvalues.
+#: The ridges tried, as multiples of the mean non-zero eigenvalue; the search starts from `PLAIN`.
 RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-#: What is used where there are too few rows to hold some out.
-PLAIN_RIDGE = 0.3
+PLAIN = 0.3
+#: With fewer rows than this, none are held out.
 LEAST_ROWS = 20
 N_FOLDS = 5
 #: Folds are tried until this many rows have been held out.
 ENOUGH_ROWS = 1400
-MAX_AXES = 384
-#: With ``normalize="auto"``, views wider than this get rows of length 1 unless standardised.
-WIDE = 1000
+#: The principal axes of each view that the search sees.
+MAX_AXES = 320
 
 
-def scaled_views(views: Sequence[Rows], standardize: bool, settings: Settings) -> list[Rows]:
-    """The views, with rows of length 1 where `normalize` asks for that."""
-    chosen = [normalizes(view.shape[1], standardize, settings) for view in views]
-    return [normalized(view) if unit else view for view, unit in zip(views, chosen, strict=True)]
+@dataclass(frozen=True)
+class Choice:
+    """Whether features are standardised, each view's ridge, and the evidence of mismatches."""
 
-
-def normalizes(width: int, standardize: bool, settings: Settings) -> bool:
-    """Whether a view of that width has its rows scaled to length 1."""
-    if settings.normalize == "auto":
-        return width > WIDE and not standardize
-    return bool(settings.normalize)
+    standardize: bool
+    ridges: list
+    evidence: Evidence = field(default_factory=Evidence)
 
 
 def choose(
     subjects: list[str], n_rows: int, settings: Settings, sample: Sums, work: Work
-) -> tuple[bool, list]:
-    """`standardize` and a ridge for each view, where `settings` leave them open."""
+) -> Choice:
+    """Settle what `settings` leave open, from a sample of `n_rows` pairs."""
     views = [Rows(joined(parts), what) for parts, what in zip(sample, subjects, strict=True)]
     options = [True, False] if settings.standardize == "auto" else [settings.standardize]
     if len(views[0]) < LEAST_ROWS:
-        given = [PLAIN_RIDGE] * len(views) if settings.ridge == "auto" else settings.ridge
-        return options[0], list(given)
-    found = [_search(scaled_views(views, s, settings), s, settings, work) for s in options]
-    best = int(np.argmax([score for score, _ in found]))
-    ridges = found[best][1]
-    if settings.ridge == "auto":
-        ridges = [ridge * len(views[0]) / n_rows for ridge in ridges]
-    return options[best], ridges
+        return Choice(
+            options[0], [PLAIN] * len(views) if settings.ridge == "auto" else settings.ridge
+        )
+
+    def search(standardize: bool) -> tuple[float, Choice]:
+        blocks = [view[:] for view in scaled(views, standardize, settings)]
+        return _search(blocks, standardize, len(views[0]) / n_rows, settings)
+
+    return max(work.map(search, options), key=lambda found: round(found[0], 6))[1]
 
 
 def _search(
-    views: list[Rows], standardize: bool, settings: Settings, work: Work
-) -> tuple[float, list]:
-    summary = summarize(views, None, work, cross=False, standardize=standardize)
-    units = [view.total_variance / len(view.axes[0]) for view in summary.views]
-    points = [
-        project(rows[:], view.mean, view.lift(view.axes[1][:, :MAX_AXES] / np.sqrt(unit)))
-        for rows, view, unit in zip(views, summary.views, units, strict=True)
-    ]
-    fold_of = np.random.default_rng(0).permutation(len(views[0])) % N_FOLDS
+    blocks: list[Matrix], standardize: bool, sampled: float, settings: Settings
+) -> tuple[float, Choice]:
+    """Climb from the plain ridges to the best ones. More rows need less, hence `sampled`."""
+    points, units = zip(*(_coordinates(block, standardize) for block in blocks), strict=True)
+    fold_of = np.random.default_rng(0).permutation(len(points[0])) % N_FOLDS
     count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
-    folds = work.map(lambda fold: _Fold(points, fold_of == fold), range(count))
-    n_atoms = settings.n_components or 32
+    folds = [_Fold(points, fold_of == fold) for fold in range(count)]
+    n_atoms = settings.n_components or DEFAULT_ATOMS
 
     @cache
-    def link(i: int, first: float | None, second: float | None) -> float:
-        return sum(work.map(lambda fold: fold.separation(i, first, second, n_atoms), folds))
+    def link(view: int, ridges: tuple) -> np.ndarray:
+        return np.hstack([fold.trial(view, ridges, n_atoms) for fold in folds])
 
-    def score(ridges: list) -> float:
-        return sum(link(i, *both) for i, both in enumerate(pairwise(ridges)))
+    def trial(ridges: list) -> np.ndarray:
+        return np.hstack([link(view, both) for view, both in enumerate(pairwise(ridges))])
 
-    if settings.ridge != "auto":
-        return score(settings.ridge), list(settings.ridge)
-    places = [RIDGES.index(PLAIN_RIDGE)] * len(views)
-    while True:
-        moves = [places] + [
-            [*places[:i], place + step, *places[i + 1 :]]
-            for i, place in enumerate(places)
-            for step in (1, -1)
-            if 0 <= place + step < len(RIDGES)
-        ]
-        best = max(moves, key=lambda move: round(score([RIDGES[p] for p in move]), 6))
-        if best is places:
-            ridges = [RIDGES[place] for place in places]
-            return score(ridges), ridges
-        places = best
+    def cost(places: list[int]) -> float:
+        return round(float(trial([RIDGES[place] for place in places])[0].mean()), 6)
+
+    if settings.ridge == "auto":
+        places, best = [], [RIDGES.index(PLAIN)] * len(blocks)
+        while best is not places:
+            places = best
+            best = min([places, *_moves(places)], key=cost)
+        tried = [RIDGES[place] for place in places]
+        ridges = [ridge * unit * sampled for ridge, unit in zip(tried, units, strict=True)]
+    else:
+        ridges = settings.ridge
+        tried = [None if r is None else r / u / sampled for r, u in zip(ridges, units, strict=True)]
+    log_ranks, beaten, margins = trial(tried)
+    # Where every pair is found, the margin decides between the scalings.
+    score = float(0.1 * margins.mean() - log_ranks.mean())
+    return score, Choice(standardize, ridges, Evidence.of(beaten))
+
+
+def _moves(places: list[int]) -> list[list[int]]:
+    """One view's ridge a step up or down, or those of all."""
+    steps = np.vstack([np.ones(len(places), int), np.eye(len(places), dtype=int)])
+    moves = np.vstack([places + steps, places - steps])
+    return moves[((moves >= 0) & (moves < len(RIDGES))).all(axis=1)].tolist()
+
+
+def _coordinates(block: Matrix, standardize: bool) -> tuple[np.ndarray, float]:
+    """The rows on their leading principal axes, scaled so that the mean non-zero eigenvalue is 1.
+
+    With them comes that eigenvalue in the unit of ridges, the mean variance of a feature.
+    """
+    n_rows, width = block.shape
+    block = (block if width > n_rows else dense(block)).astype(np.float64)
+    if sparse.issparse(block):
+        mean, variances = mean_variance_axis(block, axis=0)
+    else:
+        mean = block.mean(axis=0)
+        block -= mean
+        variances = np.einsum("ij,ij->j", block, block) / n_rows
+    scales = column_scales(mean, variances, standardize=standardize)
+    block = block @ sparse.diags_array(scales) if sparse.issparse(block) else block * scales
+    if not (n_varying := np.count_nonzero(scales)):
+        return np.zeros((n_rows, 1)), 1.0
+    if width > n_rows:
+        gram = dense(block @ block.T)
+        gram -= gram.mean(axis=0)
+        gram -= gram.mean(axis=1, keepdims=True)
+    else:
+        gram = block.T @ block
+    values, axes = _leading_axes(gram / np.trace(gram))
+    rank = len(values) if len(values) < MAX_AXES else min(n_rows - 1, n_varying)
+    points = axes * np.sqrt(values) if width > n_rows else block @ axes / np.sqrt(np.trace(gram))
+    return points * np.sqrt(n_rows * rank), n_varying / rank
+
+
+def _leading_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(gram) <= MAX_AXES:
+        return principal_axes(gram)
+    basis = np.random.default_rng(0).standard_normal((len(gram), MAX_AXES))
+    basis = np.linalg.qr(gram @ (gram @ basis))[0]
+    values, axes = principal_axes(basis.T @ gram @ basis)
+    return values, basis @ axes
 
 
 class _Fold:
     """Ridge CCA of each view with the next, fitted without the held-out rows."""
 
-    def __init__(self, points: list[np.ndarray], held_out: np.ndarray) -> None:
+    def __init__(self, points: tuple[np.ndarray, ...], held_out: np.ndarray) -> None:
         self.values, self.held_out, kept = [], [], []
         for view in points:
-            view = view - view[~held_out].mean(axis=0, dtype=np.float64)
+            view = view - view[~held_out].mean(axis=0)
             train = view[~held_out]
-            values, axes = principal_axes(train.T @ train / len(train), 1e-9)
+            values, axes = principal_axes(train.T @ train / len(train))
             self.values.append(values)
             self.held_out.append(view[held_out] @ axes)
             kept.append(train @ axes)
         self.cross = [a.T @ b / len(a) for a, b in pairwise(kept)]
 
-    def separation(self, i: int, first: float | None, second: float | None, n_atoms: int) -> float:
-        """By how many deviations a held-out pair's cosine is above that of a shuffled one."""
+    def trial(self, view: int, ridges: tuple, n_atoms: int) -> np.ndarray:
+        """Three rows, for the held-out queries of both views.
+
+        They are the log of the partner's rank, the share of other items that come before it, and
+        its cosine's margin over theirs, in deviations.
+        """
         left, right = (
             np.ones(len(values)) if ridge is None else (values + ridge) ** -0.5
-            for values, ridge in zip(self.values[i : i + 2], (first, second), strict=True)
+            for values, ridge in zip(self.values[view : view + 2], ridges, strict=True)
         )
-        cross = left[:, None] * self.cross[i] * right
-        if not cross.size:
-            return 0.0
+        cross = left[:, None] * self.cross[view] * right
         basis = cross[:, : n_atoms + 10]
         for _ in range(2):
             basis = np.linalg.qr(cross @ (cross.T @ basis))[0]
-        u, weights, vt = np.linalg.svd(basis.T @ cross, full_matrices=False)
-        weights = weights[:n_atoms] ** POWER
-        a = _unit(self.held_out[i] @ (left[:, None] * (basis @ u[:, :n_atoms]) * weights))
-        b = _unit(self.held_out[i + 1] @ (right[:, None] * vt[:n_atoms].T * weights))
-        cosines = a @ b.T
-        if MODE == 1:
-            return -float(
-                np.log((cosines >= cosines.diagonal()[:, None]).sum(1)).mean()
-                + np.log((cosines >= cosines.diagonal()).sum(0)).mean()
-            )
-        if MODE == 2:
-            return float(cosines.diagonal().mean() - cosines.mean())
-        return float((cosines.diagonal().mean() - cosines.mean()) / (cosines.std() + 1e-12))
-
-
-POWER = 1
-MODE = 0
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+        reduced = basis.T @ cross
+        squares, axes = (part[..., :n_atoms] for part in principal_axes(reduced @ reduced.T))
+        a = self.held_out[view] @ (left[:, None] * (basis @ axes) * np.sqrt(squares))
+        b = self.held_out[view + 1] @ (right[:, None] * (reduced.T @ axes))
+        cosines = unit_rows(a) @ unit_rows(b).T if squares.size else np.zeros((len(a),) * 2)
+        own = cosines.diagonal() - 1e-9
+        ranks = np.concatenate(
+            [(cosines >= own[:, None]).sum(axis=1), (cosines >= own).sum(axis=0)]
+        )
+        margins = np.tile(own - cosines.mean(), 2) / (cosines.std() + 1e-6)
+        return np.array([np.log(ranks), (ranks - 1) / (len(own) - 1), margins])

@@ -1,0 +1,157 @@
+"""What a round asks of each partition: dictionaries or a threshold go in, statistics come out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xmodal._core.blocks import Sums
+from xmodal._core.work import SERIAL, Work
+from xmodal._kernels import fista, pacing
+from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair, solve_codes
+from xmodal._solvers.mpdl.features import add_up
+from xmodal._solvers.mpdl.pace import Sketch
+from xmodal._solvers.mpdl.partition import Partition
+from xmodal._solvers.mpdl.settings import Settings
+
+#: What `learn` totals, in order. The first three are terms of eq. 7 without their weights.
+TOTALS = ("l1", "graph", "coupling", "squares", "shares", "selected")
+
+
+def judge(
+    state: Partition,
+    dictionaries: list[np.ndarray],
+    encoders: list[np.ndarray] | None,
+    settings: Settings,
+    points: int,
+    work: Work,
+) -> tuple[Partition, Sums]:
+    """Score every pair, by codes that are fitted to it or else predicted by `encoders`.
+
+    Reports sketches of at most `points` values: of the scores and, when pacing by agreement, of
+    the agreement of the pairs as given and of shuffled ones.
+    """
+    correlations = state.project(dictionaries, work)
+    atoms = Atoms.of(dictionaries, state.codes.dtype)
+    gamma = settings.gamma if settings.pace == "loss" else 0.0
+    if encoders is None:
+        start = state.codes if state.trial is None else state.trial
+        trial = fit_each_pair(
+            start, correlations, atoms, settings.alpha, gamma, settings.code_iter, work
+        )
+    else:
+        trial = state.project(encoders, work)
+    cosines = []
+    if settings.pace == "loss":
+        losses = state.losses(trial, correlations, atoms, gamma, work)
+    else:
+        shuffled = np.random.default_rng([settings.seed, state.offset]).permutation(trial.shape[1])
+        cosines = [own_agreements(trial, work), agreements(trial, shuffled, work)]
+        losses = 1 - cosines[0]
+    scores = losses * state.sizes
+    state = replace(state, trial=trial, scores=scores, correlations=correlations)
+    return state, Sums(Sketch.of(values, points) for values in (scores, *cosines))
+
+
+def agreements(codes: np.ndarray, partners: np.ndarray, work: Work) -> np.ndarray:
+    """The mean cosine between each row's code and its partner's codes in the later views."""
+    out = np.empty(len(partners))
+    work.map(lambda r: pacing.agreements(codes, partners, r.start, r.stop, out), code_blocks(codes))
+    return out
+
+
+def own_agreements(codes: np.ndarray, work: Work = SERIAL) -> np.ndarray:
+    """The mean cosine between the views' codes of each row."""
+    rows = np.arange(codes.shape[1], dtype=np.int64)
+    return agreements(np.ascontiguousarray(codes), rows, work).clip(-1, 1)
+
+
+def learn(
+    state: Partition, dictionaries: list[np.ndarray], mu: float, settings: Settings, work: Work
+) -> tuple[Partition, Sums]:
+    """Select by eq. 14 if the pairs were just judged, then update the codes.
+
+    Reports `TOTALS`, and then SᵀVS and SᵀVZ for each view.
+    """
+    codes, selected, blocks = state.codes.copy(), state.selected.copy(), code_blocks(state.codes)
+    correlations, trial = state.correlations, state.trial
+    if correlations is None or trial is None or state.scores is None:
+        correlations, trial = state.project(dictionaries, work), None
+        selected |= settings.pace is None
+    else:
+        judged = (state.scores, mu, trial, codes, selected)
+        work.map(lambda rows: pacing.admit(*judged, rows.start, rows.stop), blocks)
+    atoms, graph = Atoms.of(dictionaries, codes.dtype), state.graph
+    solve_codes(
+        codes, correlations, atoms, selected, graph, settings.penalties, settings.code_iter, work
+    )
+    state = replace(
+        state, codes=codes, selected=selected, trial=trial, scores=None, correlations=None
+    )
+    terms = add_up(
+        lambda r: fista.penalty_terms(codes, selected, graph, r.start, r.stop), blocks, work
+    )
+    totals = [*terms, state.squares() @ selected, (1 / state.sizes) @ selected, selected.sum()]
+    products = [a for view in range(len(codes)) for a in _products(state, view, work)]
+    return state, Sums([np.array(totals), *products])
+
+
+def _products(state: Partition, view: int, work: Work) -> tuple[np.ndarray, np.ndarray]:
+    def chosen(rows: slice) -> np.ndarray:
+        return state.chosen(state.codes[view, rows], rows)
+
+    gram = add_up(lambda rows: (part := chosen(rows)).T @ part, code_blocks(state.codes), work)
+    return gram, state.features[view].against(chosen, work)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """New atoms for each view, with the losses they would ease. ``a + b`` keeps `count`."""
+
+    count: int
+    losses: np.ndarray
+    atoms: list[np.ndarray]
+
+    def __add__(self, other: "Proposal") -> "Proposal":
+        losses = np.concatenate([self.losses, other.losses])
+        kept = np.argsort(-losses, kind="stable")[: self.count]
+        atoms = [np.vstack(both)[kept] for both in zip(self.atoms, other.atoms, strict=True)]
+        return Proposal(self.count, losses[kept], atoms)
+
+
+def propose(state: Partition, dictionaries: list[np.ndarray], count: int, work: Work) -> Proposal:
+    """The directions, in every view, of the largest residuals among the selected pairs."""
+    atoms = Atoms.of(dictionaries, state.codes.dtype)
+    losses = state.losses(state.codes, state.project(dictionaries, work), atoms, 0.0, work)
+    rows = np.flatnonzero(state.selected)
+    rows = np.sort(rows[np.argsort(-losses[rows], kind="stable")[:count]])
+    directions = []
+    for features, codes, dictionary in zip(state.features, state.codes, dictionaries, strict=True):
+        residuals = features[rows] - codes[rows] @ dictionary
+        lengths = np.linalg.norm(residuals, axis=1, keepdims=True)
+        directions.append(residuals / np.where(lengths > 0, lengths, 1))
+    return Proposal(count, losses[rows], directions)
+
+
+def regression_products(state: Partition, work: Work) -> Sums:
+    """For each view, ZᵀVZ above TᵀVZ, where T is the mean of the other views' codes."""
+
+    def products(view: int) -> np.ndarray:
+        def targets(rows: slice) -> np.ndarray:
+            return state.chosen(np.delete(state.codes[:, rows], view, axis=0).mean(axis=0), rows)
+
+        features = state.features[view]
+        return np.vstack([features.scatter(state.selected, work), features.against(targets, work)])
+
+    return Sums(products(view) for view in range(len(state.features)))
+
+
+def outcome(
+    state: Partition, dictionaries: list[np.ndarray], settings: Settings, work: Work
+) -> Sums:
+    """The selection, in a list so that partitions join, and its all-zero codes in each view."""
+    if settings.encoder == "lasso":
+        zero = np.abs(state.project(dictionaries, work)).max(axis=2) <= settings.alpha / 2
+    else:
+        zero = ~state.codes.any(axis=2)
+    selected = state.selected.astype(bool)
+    return Sums([[selected], zero[:, selected].sum(axis=1)])
