@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ _SPARSE_PARTS = ("data", "indices", "indptr")
 class Codec:
     """Turns values into JSON and back. A subclass adds types in the two `_other` methods.
 
-    None, booleans, integers, finite floats, strings and lists are themselves. Anything else is an
-    object with a "type".
+    None, booleans, integers, finite floats, strings, lists and dicts keyed by strings are
+    themselves. Anything else is an object with a "type".
 
     Parameters
     ----------
@@ -27,6 +28,7 @@ class Codec:
 
     def __init__(self, store: Callable[[Any], Any]) -> None:
         self.store = store
+        self._as_slice = cache(lambda name: _as_slice(store(name)))
 
     def encode(self, value: Any, where: str) -> Any:
         """The JSON for a value. `where` names it in errors."""
@@ -47,7 +49,8 @@ class Codec:
                 [self.encode(key, where), self.encode(item, f"{where}[{key!r}]")]
                 for key, item in value.items()
             ]
-            return {"type": "dict", "items": pairs}
+            plain = "type" not in value and all(isinstance(key, str) for key in value)
+            return dict(pairs) if plain else {"type": "dict", "items": pairs}
         if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in self.KINDS + "OT":
             return self._encode_array(value, where)
         if sparse.issparse(value):
@@ -74,14 +77,16 @@ class Codec:
                 array = self.store(name)
                 if (array.dtype.str[1:], list(array.shape)) != (dtype, shape):
                     raise ValueError(f"{name} is not of the type and shape in the manifest.")
-                return array
+                return self._as_slice(name) if node.get("sliced") else array
             case {"type": "objects", "shape": list(shape), "items": list(items)}:
                 return np.fromiter(self.decode(items), object, len(items)).reshape(shape)
             case {"type": "sparse", "layout": "csr" | "csc" as layout, "shape": [rows, columns]}:
                 parts = tuple(self.decode(node[name]) for name in _SPARSE_PARTS)
                 return _checked_sparse(parts, (rows, columns), layout)
-            case dict():
+            case {"type": _}:
                 return self._decode_other(node)
+            case dict():
+                return {key: self.decode(item) for key, item in node.items()}
         return node
 
     def _encode_array(self, array: np.ndarray, where: str) -> dict[str, Any]:
@@ -90,7 +95,9 @@ class Codec:
             items = self.encode(array.ravel().tolist(), where)
             return {"type": "objects", "shape": shape, "items": items}
         dtype = array.dtype.str[1:]
-        return {"type": "array", "file": self.store(array), "dtype": dtype, "shape": shape}
+        node = {"type": "array", "file": self.store(array), "dtype": dtype, "shape": shape}
+        sliced = array.ndim == 2 and not array.flags.forc and array.itemsize in array.strides
+        return node | {"sliced": True} if sliced else node
 
     def _encode_other(self, value: Any, where: str) -> Any:
         raise TypeError(
@@ -108,6 +115,13 @@ def number_type(name: str) -> Any:
     if dtype.kind not in "biuf":
         raise ValueError(f"{name!r} is not a type of number.")
     return dtype.type
+
+
+def _as_slice(matrix: np.ndarray) -> np.ndarray:
+    """The matrix inside a larger one, as when saved. BLAS rounds such a slice its own way."""
+    if not matrix.flags.c_contiguous:
+        return _as_slice(matrix.T).T
+    return np.pad(matrix, ((0, 0), (0, min(1, matrix.shape[1]))))[:, : matrix.shape[1]]
 
 
 def _checked_sparse(parts: tuple[Any, ...], shape: tuple[int, int], layout: str) -> Any:

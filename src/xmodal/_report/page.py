@@ -10,7 +10,12 @@ from typing import Any
 from xmodal import __version__
 from xmodal._core.extras import import_extra
 
-_STYLE = {"svg.hashsalt": "xmodal", "svg.fonttype": "none", "axes.titlesize": "medium"}
+_STYLE = {
+    "svg.hashsalt": "xmodal",
+    "svg.fonttype": "none",
+    "axes.titlesize": "medium",
+    "image.composite_image": False,
+}
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from xmodal._core.params import check_choice, check_int
 from xmodal._models.base import Model
 from xmodal._storage.classes import OWN, stored_name
 
-#: The trial row of a wider view is sparse, so that a declared width costs no memory.
+#: The trial rows of a wider view are sparse, so that a declared width costs no memory.
 MAX_DENSE_WIDTH = 1 << 20
 
 
 def trial_widths(model: Any) -> list[int] | None:
-    """The width of each view's embedding of a trial row, or None if the model takes no such row."""
+    """The width of each view's embedding of trial rows, or None if the model refuses them."""
     try:
         return _embed_trial(model)
     except (TypeError, ValueError):
@@ -45,18 +45,18 @@ def _embed_trial(model: Any) -> list[int] | None:
         return None
     if isinstance(model, Model):
         check_choice("metric", model.metric, ("cosine", "dot", "euclidean", "hamming"))
-        rows = [model.transform(_row(n), view=i) for i, n in enumerate(model.n_features_)]
+        rows = [model.transform(_rows(n), view=i) for i, n in enumerate(model.n_features_)]
     else:
-        rows = [model.transform(_row(model.n_features_in_))]
-    if not all(row.ndim == 2 and len(row) == 1 and np.isfinite(row).all() for row in rows):
+        rows = [model.transform(_rows(model.n_features_in_))]
+    if not all(row.ndim == 2 and len(row) == 2 and np.isfinite(row).all() for row in rows):
         raise ValueError("a trial row has no finite embedding")
     return [int(row.shape[1]) for row in rows]
 
 
-def _row(width: int) -> Any:
+def _rows(width: int) -> Any:
     if width <= MAX_DENSE_WIDTH:
-        return np.ones((1, width))
-    return sparse.csr_array(([1.0], [0], [0, 1]), shape=(1, width))
+        return np.ones((2, width))
+    return sparse.csr_array(([1.0, 1.0], [0, 0], [0, 1, 2]), shape=(2, width))
 
 
 def _check_views(model: Model) -> None:
@@ -76,15 +76,22 @@ def _check_batches(model: Any) -> None:
     """The statistics of `partial_fit` are checked by shape: they may be too few to solve yet."""
     moments, widths = model._batch_moments(), model.n_features_
     check_int("the number of rows", moments.count, 0)
-    shapes = [(mean.shape, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
-    shapes += [(p.shape, (widths[i], widths[j])) for (i, j), p in moments.products.items()]
+    check_int("the number of unlabelled rows", moments.skipped, 0)
+    expected = [(mean, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
+    expected += [(p, (widths[i], widths[j])) for (i, j), p in moments.products.items()]
     if (labels := moments.labels) is not None:
         n_sets = len(labels)
-        shapes += [
-            (moments.counts.shape, (n_sets,)),
-            (labels.sets.shape, (n_sets, len(labels.names))),
-            *((sums.shape, (n_sets, n)) for sums, n in zip(moments.sums, widths, strict=True)),
+        expected += [
+            (moments.counts, (n_sets,)),
+            (labels.index, (n_sets,)),
+            (labels.sets, (n_sets, len(labels.names))),
+            *((sums, (n_sets, n)) for sums, n in zip(moments.sums, widths, strict=True)),
         ]
-    whole = all((i, i) in moments.products for i in range(len(widths)))
-    if not whole or any(found != expected for found, expected in shapes):
+    if not (
+        isinstance(moments.single, bool)
+        and all((i, i) in moments.products for i in range(len(widths)))
+        and all(a.shape == shape and a.dtype.kind in "bif" for a, shape in expected)
+        and (labels is None or (labels.names.ndim == 1 and sparse.issparse(labels.sets)))
+    ):
         raise ValueError("the statistics of its batches do not fit its views.")
+    model._check_params()
