@@ -19,7 +19,10 @@ from xmodal._solvers.summary import summarize
 
 VIEWS, LABELS = paired(100, (6, 200), multilabel=True)
 LABELS[:3] = LABELS[50] = 0
-X, Z = VIEWS["image"] + 100, np.where(VIEWS["text"] > 9, VIEWS["text"], 0)
+X, Z = (
+    VIEWS["image"] + 100,
+    np.where(VIEWS["text"] > np.quantile(VIEWS["text"], 0.98), VIEWS["text"], 0),
+)
 
 
 def moments(rows, form=np.asarray):
@@ -84,7 +87,7 @@ def test_the_guided_svd_retrieves_like_the_exact_fit(monkeypatch, model):
 
 def test_a_constant_column_of_a_sparse_view_is_ignored():
     views, labels = paired(4000, (6, 300))
-    tags = np.where(views["text"] > 11, 1.0, 0)
+    tags = np.where(views["text"] > np.quantile(views["text"], 0.98), 1.0, 0)
     tags[:, 0] = 0.1
     model = xm.MDLL().fit([views["image"], sparse.csr_array(tags)], labels)
     assert model.weights_[1].any() and not model.weights_[1][0].any()

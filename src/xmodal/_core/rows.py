@@ -101,7 +101,8 @@ class Rows:
         if np.isfinite(values[place]):
             return
         if sparse.issparse(block):
-            row, column = np.searchsorted(block.indptr, place, "right") - 1, block.indices[place]
+            row = int(np.searchsorted(block.indptr, place, "right")) - 1
+            column = block.indices[place]
         else:
             row, column = divmod(place, block.shape[1])
         row = (range(len(self))[rows] if isinstance(rows, slice) else rows)[row]
@@ -128,7 +129,7 @@ def _frame_values(frame: Any, what: str) -> Any:
 
 def _numeric_matrix(data: Any, what: str) -> Any:
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+        data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     stored = isinstance(getattr(data, "dtype", None), np.dtype) and len(data.shape) == 2
     if not sparse.issparse(data) and (not stored or isinstance(data, np.matrix)):
         try:

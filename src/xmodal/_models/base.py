@@ -144,8 +144,7 @@ class Model(BaseEstimator):
             with single_threaded_blas():
                 yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _forget(self, keep: Sequence[str] = ()) -> None:

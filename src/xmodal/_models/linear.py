@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -134,19 +135,19 @@ class LinearModel(Model):
         state = self._batches_
         products = {(i, j): product for i, j, product in state["products"]}
         labels = state["labels"] and Labels(**state["labels"])
-        return Moments(**state | {"products": products, "labels": labels})
+        return replace(Moments(**state), products=products, labels=labels)
 
     def _solve_batches(self) -> None:
         """Solve on a copy, so that other threads never see half a model."""
         solved = object.__new__(type(self))
-        vars(solved).update({k: v for k, v in vars(self).items() if k != "_batches_"})
+        solved.__dict__.update({k: v for k, v in vars(self).items() if k != "_batches_"})
         moments = self._batch_moments()
         if moments.labels is not None:
             self._check_label_sets(len(moments.labels))
         subjects = [f"View {name!r}" for name in self.view_names_]
         with solved._undone_on_failure():
             solved._fit_summary(from_moments(moments, subjects, standardize=self._standardizes))
-        vars(self).update(vars(solved))
+        self.__dict__.update(vars(solved))
 
     if not TYPE_CHECKING:
 

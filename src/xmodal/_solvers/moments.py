@@ -186,7 +186,8 @@ class _Reader:
 
     def __init__(self, view: Rows, projection: Projection | None, labels: Labels | None) -> None:
         self.view = view
-        self.project, self.width = projection or (None, view.shape[1])
+        self.project = projection[0] if projection else None
+        self.width = projection[1] if projection else view.shape[1]
         self.held = self.width if view.sparse else view.shape[1]
         first = 0 if labels is None else int(np.argmax(labels.index >= 0))
         rows = slice(first, first + min(256, block_rows(self.held)))

@@ -34,7 +34,7 @@ class Side:
             axes = view.whitener(ridge)
             values = values / (values + ridge * view.mean_eigenvalue)
         if len(view.sums) >= len(values):
-            factor = view.sums.astype(dtype, copy=False) @ axes.astype(dtype)
+            factor: np.ndarray = view.sums.astype(dtype, copy=False) @ axes.astype(dtype)
             return cls(axes, values, factor, np.eye(len(values)))
         basis, triangle = np.linalg.qr((view.sums @ axes).T)
         return cls(axes, values, np.ascontiguousarray(triangle.T, dtype), basis)

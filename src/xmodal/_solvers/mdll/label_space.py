@@ -49,7 +49,7 @@ class LabelSpace:
     def points(self, projection: np.ndarray) -> np.ndarray:
         """L′, one row a label set, in as few columns as keep its distances."""
         if self.anchor is None:
-            return self.sets @ np.linalg.qr(projection.T, mode="r").T
+            return self.sets @ np.linalg.qr(projection.T).R.T
         squares, axes = principal_axes(projection.T @ projection)
         learned = self.sets @ (projection @ (axes / squares**0.25))
         learned /= np.maximum(np.linalg.norm(learned, axis=1, keepdims=True), 1e-300)
