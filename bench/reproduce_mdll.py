@@ -42,7 +42,7 @@ PRINTED = {
 }
 DIRECTIONS = [("text", "image"), ("image", "text")]
 SIZES = [5, 10, 20, 50, 100, 200]
-NUSWIDE_TRAIN, NUSWIDE_TEST = 40_834, 27_159
+N_CONCEPTS, NUSWIDE_TRAIN, NUSWIDE_TEST = 10, 40_834, 27_159
 
 
 class Task(NamedTuple):
@@ -69,7 +69,7 @@ def voc(path):
 
 def nuswide(path):
     """The paper does not say which 67,993 items it chose, so they are drawn at random."""
-    part = image_and_text(xm.datasets.load(path, top_labels=10, split=False)).train
+    part = image_and_text(xm.datasets.load(path, top_labels=N_CONCEPTS, split=False)).train
     rows = np.random.default_rng(0).permutation(len(part))[: NUSWIDE_TRAIN + NUSWIDE_TEST]
     train, test = np.split(rows, [len(rows) * NUSWIDE_TRAIN // (NUSWIDE_TRAIN + NUSWIDE_TEST)])
     return Task(part.views[train], part.labels[train], part.views[test], part.labels[test], p=200)

@@ -90,12 +90,12 @@ class LGCFL(SupervisedLinearModel):
         check_int("max_iter", self.max_iter)
 
     def _solve(self, summary: Summary) -> list[np.ndarray]:
-        for size, view in zip(
+        for size, summarized in zip(
             for_each_view("group_size", self.group_size, summary), summary.views, strict=True
         ):
-            if size > 1 and len(view.covariance) != len(view.mean):
+            if size > 1 and len(summarized.covariance) != len(summarized.mean):
                 raise ValueError(
-                    f"A view of {len(view.mean):,} features is too wide to keep its features "
+                    f"A view of {len(summarized.mean):,} features is too wide to keep them "
                     "apart, so they cannot be grouped. Use group_size=1."
                 )
         labels = label_vectors(summary.sets, unit=self.unit_labels)
