@@ -53,6 +53,8 @@ class Sample:
         ]
         self.labels = None if labels is None else labels[rows]
         self.width = max(TOTAL_WIDTH // len(views), MIN_WIDTH)
+        #: Too little work for threads to pay.
+        self.small = len(rows) * (len(rows) + widest) < 100_000
         self._mapped: dict[tuple[int, Features], np.ndarray] = {}
 
     def __len__(self) -> int:

@@ -17,8 +17,15 @@ SCREENING_SHARE = 0.6
 MAX_LABELS, MAX_BLENDED_ROWS, MAX_UNTRAINED_WIDTH = 256, 20_000, 4096
 #: Differences in score below this are rounding.
 TIE = 1e-4
-#: Fine detail that finds pairs only this much better costs more in topical retrieval than it gains.
-BROAD_MARGIN = 0.01
+#: A runner-up among maps must predict at least this share as well as the best.
+CLOSE = 0.9
+#: What a blend must gain to be worth its extra fitting and width.
+BLEND_MARGIN = 0.001
+#: Where pairs are hard to find, fine detail that finds them only a little better costs more in
+#: topical retrieval than it gains. So below this score a broad model wins unless beaten by a margin.
+HARD_TO_FIND, BROAD_MARGIN = 0.5, 0.015
+#: The most ridge on the views that predict a broad model's anchor.
+BROAD_RIDGE = 2.0
 
 
 class Search:
@@ -29,7 +36,8 @@ class Search:
         self.validation = Validation(sample, work, step)
         self.blends = n_rows <= MAX_BLENDED_ROWS
         self.supervised = labels_recur(sample)
-        self.semantic = self.supervised and len(sample.labels.names) <= MAX_LABELS  # type: ignore[union-attr]
+        n_labels = 0 if sample.labels is None else len(sample.labels.names)
+        self.semantic = self.supervised and n_labels <= MAX_LABELS
         self.best: Trial | None = None
         self.broad: Trial | None = None
         few = len(sample) < MIN_PAIRS
@@ -49,64 +57,84 @@ class Search:
             return
         with self.sample.clock.share(1):
             self._offer(self.default)
-            for recipe in self._untrained():
-                self._offer(recipe, caution=1 if self.semantic else 0)
+            untrained = self._try_untrained()
             if self.best and self.best.score > 1 - TIE:
                 return
             ranked = screen(self.sample, self.work, SCREENING_SHARE)
             if self.semantic:
-                self._match_labels(ranked)
+                self._match_labels(ranked, untrained)
             else:
-                self._match_pairs(ranked)
+                self._match_pairs(ranked, untrained)
 
-    def _match_labels(self, ranked: list[list[Screened]]) -> None:
-        first, *others = (self._semantic(_nth(ranked, k)) for k in range(3))
-        # Screening and averaging are better bets than one noisy score, so a tie goes to them.
-        candidate = Candidate((first,))
-        self._offer(candidate, caution=-1)
-        if self.blends:
-            candidate = candidate.with_share(others[0], 1 / 2).with_share(others[1], 1 / 3)
-            self._offer(candidate, caution=-0.5)
-        posteriors = self.winner
-        rivals = [self._cca(_nth(ranked, 0))]
+    def _try_untrained(self) -> Trial | None:
+        """Views of one width may be aligned already."""
+        columns = self.sample.columns
+        widths = {len(stats.mean) for stats in columns}
+        any_sparse = any(stats.sparse for stats in columns)
+        if len(widths) > 1 or (any_sparse and max(widths) > MAX_UNTRAINED_WIDTH):
+            return None
+        best = None
+        for scaling in [None, "tfidf"] if any_sparse else ["unit", "pearson", None]:
+            recipe = Recipe("no training", (Features("linear", scaling),) * len(columns))
+            trial = self.validation.trial(Candidate((recipe,)))
+            best = trial if _beats(trial, best) else best
+        # It has nothing to overfit, so without labels a tie goes to it.
+        if best and _beats(best, self.best, *((1, TIE) if self.supervised else (-0.5, -TIE))):
+            self.best = best
+        return best
+
+    def _match_labels(self, ranked: list[list[Screened]], untrained: Trial | None) -> None:
+        first, second, third = (self._semantic(_nth(ranked, k)) for k in range(3))
+        # Screening is a better bet than one noisy score, so a tie goes to it.
+        self._offer(first, caution=-1)
+        rivals = [self._offer(self._cca(_nth(ranked, 0))), untrained]
         if len(ranked) == 2:
-            rivals.append(Recipe("MDLL", first.features))
-        for recipe in rivals:
-            self._offer(recipe, caution=1)
+            rivals.append(self._offer(Recipe("MDLL", first.features)))
         if self.blends:
-            for recipe in rivals:
-                for share in (0.05, 0.15, 0.4):
-                    self._offer(posteriors.with_share(recipe, share), caution=1)
+            average = Candidate((first,)).with_share(second, 1 / 2).with_share(third, 1 / 3)
+            self._offer(average, caution=0, margin=BLEND_MARGIN)
+        self._try_blends(rivals, shares=(0.1, 0.4))
 
-    def _match_pairs(self, ranked: list[list[Screened]]) -> None:
+    def _match_pairs(self, ranked: list[list[Screened]], untrained: Trial | None) -> None:
         maps = _nth(ranked, 0)
-        if self.sample.labels is None:
+        starts = [self._tune_weighting(self._cca(maps))]
+        if self.sample.labels is None and self.best and self.best.score < HARD_TO_FIND:
             self._try_broad(maps)
-        elif self.supervised and len(maps) == 2:
+        if self.supervised and len(maps) == 2:
             self._offer(Recipe("MDLL", tuple(entry.features for entry in maps)))
         linear = [
             next((e for e in entries if e.features.kernel == "linear"), Screened(LINEAR))
             for entries in ranked
         ]
-        starts = [self.default, self._cca(maps), self._cca(linear)]
-        tuned = sorted(filter(None, map(self._tune_weighting, starts)), key=lambda t: -t.score)
-        if not tuned:
-            return
-        leader = self._tune_ridges(tuned[0])
-        if self.blends:
-            second = self._tune_weighting(self._cca(_nth(ranked, 1)))
-            for other in filter(None, [*tuned[1:], second]):
-                self._offer(self.best.candidate.with_share(other.candidate.recipes[0], 1 / (1 + len(self.best.candidate.recipes))), caution=1)
+        for recipe in (self._cca(linear), self.default, self._cca(_nth(ranked, 1))):
+            starts.append(self._tune_weighting(recipe))
+        found = sorted(filter(None, starts), key=lambda trial: -trial.score)
+        if found:
+            tuned = self._tune_ridges(found[0])
+            self._try_blends([tuned, *found[1:3], untrained], shares=(0.5,))
 
     def _try_broad(self, maps: list[Screened]) -> None:
         """Models that predict the main directions of one view, the narrowest views first."""
         widths = [view.shape[1] for view in self.sample.views]
         for anchor in sorted(range(len(maps)), key=widths.__getitem__)[:2]:
-            chosen = [Screened(LINEAR) if i == anchor else entry for i, entry in enumerate(maps)]
+            chosen = [replace(entry, ridge=min(entry.ridge, BROAD_RIDGE)) for entry in maps]
+            chosen[anchor] = Screened(LINEAR)
             recipe = replace(self._cca(chosen), anchor=anchor, weighting=1.0)
             trial = self.validation.trial(Candidate((recipe,)))
             if _beats(trial, self.broad, 1):
                 self.broad = trial
+
+    def _try_blends(self, others: list[Trial | None], shares: tuple[float, ...]) -> None:
+        """The leader with a share of each other single recipe."""
+        leader = self.best
+        if leader is None or not self.blends:
+            return
+        for other in filter(None, others):
+            (recipe,) = other.candidate.recipes
+            for share in () if recipe in leader.candidate.recipes else shares:
+                trial = self._offer(leader.candidate.with_share(recipe, share), margin=BLEND_MARGIN)
+                if not _beats(trial, leader):
+                    break
 
     def _tune_weighting(self, recipe: Recipe) -> Trial | None:
         """All weightings share one fit."""
@@ -133,22 +161,14 @@ class Search:
                     break
         return best
 
-    def _offer(self, entry: Recipe | Candidate, caution: float = 0.5) -> Trial | None:
-        """Score a candidate. It takes the lead if it gains more than `caution` standard errors."""
+    def _offer(
+        self, entry: Recipe | Candidate, caution: float = 1, margin: float = TIE
+    ) -> Trial | None:
+        """Score a candidate. It leads if it gains `margin` plus `caution` standard errors."""
         trial = self.validation.trial(Candidate((entry,)) if isinstance(entry, Recipe) else entry)
-        if _beats(trial, self.best, caution):
+        if _beats(trial, self.best, caution, margin):
             self.best = trial
         return trial
-
-    def _untrained(self) -> list[Recipe]:
-        """Views of one width may be aligned already."""
-        columns = self.sample.columns
-        widths = {len(stats.mean) for stats in columns}
-        any_sparse = any(stats.sparse for stats in columns)
-        if len(widths) > 1 or (any_sparse and max(widths) > MAX_UNTRAINED_WIDTH):
-            return []
-        scalings = [None, "tfidf"] if any_sparse else ["unit", "pearson", None]
-        return [Recipe("no training", (Features("linear", s),) * len(columns)) for s in scalings]
 
     @staticmethod
     def _semantic(maps: list[Screened]) -> Recipe:
@@ -161,7 +181,15 @@ class Search:
 
 
 def _nth(ranked: list[list[Screened]], k: int) -> list[Screened]:
-    return [entries[min(k, len(entries) - 1)] for entries in ranked]
+    """Each view's k-th best kind of map, at its best bandwidth."""
+    chosen = []
+    for entries in ranked:
+        kinds: dict[Features, Screened] = {}
+        for entry in entries:
+            kinds.setdefault(replace(entry.features, gamma=1.0), entry)
+        close = [e for e in kinds.values() if e.correlation >= CLOSE * entries[0].correlation]
+        chosen.append(close[k] if k < len(close) else entries[0])
+    return chosen
 
 
 def _beats(new: Trial | None, old: Trial | None, caution: float = 0, margin: float = TIE) -> bool:

@@ -140,7 +140,7 @@ class Validation:
 
     def __init__(self, sample: Sample, work: Work, step: Callable[[], object]) -> None:
         self.sample, self.work, self.step = sample, work, step
-        n_folds = 4 if len(sample) > 200 else 3
+        n_folds = 4 if 200 < len(sample) < 1000 else 3
         order = sample.random.permutation(len(sample))
         self.folds = [Fold(sample, np.sort(order[k::n_folds])) for k in range(n_folds)]
         self.trials: dict[Candidate, Trial | None] = {}

@@ -15,6 +15,7 @@ from xmodal._core.blocks import map_rows
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_float, check_int
 from xmodal._core.rows import Matrix, Rows
+from xmodal._core.work import SERIAL
 from xmodal._models.base import Model
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._solvers.scaling import Columns
@@ -118,7 +119,9 @@ class AutoModel(Model):
         columns = [Columns.of(view, work) for view in views]
         for view, stats in zip(views, columns, strict=True):
             if not stats.variances.any():
-                raise ValueError(f"{view.what} is the same in every training row: nothing to learn.")
+                raise ValueError(
+                    f"{view.what} is the same in every training row: nothing to learn."
+                )
 
         winner, landmarks = self._search(views, columns, labels, seed)
         named = dict(zip(self.view_names_, views, strict=True))
@@ -127,8 +130,8 @@ class AutoModel(Model):
             for recipe in winner.recipes
         ]
         self.model_weights_, self._length_powers_ = list(winner.weights), winner.length_powers
-        self.n_components_ = self._blended(np.zeros((1, self.n_features_[0])), 0).shape[1]
-        self.n_unlabelled_ = max(getattr(m.model_, "n_unlabelled_", 0) for m in self.models_)
+        self.n_components_ = self.transform(np.zeros(self.n_features_[0]), view=0).shape[1]
+        self.n_unlabelled_ = max(model.n_unlabelled_ for model in self.models_)
 
     def _search(
         self, views: Sequence[Rows], columns: list[Columns], labels: Labels | None, seed: int
@@ -137,7 +140,7 @@ class AutoModel(Model):
         clock = Clock(self.time_limit)
         sample = Sample(views, columns, labels, seed, clock)
         with self._work.bar("Trying candidates", None) as step:
-            search = Search(sample, len(views[0]), self._work, step)
+            search = Search(sample, len(views[0]), SERIAL if sample.small else self._work, step)
             search.run()
         self.search_time_, self.timed_out_ = clock.elapsed, clock.ran_out
         self.criterion_ = "pair NDCG" if labels is None else "MAP"
@@ -145,12 +148,16 @@ class AutoModel(Model):
         hurried = clock.ran_out and (self.time_limit or 0) < HURRIED
         return search.winner, sample.width if hurried else MAX_LANDMARKS
 
-    def _blended(self, block: Matrix, position: int) -> np.ndarray:
-        embeddings = [model.transform(block, view=position) for model in self.models_]
-        return blend(embeddings, self.model_weights_, self._length_powers_)
-
     def _embed(self, rows: Rows, position: int) -> Any:
-        def embed(block: Matrix) -> np.ndarray:
-            return self._blended(block, position)
+        parts = [model._embed(rows, position) for model in self.models_]
+        weights, powers = self.model_weights_, self._length_powers_
+        if powers == [0]:
+            return parts[0]
+        ends = np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int)
 
-        return map_rows(embed, rows, self.n_components_, self._work, "Embedding")
+        def embed(block: Matrix) -> np.ndarray:
+            return blend(np.split(block, ends, axis=1), weights, powers)
+
+        joined = Rows(np.hstack(parts) if len(parts) > 1 else parts[0], rows.what)
+        width = embed(np.zeros((0, joined.shape[1]))).shape[1]
+        return map_rows(embed, joined, width, self._work)

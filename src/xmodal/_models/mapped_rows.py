@@ -9,7 +9,7 @@ from xmodal._core.threads import split
 from xmodal._models.kernel_map import KernelMap
 
 #: Features of up to this many bytes are computed once and held.
-HELD_BYTES = 256 << 20
+HELD_BYTES = 128 << 20
 
 
 def mapped(kernel_map: KernelMap, rows: Rows) -> Any:

@@ -59,6 +59,11 @@ class ViewPipeline(Model):
         """That of the model, and "cosine" without one."""
         return getattr(getattr(self, "model_", self.model), "metric", "cosine")
 
+    @property
+    def n_unlabelled_(self) -> int:
+        """The training rows that a supervised model left out for having no label."""
+        return int(getattr(self.model_, "n_unlabelled_", 0))
+
     def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
         """Fit copies of the transformers, and then of the model, which gets `fit_params`."""
         with self._fitting(views, None) as (rows, _):

@@ -15,9 +15,10 @@ from xmodal._core.rows import Matrix, Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import view_position
 from xmodal._models.base import Model
+from xmodal._solvers.classifier import Classifier, classify, classify_views
 from xmodal._solvers.linalg import Scaling, project
-from xmodal._solvers.posteriors import calibrate, probabilities
-from xmodal._solvers.ridge_path import best_on_path, label_path, principal_coordinates, ridge_grid
+from xmodal._solvers.posteriors import probabilities
+from xmodal._solvers.ridge_path import RIDGES, RidgePath, label_path, principal_coordinates
 from xmodal._solvers.summary import Summary, summarize
 
 #: The most rows on which the ridge is chosen and the scores are calibrated.
@@ -140,8 +141,14 @@ class SemanticMatching(Model):
         except ValueError:  # too few rows or labels remain without a fold
             self._fit_summary(summary, features, np.sort(order), labels)
             return
-        paths = [map(np.vstack, zip(*view, strict=True)) for view in zip(*by_fold, strict=True)]
-        self._calibrate(summary, paths, _targets(labels, np.concatenate(folds)))
+        targets = _targets(labels, np.concatenate(folds))
+
+        def solve(i: int) -> Classifier:
+            path, ridges = label_path(summary.views[i], summary), self._ridges(summary, i)
+            scores = map(np.vstack, zip(*(views[i] for views in by_fold), strict=True))
+            return classify(path, ridges, scores, targets, path.means, _multilabel(summary))
+
+        self._keep(summary, self._work.map(solve, range(len(views))))
 
     def _summarize(
         self, views: Sequence[Rows], labels: Labels
@@ -164,45 +171,44 @@ class SemanticMatching(Model):
         embedding, _, summary = self._summarize(
             [Rows(view[rest], view.what) for view in views], labels[rest]
         )
-        scores = []
+        scores: list[Iterator[np.ndarray]] = []
         for i, view in enumerate(summary.views):
             embedded = Rows(embedding.transform(views[i][fold], view=i), views[i].what)
             coordinates = principal_coordinates(view, embedded, np.arange(len(fold)))
-            weights = map(label_path(view, summary).weights, ridge_grid(self.ridge, view, summary))
+            weights = map(label_path(view, summary).weights, self._ridges(summary, i))
             scores.append(map(coordinates.__matmul__, weights))
-        return list(scores)
+        return scores
 
     def _fit_summary(
         self, summary: Summary, features: Sequence[Rows], sample: np.ndarray, labels: Labels
     ) -> None:
         """Fit from statistics, calibrating on the left-out scores of a sample of their rows."""
-        targets = _targets(labels, sample)
 
-        def path(position: int) -> Iterator[np.ndarray]:
-            view = summary.views[position]
-            coordinates = principal_coordinates(view, features[position], sample)
-            ridges = ridge_grid(self.ridge, view, summary)
-            yield from label_path(view, summary).left_out(coordinates, targets, ridges)
+        def prepare(i: int) -> tuple[RidgePath, np.ndarray, np.ndarray]:
+            view = summary.views[i]
+            coordinates = principal_coordinates(view, features[i], sample)
+            return label_path(view, summary), self._ridges(summary, i), coordinates
 
-        self._calibrate(summary, [path(i) for i in range(len(features))], targets)
+        paths, grids, coordinates = zip(*self._work.map(prepare, range(len(features))), strict=True)
+        targets, multilabel = _targets(labels, sample), _multilabel(summary)
+        self._keep(
+            summary, classify_views(paths, grids, coordinates, targets, multilabel, self._work)
+        )
 
-    def _calibrate(
-        self, summary: Summary, paths: Sequence[Iterator[np.ndarray]], targets: np.ndarray
-    ) -> None:
-        multilabel = bool(summary.sets.nnz > summary.sets.shape[0])
+    def _ridges(self, summary: Summary, position: int) -> np.ndarray:
+        """What may be added to a view's covariance."""
+        view = summary.views[position]
+        if isinstance(self.ridge, str):
+            return RIDGES * view.total_variance / summary.count
+        return np.array([self.ridge * view.mean_eigenvalue])
 
-        def solve(position: int) -> tuple[float, np.ndarray, np.ndarray]:
-            view = summary.views[position]
-            best, _, scores = best_on_path(paths[position], targets)
-            ridge, path = ridge_grid(self.ridge, view, summary)[best], label_path(view, summary)
-            matrix, intercepts = calibrate(scores, targets, path.means, multilabel=multilabel)
-            weights = view.lift(view.axes[1] @ (path.weights(ridge) @ matrix))
-            return float(ridge / view.mean_eigenvalue), np.ascontiguousarray(weights), intercepts
-
-        solved = self._work.map(solve, range(len(paths)), "Calibrating")
-        self.ridges_, self.weights_, self.intercepts_ = map(list, zip(*solved, strict=True))
+    def _keep(self, summary: Summary, classifiers: Sequence[Classifier]) -> None:
+        pairs = list(zip(summary.views, classifiers, strict=True))
+        self.ridges_ = [float(fit.ridge / view.mean_eigenvalue) for view, fit in pairs]
+        self.weights_ = [view.lift(view.axes[1] @ fit.weights) for view, fit in pairs]
+        self.intercepts_ = [fit.intercepts for fit in classifiers]
         self.means_ = [view.mean for view in summary.views]
-        self.classes_, self.multilabel_ = summary.names, multilabel
+        self.classes_, self.multilabel_ = summary.names, _multilabel(summary)
         self.n_components_, self.n_unlabelled_ = len(summary.names), summary.skipped
 
     def _embed(self, rows: Rows, position: int) -> Any:
@@ -223,6 +229,10 @@ class SemanticMatching(Model):
             return posteriors
 
         return map_rows(embed, rows, len(intercepts), self._work, "Embedding")
+
+
+def _multilabel(summary: Summary) -> bool:
+    return bool(summary.sets.nnz > summary.sets.shape[0])
 
 
 def _targets(labels: Labels, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Ridge regression for many ridges at once, with leave-one-out scores in closed form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,17 +60,10 @@ def correlation(scores: np.ndarray, targets: np.ndarray) -> float:
     return float(np.vdot(scores, targets) / size) if size else 0.0
 
 
-def best_on_path(path: Iterator[np.ndarray], targets: np.ndarray) -> tuple[int, float, np.ndarray]:
+def best_on_path(path: Iterable[np.ndarray], targets: np.ndarray) -> tuple[int, float, np.ndarray]:
     """The position, correlation and scores of the best ridge; of equals, the largest."""
     fits = ((i, correlation(scores, targets), scores) for i, scores in enumerate(path))
     return max(fits, key=lambda fit: (round(fit[1], 6), fit[0]))
-
-
-def ridge_grid(ridge: float | str, view: ViewSummary, summary: Summary) -> np.ndarray:
-    """What to add to the covariance: the whole grid for "auto", or `ridge` mean eigenvalues."""
-    if isinstance(ridge, str):
-        return RIDGES * view.total_variance / summary.count
-    return np.array([ridge * view.mean_eigenvalue])
 
 
 def label_path(view: ViewSummary, summary: Summary) -> RidgePath:
@@ -87,7 +80,7 @@ def principal_coordinates(view: ViewSummary, rows: Rows, chosen: np.ndarray) -> 
     out = np.empty((len(chosen), axes.shape[1]))
     size = block_rows(axes.shape[1] if rows.sparse else rows.shape[1])
     # A wide view's weights on all the axes would be as large as a dense copy of it.
-    for columns in split(axes.shape[1], 4 * block_rows(rows.shape[1])):
+    for columns in split(axes.shape[1], block_rows(rows.shape[1]) * (1 if rows.sparse else 4)):
         weights = view.lift(axes[:, columns])
         for part in split(len(chosen), size):
             block = rows[chosen[part]].astype(np.float64, copy=False)
