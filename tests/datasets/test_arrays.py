@@ -15,7 +15,7 @@ from scipy import sparse
 
 import xmodal as xm
 from tests.datasets.miniatures import CLASSES, IMAGE, TEST, TEXT, TRAIN, assert_part, refusal
-from xmodal.datasets import _on_disk, load
+from xmodal.datasets import _hdf5, _on_disk, load
 from xmodal.datasets._load import read_matrix, require_pairs
 
 
@@ -80,6 +80,16 @@ def test_strings_in_hdf5(tmp_path):
     train = load(save_hdf5(tmp_path, image=IMAGE, text=TEXT, ids=ids, labels=labels)).train
     assert train.ids.tolist() == ids
     assert_part(train, labels=labels.astype(str))
+
+
+def test_damaged_strings_in_hdf5_do_not_hang(tmp_path, monkeypatch):
+    monkeypatch.setattr(_hdf5, "_PATIENCE", 1)
+    path = save_hdf5(tmp_path, image=IMAGE, text=TEXT, ids=["a"] * 20)
+    content = bytearray(path.read_bytes())
+    heap = content.index(b"GCOL") + 16
+    content[heap : heap + 16] = bytes(16)  # free space of no length
+    path.write_bytes(content)
+    assert "damaged" in refusal(path)
 
 
 def test_sparse_npz_in_a_folder(tmp_path):

@@ -21,7 +21,7 @@ from tests.datasets.miniatures import (
     save_matlab,
     split_variables,
 )
-from xmodal.datasets import _nuswide, load
+from xmodal.datasets import _nuswide_text, load
 from xmodal.datasets._load import require_pairs
 
 CONCEPTS = ["sunset", "lake", "sun"]
@@ -70,7 +70,7 @@ def assert_nuswide(part, rows):
 
 @pytest.mark.parametrize("form", ["folders", "flat", "zipped"])
 def test_nuswide(tmp_path, form, monkeypatch):
-    monkeypatch.setattr(_nuswide, "_BLOCK_LINES", 8)
+    monkeypatch.setattr(_nuswide_text, "_BLOCK_LINES", 8)
     data = load(write_nuswide(tmp_path, form))
     assert_nuswide(data.train, TRAIN)
     assert_nuswide(data.test, TEST)
@@ -91,7 +91,7 @@ def test_nuswide_top_concepts_at_random(tmp_path):
 def test_nuswide_is_parsed_once(tmp_path, cache, monkeypatch):
     load(write_nuswide(tmp_path, "flat"))
     with monkeypatch.context() as patch:
-        patch.delattr(_nuswide, "_numbers")
+        patch.delattr(_nuswide_text, "_numbers")
         assert_nuswide(load(tmp_path).test, TEST)
     for file in cache.iterdir():
         file.write_bytes(b"damaged")
@@ -112,7 +112,8 @@ def test_nuswide_with_nowhere_to_cache(tmp_path, monkeypatch):
         ("Labels_sun_Test.txt", "0\n1\n", "it has 2 lines"),
         ("Labels_sun_Test.txt", "2\n" * 6, "must be 0 or 1"),
         ("Labels_sun_Test.txt", "", "empty"),
-        ("BoW_Test_int.dat", "1 2 3 4 5\n1 2 x 4 5\n", "'x'"),
+        ("BoW_Test_int.dat", "1 2 3 4 5\n1 2 x 4 5\n", "row 2 has 'x'"),
+        ("BoW_Test_int.dat", "1 2 3 4 5\n1 2 3 4\n", "row 2 has 4 values"),
         ("Test_Tags1k.dat", "0\t1\t0\t0\t0\t0\t0\t\n", "do not fit"),
     ],
 )
@@ -213,7 +214,7 @@ def test_images_in_parts_with_labels_by_name(tmp_path):
     for part, numbers in (("train", [1, 2, 10]), ("test", [3, 4])):
         write_images(tmp_path / part / "day", [f"{n}" for n in numbers], 0)
         write_images(tmp_path / part / "night", [f"dark_{n}" for n in numbers], 50)
-        rows = "".join(f"{n},c{n}\n" for n in numbers[::-1])
+        rows = "".join(f"{n:03}.png,c{n}\n" for n in numbers[::-1])
         (tmp_path / part / "labels.csv").write_text(f"id,label\n{rows}")
     data = load(tmp_path)
     assert_array_equal(data.train.views["night"], data.train.views["day"] + 50)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from tests.datasets.miniatures import refusal
 from xmodal.datasets import load
@@ -76,3 +77,15 @@ def test_nuswide(data_folder):
     official = load(data_folder / "nuswide", split="official")
     assert (len(official.train), len(official.test)) == (161_789, 107_859)
     assert_array_equal(official.train.labels.sum(0) + official.test.labels.sum(0), labels.sum(0))
+
+
+def test_the_file_names_of_cufs(data_folder, tmp_path):
+    names = np.load(data_folder / "cufs.npz")
+    for folder, view in (("photos", "photo"), ("sketches", "sketch")):
+        (tmp_path / folder).mkdir()
+        for row, name in enumerate(names[f"{view}_file"]):
+            Image.new("L", (2, 2), row).save(tmp_path / folder / name, "PNG")
+    data = load(tmp_path, split="official")
+    assert sorted(data.train.views["photo"][:, 0]) == list(range(88))
+    for part in (data.train, data.test):
+        assert_array_equal(*part.views.arrays)

@@ -210,3 +210,16 @@ def test_a_short_file_is_not_dropped(tmp_path):
     for name, values in (("a", IMAGE), ("b", TEXT), ("c", IMAGE[1:, ::-1])):
         np.savetxt(tmp_path / f"{name}.txt", values)
     assert "c.txt (19 × 5)" in refusal(tmp_path)
+
+
+def test_ids_after_an_index_and_in_the_last_column(tmp_path):
+    frame = pd.DataFrame(IMAGE, columns=HEADER).assign(photo=np.arange(20) * 13 + 1000)
+    frame.to_csv(tmp_path / "a.csv")
+    with pytest.warns(UserWarning, match="Column 7"):
+        assert read_matrix(tmp_path / "a.csv")[0].shape == IMAGE.shape
+
+
+def test_words_of_a_vocabulary_are_features(tmp_path):
+    words = ["class", "sky", "key", "set", "name", "sea", "y"]
+    matrix, _ = read_matrix(write(tmp_path / "a.csv", text([words, *TEXT.astype(int)])))
+    assert_array_equal(matrix, TEXT)

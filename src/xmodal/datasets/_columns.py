@@ -50,7 +50,7 @@ def column_role(name: str) -> str | None:
     """What a heading makes of its column: "ids", "labels", "split" or None."""
     if re.fullmatch(r"|#|row|Unnamed: \d+", name, re.I):
         return "ids"
-    role = role_named(split_name(name)[0])
+    role = None if name[-1].isdigit() else role_named(split_name(name)[0])
     return _COLUMN_ROLES.get(role or "")
 
 
@@ -133,9 +133,12 @@ class _Columns:
             if not self._holds_numbers(i):
                 is_id = last > 0 and "ids" not in roles.values() and self.frame.iloc[:, i].is_unique
                 roles[i] = "ids" if is_id else "text"
-        if last > 0 and self.request.ids is not False:
-            for i in (0, last):
-                if i not in roles and "ids" not in roles.values() and self._numbers_rows(i):
+        free = [i for i in range(last + 1) if i not in roles]
+        if len(free) > 1 and self.request.ids is not False:
+            # A short table that has its ids may well have another column of distinct numbers.
+            for i in (free[0], free[-1]):
+                is_first = i == free[0] and "ids" not in roles.values()
+                if (is_first or len(self.frame) >= 8) and self._numbers_rows(i, free):
                     roles[i] = "ids"
         return roles
 
@@ -146,32 +149,38 @@ class _Columns:
         values = self.frame.iloc[:, i].to_numpy(float, na_value=np.nan)
         if (values != np.round(values))[np.isfinite(values)].any():
             return True
-        name = self.names[i].lower()
-        inside = 0 < i < len(self.names) - 1 and name != "label"
-        is_word = name.isalpha() and 2 * (values == 0).sum() > len(values) > 2
-        return (inside and name == "y") or (is_word and (inside or column_role(name) == "ids"))
+        beside = [j for j in (i - 1, i + 1) if 0 <= j < len(self.names)]
+        if self.names[i] == "y" and len(beside) == 2 and self.names[i - 1] == "x":
+            return True
+        return self._counts_a_word(i) and any(map(self._counts_a_word, beside))
+
+    def _counts_a_word(self, i: int) -> bool:
+        if i in self.text or not self.names[i].isalpha() or self.names[i].lower() == "label":
+            return False
+        values = self.frame.iloc[:, i]
+        return bool(values.isin((0, 1)).all() or 2 * (values == 0).sum() > len(values))
 
     def _holds_numbers(self, i: int) -> bool:
         cells = self.frame.iloc[:, i].dropna().astype(str).str.strip()
         numbers = sum(bool(re.fullmatch(DRESSED_NUMBER, cell)) for cell in cells[:1000])
         return 2 * numbers >= len(cells[:1000])
 
-    def _numbers_rows(self, i: int) -> bool:
+    def _numbers_rows(self, i: int, features: list[int]) -> bool:
         """Whether a column has a different whole number in each row, unlike the others."""
         if i in self.text or len(self.frame) < 3 or not _distinct_integers(self.frame.iloc[:, i]):
             return False
         values = self.frame.iloc[:, i].to_numpy(float)
-        others = [j for j in range(len(self.names)) if j != i and j not in self.text][:50]
+        others = [j for j in features if j != i and j not in self.text][:50]
         if np.ptp(values) == len(values) - 1:
             return True
-        if i or any(_distinct_integers(self.frame.iloc[:, j]) for j in others):
+        if any(_distinct_integers(self.frame.iloc[:, j]) for j in others):
             return False
         rest = self.frame.iloc[:, others].to_numpy(float)
         stands_out = (rest != np.round(rest)).any() or values.max() > 10 * rest.max(initial=0)
         if not (stands_out or (len(values) >= 8 and (np.diff(values) > 0).all())):
             return False
         warnings.warn(
-            f"The first column of {self.table.path} has a different whole number in each row, "
+            f"Column {i + 1} of {self.table.path} has a different whole number in each row, "
             "and is read as ids. Pass ids=False if it is a feature.",
             stacklevel=2,
         )
@@ -247,8 +256,8 @@ class _Columns:
         """Where the first cell that is not a number stands."""
         block = self.frame.iloc[:, columns]
         bad = block.isna().to_numpy().copy()
-        plain = [place for place, i in enumerate(columns) if i not in self.text]
-        bad[:, plain] |= np.isinf(block.iloc[:, plain].to_numpy(float))
+        floats = [place for place, dtype in enumerate(block.dtypes) if dtype.kind == "f"]
+        bad[:, floats] |= np.isinf(block.iloc[:, floats].to_numpy(float))
         for place, i in enumerate(columns):
             if i in self.text:
                 failed = pd.to_numeric(block.iloc[:, place], errors="coerce").isna().to_numpy()

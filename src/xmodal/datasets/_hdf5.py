@@ -1,5 +1,9 @@
 """HDF5 files, whose numeric arrays stay on disk."""
 
+import io
+import os
+import subprocess
+import sys
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -10,6 +14,15 @@ from xmodal._core.extras import import_extra
 from xmodal._core.memory import require_memory
 from xmodal.datasets._on_disk import OnDisk
 from xmodal.datasets._variables import Variable, reading
+
+#: The seconds allowed for starting Python, and again for each million strings.
+_PATIENCE = 30.0
+_READ_STRINGS = """
+import io, sys, h5py, numpy
+out = io.BytesIO()
+numpy.save(out, h5py.File(sys.argv[1], "r", locking=False)[sys.argv[2]][()].astype(bytes))
+sys.stdout.buffer.write(out.getvalue())
+"""
 
 
 def open_hdf5(path: Path | str) -> Any:
@@ -45,7 +58,7 @@ def read_hdf5(path: Path) -> list[Variable]:
 
     def visit(name: str, item: Any) -> None:
         if hasattr(item, "dtype"):
-            variables.append(Variable(name, _value(item, path)))
+            variables.append(Variable(os.fsdecode(name), _value(item, path)))
 
     with reading(path, "HDF5"), open_hdf5(path) as file:
         file.visititems(visit)
@@ -61,6 +74,19 @@ def _value(dataset: Any, path: Path) -> Any:
         return None
     if dataset.dtype.kind in "biuf":
         return OnDisk(Hdf5Array(dataset), str(path))
-    if h5py.check_string_dtype(dataset.dtype):
-        return np.char.decode(read_whole(dataset).astype(bytes), "utf-8")
-    return None
+    if not h5py.check_string_dtype(dataset.dtype):
+        return None
+    strings = read_whole(dataset) if dataset.dtype.kind == "S" else _read_apart(dataset, path)
+    return np.char.decode(strings, "utf-8")
+
+
+def _read_apart(dataset: Any, path: Path) -> np.ndarray:
+    """Strings of varying length, read by another process: on damaged ones HDF5 loops for ever."""
+    require_memory(64 * dataset.size, dataset.name)
+    command = [sys.executable, "-P", "-c", _READ_STRINGS, str(path.resolve()), dataset.name]
+    try:
+        seconds = _PATIENCE * (1 + dataset.size / 1e6)
+        done = subprocess.run(command, capture_output=True, timeout=seconds, check=True)
+    except subprocess.SubprocessError as error:
+        raise ValueError(f"the strings of {dataset.name} are damaged") from error
+    return np.load(io.BytesIO(done.stdout), allow_pickle=False)

@@ -79,7 +79,9 @@ def _paired(values: Any, variable: Variable, lead: Variable | None, notes: list[
     """The rows of a table, in the order of the leading table's ids."""
     if lead is None or variable.ids is None or lead.ids is None or variable.ids is lead.ids:
         return values
-    ours, theirs = variable.ids.astype(str), lead.ids.astype(str)
+    if np.array_equal(variable.ids, lead.ids):
+        return values
+    ours, theirs = _comparable(variable.ids), _comparable(lead.ids)
     if np.array_equal(ours, theirs):
         return values
     if not np.isin(ours, theirs).any():
@@ -87,11 +89,17 @@ def _paired(values: Any, variable: Variable, lead: Variable | None, notes: list[
         return values
     order = np.argsort(ours)
     if len(ours) != len(theirs) or not np.array_equal(ours[order], np.unique(theirs)):
-        odd = np.setxor1d(ours, theirs)
-        cause = f"{str(odd[0])!r} is in only one" if len(odd) else "some are repeated"
+        odd = [*lead.ids[~np.isin(theirs, ours)], *variable.ids[~np.isin(ours, theirs)]]
+        cause = f"{str(odd[0])!r} is in only one" if odd else "some are repeated"
         raise ValueError(f"The ids of {variable.origin} and {lead.origin} differ: {cause}.")
     notes.append(f"{variable.origin} is reordered to match the ids of {lead.origin}")
     return take_rows(values, order[np.searchsorted(ours[order], theirs)])
+
+
+def _comparable(ids: np.ndarray) -> np.ndarray:
+    """007, 7 and 007.jpg are one item."""
+    extras = re.compile(r"^0+(?=\d)|\.(jpe?g|png|bmp|gif|tiff?|webp|txt)$", re.I)
+    return np.array([extras.sub("", str(name)) for name in ids.tolist()])
 
 
 def _label_names(

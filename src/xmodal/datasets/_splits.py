@@ -108,7 +108,7 @@ def _marked_rows(markers: dict[str, Variable], n_rows: int, trusted: bool) -> di
     else:
         rows = _row_numbers(vectors, n_rows, what)
     if len(rows) == 1:
-        rest = np.setdiff1d(np.arange(n_rows), *rows.values())
+        rest = np.setdiff1d(np.arange(n_rows), next(iter(rows.values())))
         rows["train" if "test" in rows else "test"] = rest
     rows = {key: rows[key] for key in PARTS if key in rows and len(rows[key])}
     if len(rows) < 2:

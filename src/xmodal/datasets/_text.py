@@ -14,8 +14,10 @@ from xmodal._core.memory import require_memory
 from xmodal.datasets._columns import DRESSED_NUMBER, Table, column_role
 from xmodal.datasets._variables import reading
 
-#: How many lines decide the layout of a table.
-_SAMPLE = 50
+#: How many lines decide the layout of a table: the fewest, if those have so many characters.
+_FEWEST_LINES, _MOST_LINES, _LONG_SAMPLE = 12, 50, 50_000
+#: What each cell takes at the peak of reading.
+_CELL_BYTES = 26
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|nan)|true|false", re.I)
 _WHITESPACE, _ONE_COLUMN = r"\s+", "\x1f"
 
@@ -28,13 +30,17 @@ class _Line(NamedTuple):
 def read_text(path: Path, *, has_header: bool = False) -> Table:
     """Read a table. `has_header` settles a first row that could be either names or values."""
     with reading(path, "a table of UTF-8 text"):
-        require_memory(6 * path.stat().st_size, "It", "Convert it to .npy, which stays on disk")
         with path.open(encoding="utf-8-sig") as file:
             filled = ((n, line) for n, line in enumerate(file, 1) if line.strip(' \t\n,;"'))
-            sample = list(islice(filled, _SAMPLE))
+            sample = list(islice(filled, _FEWEST_LINES))
+            if sum(len(line) for _, line in sample) < _LONG_SAMPLE:
+                sample += islice(filled, _MOST_LINES - _FEWEST_LINES)
         if not sample or any("\0" in line for _, line in sample):
             raise ValueError("it holds bytes that are not text" if sample else "it is empty")
         separator, lines = _split(sample, path.suffix.lower() in (".csv", ".tsv"))
+        density = sum(len(line.cells) for line in lines) / sum(len(line) for _, line in sample)
+        size = _CELL_BYTES * density * path.stat().st_size
+        require_memory(size, "It", "Convert it to .npy, which stays on disk")
         n_titles = _count_titles(lines)
         first, *rest = lines[n_titles:]
         rows = [line.cells for line in rest]
@@ -182,11 +188,14 @@ def _decimal_mark(separator: str, body: list[_Line]) -> str:
 
 def _read_body(path: Path, separator: str, names: list[str], body: list[_Line]) -> pd.DataFrame:
     width = len(names) or Counter(len(line.cells) for line in body).most_common(1)[0][0]
-    # Spare columns take trailing separators, which pandas would otherwise turn into an index.
+    # Ids keep their leading zeros. A column with repeats may count a word such as "key" or "name".
+    ids = [i for i, name in enumerate(names) if name and column_role(name) == "ids"]
+    ids = [i for i in ids if len({tuple(line.cells[i : i + 1]) for line in body}) == len(body)]
     with path.open(encoding="utf-8-sig") as file:
         for _ in range(body[0].number - 1):
             file.readline()
         start = file.tell()
+        # Spare columns take trailing separators, which pandas would otherwise turn into an index.
         spare = max(file.readline().count(separator) + 1, len(body[0].cells), width) + 1
         file.seek(start)
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -194,14 +203,12 @@ def _read_body(path: Path, separator: str, names: list[str], body: list[_Line]) 
                 file,
                 sep=separator,
                 names=range(spare),
-                dtype={
-                    i: str for i, name in enumerate(names) if name and column_role(name) == "ids"
-                },
+                dtype=dict.fromkeys(ids, str),
                 decimal=_decimal_mark(separator, body),
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=True,
-            )
+            ).copy()  # joins the columns into blocks, on which the rest is many times faster
     filled = frame.notna().to_numpy()
     rows = filled.any(axis=1)
     if (long := filled[rows, width:].any(axis=1)).any():
