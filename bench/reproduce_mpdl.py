@@ -7,6 +7,8 @@ import warnings
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
 
 import xmodal as xm
 from bench.data import data_folder, real_split
@@ -67,6 +69,7 @@ def wikipedia_models():
 
 def cufs_models():
     raw = {"standardize": False}
+    lasso = {"ridge": None, "l2": 0.001, **raw}
     return {
         "STM": (
             baselines.Eigentransform(87, distance="euclidean", **raw),
@@ -75,7 +78,9 @@ def cufs_models():
         "PLS": (baselines.PLS(70, mode="regression", **raw), baselines.PLS()),
         "Bilinear": (baselines.Bilinear(50, coupling=1, **raw), baselines.Bilinear()),
         "CCA": (baselines.CCA(87, ridge=0, weighting=0, **raw), baselines.CCA()),
-        **{name: (None, getattr(baselines, name)(50)) for name in ("SCDL", "JDL", "CDL")},
+        "SCDL": (baselines.SCDL(50, gamma=0.01, **lasso), baselines.SCDL(50)),
+        "JDL": (baselines.JDL(50, **lasso), baselines.JDL(50)),
+        "CDL": (baselines.CDL(50, gamma=0.01, **lasso), baselines.CDL(50)),
         **mpdl_forms(50, gamma=4.5, init="joint"),
     }
 
@@ -121,17 +126,16 @@ def table_1_and_figure_3(output, split, n_seeds):
 
 
 def table_2(output, n_seeds):
-    path = data_folder() / "cufs.npz"
-    splits = [
-        xm.datasets.load(path, views=["photo", "sketch"], split=100, random_state=seed)
-        for seed in range(n_seeds)
-    ]
+    """Every image is first given mean 0 and variance 1, for every method."""
+    faces = xm.datasets.load(data_folder() / "cufs.npz", views=["photo", "sketch"], split=False)
+    views = xm.Views([scale(a.astype(float), axis=1) for a in faces.train.views.arrays])
+    splits = [train_test_split(views, test_size=100, random_state=seed) for seed in range(n_seeds)]
 
     def rate(embed, metric):
         """Percent of sketches whose nearest photo is their own: mean ± deviation."""
         rates = []
-        for data in splits:
-            photos, sketches = embed(data.train.views, data.test.views)
+        for train, test in splits:
+            photos, sketches = embed(train, test)
             rates.append(100 * xm.metrics.pair_recall(sketches, photos, k=1, metric=metric))
         return f"{np.mean(rates):.1f} ± {np.std(rates, ddof=1):.1f}"
 
@@ -142,7 +146,7 @@ def table_2(output, n_seeds):
         return [new - old.mean(axis=0) for old, new in zip(train.arrays, test.arrays, strict=True)]
 
     rows = [
-        [name, f"{TABLE_II[name]:.1f}", *("" if m is None else learned(m) for m in forms)]
+        [name, f"{TABLE_II[name]:.1f}", *map(learned, forms)]
         for name, forms in cufs_models().items()
     ]
     rows.append(["Cosine of centred pixels", "", "", rate(centred, "cosine")])
@@ -157,16 +161,29 @@ def figure_5(output, split, n_seeds):
             models = [mpdl_forms(size)[name][form] for size in SIZES]
             maps = [mean_maps(reports(m, split, n_seeds, directions=cross), cross) for m in models]
             for ax, values in zip(axes, np.transpose(maps), strict=True):
-                ax.plot(SIZES, values, marks + line, markersize=4, label=f"{name}, {title}")
+                ax.plot(
+                    SIZES,
+                    values,
+                    marks + line,
+                    markersize=4,
+                    label=f"{name.removeprefix('MPDL, ')}, {title}",
+                )
     output.figure("mpdl-atoms", figure)
 
 
 def figure_6(output, split):
-    figure, axes = panels(["objective (eq. 7)", "pairs selected"], "round", "")
     history = xm.MPDL.as_published(n_components=7, random_state=0).fit(split[0]).history_
-    for ax, key in zip(axes, ("objective", "n_selected"), strict=True):
-        values = [entry[key] for entry in history]
-        ax.plot(range(1, len(values) + 1), values, ".-", label="MPDL, published form")
+    column = {key: np.array([entry[key] for entry in history]) for key in history[0]}
+    lines = {
+        "objective (eq. 7)": column["objective"],
+        "without the μ term, per selected pair": (
+            (column["objective"] - column["pacing"]) / column["n_selected"]
+        ),
+        "pairs selected": column["n_selected"],
+    }
+    figure, axes = panels(list(lines), "round", "")
+    for ax, values in zip(axes, lines.values(), strict=True):
+        ax.plot(column["round"], values, ".-", label="MPDL, published form")
     output.figure("mpdl-objective", figure)
 
 
