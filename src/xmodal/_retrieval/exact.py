@@ -9,10 +9,12 @@ from xmodal._core.work import Work
 from xmodal._retrieval import spaces
 
 #: The most queries in a tile, and the products in it.
-TILE_QUERIES, TILE_VALUES = 1024, 1 << 20
+TILE_QUERIES, TILE_VALUES = 2048, 1 << 21
+#: Up to this many queries, a large gallery is multiplied without BLAS.
+FEW_QUERIES = 8
 #: One task does about this many multiplications, so Ctrl-C is soon noticed. Threads share no less
 #: than the smaller number.
-MOST_WORK, LEAST_WORK = 1 << 35, 1 << 22
+MOST_WORK, LEAST_WORK = 1 << 34, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -36,24 +38,25 @@ def top_k(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lowest costs of each query, in `dtype`, and the numbers of the rows that have them."""
     n_items, width = items.rows.shape
-    blocks = split(len(queries), min(TILE_QUERIES, max(4 * TILE_VALUES // k, 1)))
-    effort = min(len(queries), TILE_QUERIES) * n_items * width
+    blocks = split(len(queries), min(TILE_QUERIES, max(TILE_VALUES // k, 1)))
+    effort = len(queries) // max(len(blocks), 1) * n_items * max(width, 32)
     # Results don't depend on how the gallery is divided, so that may follow the thread count.
     wanted = min(-(-resolve_threads(work.n_threads) // max(len(blocks), 1)), effort // LEAST_WORK)
     n_spans = max(wanted, 1) * (effort // (MOST_WORK * max(wanted, 1)) + 1)
     spans = split(n_items, max(-(-n_items // n_spans), k))
     costs, places = np.empty((len(queries), k), dtype), np.empty((len(queries), k), np.int64)
+    to_beat = np.full(len(queries), np.inf, dtype)  # the k-th cost in the spans that are merged
 
     def run(task: tuple[slice, slice]) -> tuple[slice, slice, np.ndarray, np.ndarray]:
         block, span = task
-        return block, span, *_search_span(items, span, queries[block], k, dtype)
+        return block, span, *_search_span(items, span, queries[block], k, to_beat[block])
 
     def merge(result: tuple[slice, slice, np.ndarray, np.ndarray]) -> None:
         block, span, found, at = result
         if span.start:
             found, at = np.hstack([costs[block], found]), np.hstack([places[block], at])
             found, at = in_order(found, at, k)
-        costs[block], places[block] = found, at
+        costs[block], places[block], to_beat[block] = found, at, found[:, -1]
 
     work.each(run, [(block, span) for block in blocks for span in spans], merge, "Searching")
     return costs, places
@@ -72,15 +75,15 @@ def for_scoring(queries: np.ndarray, metric: str) -> np.ndarray:
 
 
 def _search_span(
-    items: Items, span: slice, queries: np.ndarray, k: int, dtype: np.dtype
+    items: Items, span: slice, queries: np.ndarray, k: int, to_beat: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    from xmodal._retrieval.kernels.search import select
+    from xmodal._retrieval.kernels.search import multiply, select
 
     n_queries, metric = len(queries), spaces.METRICS.index(items.metric)
-    costs = np.full((n_queries, k + 1), np.inf, dtype)
-    places = np.zeros((n_queries, k + 1), np.int64)
+    costs = np.repeat(to_beat.copy()[:, None], k + 1, axis=1)
+    places = np.full((n_queries, k + 1), len(items.rows), np.int64)
     exact, probes, margins = _probes(items, queries)
-    size = min(TILE_VALUES // max(n_queries, 32), span.stop - span.start)
+    size = min(TILE_VALUES // max(n_queries, 16), span.stop - span.start)
     buffer = np.empty(n_queries * size, items.scales.dtype)
     for start in range(span.start, span.stop, size):
         tile = slice(start, min(start + size, span.stop))
@@ -89,6 +92,8 @@ def _search_span(
         if items.metric == "hamming":
             spaces.hamming_distances(probes, rows, products)
             rows = products  # never read
+        elif n_queries <= FEW_QUERIES and items.rows.size >= LEAST_WORK:
+            multiply(probes, rows, products)
         else:
             np.matmul(probes, rows.T, out=products)
         terms = items.scales[tile], items.offsets[tile]
@@ -98,9 +103,9 @@ def _search_span(
 
 def _probes(items: Items, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The queries for exact scoring, those for the multiply, and the `margins` of `select`."""
-    margins = np.zeros((len(queries), 2))
+    margins = np.zeros(len(queries))
     if items.metric == "hamming":
-        return margins, queries, margins
+        return margins[:, None].copy(), queries, margins
     exact = for_scoring(queries, items.metric)
     probes = exact - items.centre
     lengths = np.sqrt(spaces.squared_lengths(probes))
@@ -111,9 +116,9 @@ def _probes(items: Items, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         sizes = lengths * items.reach[0]
     if items.metric == "euclidean":
         # ‖q − g‖²/2 = ‖g − c‖²/2 − (q − c)·g + (q − c)·c + ‖q − c‖²/2
-        margins[:, 0] = -(probes @ items.centre + lengths**2 / 2)
+        margins -= probes @ items.centre + lengths**2 / 2
         sizes += lengths * np.linalg.norm(items.centre) + (lengths + items.reach[1]) ** 2
     # The worst rounding error of a sum of products, with room for the other steps and underflow.
     limits = np.finfo(items.rows.dtype)
-    margins[:, 1] = (queries.shape[1] + 8) * (limits.eps * sizes + limits.tiny * (sizes > 0))
+    margins += (queries.shape[1] + 8) * (limits.eps * sizes + limits.tiny * (sizes > 0))
     return exact, probes.astype(items.rows.dtype), margins

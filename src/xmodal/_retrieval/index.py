@@ -188,7 +188,7 @@ class Index:
         values, dtype = store.read(rows, self.metric, rows.dtype), items.scales.dtype
         if self.metric != "hamming":
             if self.metric != "cosine":
-                store.check_lengths(values, dtype, "queries")
+                store.check_lengths(spaces.squared_lengths(values), dtype, "queries")
             dtype = np.result_type(dtype, rows.dtype)
         work = Work(self.n_threads, self.verbose)
         if not approximate:

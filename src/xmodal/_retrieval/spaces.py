@@ -57,9 +57,9 @@ def pack_bits(rows: Rows) -> np.ndarray:
         if not (valid := on if off is None else on | (values == off)).all():
             row, column = divmod(int(valid.argmin()), values.shape[1])
             raise ValueError(
-                f"{rows.what} has {values[row, column]:g} at row {rows.offset + block.start + row}, "
-                f"column {column}, but Hamming codes are all ±1 or all 0 and 1, one column a bit. "
-                "Make them with np.where(X > 0, 1, -1)."
+                f"{rows.what} has {values[row, column]:g} at row "
+                f"{rows.offset + block.start + row}, column {column}, but Hamming codes are all ±1 "
+                "or all 0 and 1, one column a bit. Make them with np.where(X > 0, 1, -1)."
             )
         bits = np.packbits(on, axis=1)
         packed[block, : bits.shape[1]] = bits

@@ -12,6 +12,9 @@ from xmodal._core.threads import split
 from xmodal._retrieval import spaces
 from xmodal._retrieval.exact import Items
 
+#: The longest row whose products are safe, by the bytes in a float.
+LONGEST = {4: 1e17, 8: 1e140}
+
 
 def read(rows: Rows, metric: str, dtype: np.dtype) -> np.ndarray:
     """A checked copy of the rows, packed for Hamming distance."""
@@ -34,16 +37,15 @@ def read_ids(ids: Any, n_rows: int, like: np.ndarray | None = None) -> np.ndarra
         raise ValueError(f"ids has shape {values.shape}, but {n_rows} rows need one id each.")
     if values.dtype.kind not in "iuU":
         raise ValueError("ids must be all whole numbers or all strings.")
-    if like is not None and n_rows:
-        if like.dtype.kind != "U" != values.dtype.kind and np.result_type(like, values).kind == "f":
-            if not ((cast := values.astype(like.dtype)) == values).all():
-                raise ValueError(
-                    f"The index's ids are {like.dtype}, which cannot hold the new ones."
-                )
-            return cast
-        if (like.dtype.kind == "U") != (values.dtype.kind == "U"):
-            raise ValueError("The new ids must be of the same kind as the old: numbers or strings.")
-    return values
+    if like is None or not n_rows:
+        return values
+    if (like.dtype.kind == "U") != (values.dtype.kind == "U"):
+        raise ValueError("The new ids must be of the same kind as the old: numbers or strings.")
+    if np.result_type(like, values).kind != "f":  # as NumPy joins signed with unsigned 64 bits
+        return values
+    if (values.astype(like.dtype) != values).any():
+        raise ValueError(f"The index's ids are {like.dtype}, which cannot hold the new ones.")
+    return values.astype(like.dtype)
 
 
 class Unpacked:
@@ -69,7 +71,13 @@ def describe(rows: np.ndarray, metric: str, centre: np.ndarray | None = None) ->
     if centre is None:
         centre = spaces.centre_of(rows) if metric == "euclidean" else np.zeros(width)
     centre = centre.astype(np.float64)
-    squares = check_lengths(rows, rows.dtype, "the gallery")
+    squares = spaces.squared_lengths(rows)
+    if metric == "cosine":  # which scaling by a power of two leaves alone
+        longest = LONGEST[rows.itemsize]
+        extreme = np.flatnonzero((squares > longest**2) | (squares < longest**-2))
+        rows[extreme] = np.ldexp(rows[extreme], spaces.near_one(rows[extreme]))
+        squares[extreme] = spaces.squared_lengths(rows[extreme])
+    check_lengths(squares, rows.dtype, "the gallery")
     scales, halves = np.full(n_rows, -1.0), np.zeros(n_rows)
     if metric == "cosine":
         scales /= np.sqrt(np.where(squares > 0, squares, 1))
@@ -95,18 +103,13 @@ def extended(items: Items, rows: np.ndarray) -> Items:
     )
 
 
-def check_lengths(rows: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:
-    """The squared lengths of rows, whose scores must be numbers that `dtype` holds."""
-    with np.errstate(over="ignore"):
-        squares = spaces.squared_lengths(rows)
-    least, most = (1e-34, 1e17) if dtype == np.float32 else (1e-140, 1e140)
-    suspects = np.flatnonzero((squares > most**2) | (squares < least**2))
-    if len(bad := suspects[rows[suspects].any(axis=1)]):
+def check_lengths(squares: np.ndarray, dtype: np.dtype, what: str) -> None:
+    """Refuse rows, by their squared lengths, whose scores `dtype` might not hold."""
+    if len(bad := np.flatnonzero(squares > LONGEST[dtype.itemsize] ** 2)):
         raise ValueError(
-            f"Row {bad[0]} of {what} has a length outside {least:g} to {most:g}, "
-            f"where {dtype} cannot hold its scores. Rescale the embeddings."
+            f"Row {bad[0]} of {what} is longer than {LONGEST[dtype.itemsize]:g}, "
+            f"so its scores would overflow {dtype}. Rescale the embeddings."
         )
-    return squares
 
 
 def append(array: np.ndarray, more: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ from numba.extending import intrinsic
 
 #: How many values a window holds. Arrays that are read by windows need that many to spare.
 WINDOW = 8
+#: How many values `mask_below` tests.
+STRIDE = 32
 
 
 def kernel(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
@@ -31,10 +33,19 @@ def kernel(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
     return compiled
 
 
-def _window(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+def _window(
+    context: Any, builder: Any, kind: Any, array: Any, start: Any, width: int = WINDOW
+) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    vector = ir.VectorType(context.get_data_type(kind.dtype), WINDOW)
+    vector = ir.VectorType(context.get_data_type(kind.dtype), width)
     return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
+
+
+def _repeated(builder: Any, value: Any, vector: Any) -> Any:
+    copies = vector(ir.Undefined)
+    for lane in range(vector.count):
+        copies = builder.insert_element(copies, value, ir.IntType(32)(lane))
+    return copies
 
 
 @intrinsic
@@ -57,13 +68,11 @@ def copy_window(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
 
 @intrinsic
 def compare_window(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """How many of ``array[start : start + WINDOW]`` are below `value`, and whether one equals it."""
+    """How many of the window at `start` are below `value`, and whether one equals it."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         window = builder.load(_window(context, builder, array, *args[:2]), align=1)
-        copies, word = window.type(ir.Undefined), ir.IntType(32)
-        for lane in range(WINDOW):
-            copies = builder.insert_element(copies, args[2], word(lane))
+        copies = _repeated(builder, args[2], window.type)
         below, equal = (
             builder.bitcast(builder.fcmp_ordered(test, window, copies), ir.IntType(WINDOW))
             for test in ("<", "==")
@@ -73,3 +82,19 @@ def compare_window(_: Any, array: Any, start: Any, value: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [count, tied])
 
     return types.Tuple([types.int64, types.boolean])(array, types.int64, array.dtype), generate
+
+
+@intrinsic
+def mask_below(_: Any, row: Any, scales: Any, offsets: Any, start: Any, limit: Any) -> Any:
+    """Bit i says whether ``(row * scales + offsets)[start + i] < limit``, for i below STRIDE."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, factors, terms = (
+            builder.load(_window(context, builder, kind, array, args[3], STRIDE), align=1)
+            for kind, array in zip((row, scales, offsets), args, strict=False)
+        )
+        sums = builder.fadd(builder.fmul(values, factors), terms)
+        below = builder.fcmp_ordered("<", sums, _repeated(builder, args[4], sums.type))
+        return builder.zext(builder.bitcast(below, ir.IntType(STRIDE)), ir.IntType(64))
+
+    return types.int64(row, scales, offsets, types.int64, row.dtype), generate

@@ -1,16 +1,14 @@
 """The k best items of each query, kept in a heap while tiles of the gallery go by."""
 
 import numpy as np
-from numpy import float64, uint64
+from numpy import float64
 
-from xmodal._retrieval.kernels.jit import kernel, popcount
+from xmodal._retrieval.kernels.jit import STRIDE, kernel, mask_below, popcount
 
 Array = np.ndarray
 
 #: Positions in `spaces.METRICS`.
 COSINE, DOT, EUCLIDEAN, HAMMING = range(4)
-#: How many estimates are tested at once.
-STRIDE = 128
 
 
 @kernel()
@@ -21,6 +19,25 @@ def hamming(queries: Array, words: Array, out: Array) -> None:
             word = queries[q, w]
             for j in range(words.shape[1]):
                 out[q, j] += np.int32(popcount(word ^ words[w, j]))
+
+
+@kernel("reassoc", "nsz", "contract")
+def multiply(queries: Array, gallery: Array, out: Array) -> None:
+    """``queries @ gallery.T`` for a few queries, which is a matter of reading the gallery fast.
+
+    Reading from four places at once keeps more of it on its way from memory than BLAS does.
+    """
+    step, last = (len(gallery) + 3) // 4, len(gallery) - 1
+    for a in range(step):
+        b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
+        for q in range(len(queries)):
+            first = second = third = fourth = out.dtype.type(0)
+            for i in range(gallery.shape[1]):
+                first += queries[q, i] * gallery[a, i]
+                second += queries[q, i] * gallery[b, i]
+                third += queries[q, i] * gallery[c, i]
+                fourth += queries[q, i] * gallery[d, i]
+            out[q, a], out[q, b], out[q, c], out[q, d] = first, second, third, fourth
 
 
 @kernel("reassoc", "nsz")
@@ -45,6 +62,11 @@ def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
 
 
 @kernel()
+def _as_estimate(metric: int, cost: float) -> float:
+    return 0.5 * cost * cost if metric == EUCLIDEAN else float64(cost)
+
+
+@kernel()
 def select(
     metric: int,
     products: Array,
@@ -59,34 +81,31 @@ def select(
     """Push a tile of the gallery, whose rows are numbered from `first`, into each query's heap.
 
     ``products * terms[0] + terms[1]`` estimates a query's costs (for Euclidean distance, half their
-    squares) plus ``margins[q, 0]``, within ``margins[q, 1]``. Only the items that may then beat the
+    squares), and exceeds them by at most its `margins`. Only the items that may then beat the
     heap's worst are scored exactly, so results don't depend on how BLAS rounds.
 
     A row of `costs` and `places` is a heap with the worst on top, and of equals the latest. It has
-    one spare column, for rounding to its type.
+    a spare column, which rounds a new cost.
     """
     k, n_items = costs.shape[1] - 1, products.shape[1]
     scales, offsets = terms
     for q in range(len(products)):
-        limit, stale = scales[0], True
+        row, limit = (
+            products[q],
+            products.dtype.type(_as_estimate(metric, costs[q, 0]) + margins[q]),
+        )
         for start in range(0, n_items, STRIDE):
-            stop = start + STRIDE if start + STRIDE < n_items else n_items
-            if not stale:
-                hopeful = False
-                for i in range(stop - start):
-                    j = uint64(start + i)
-                    hopeful |= products[q, j] * scales[j] + offsets[j] < limit
-                if not hopeful:
-                    continue
-            for j in range(start, stop):
-                if stale:
-                    worst = float64(costs[q, 0])
-                    worst = worst * worst / 2 if metric == EUCLIDEAN else worst
-                    limit, stale = products.dtype.type(worst + margins[q, 0] + margins[q, 1]), False
-                if not products[q, j] * scales[j] + offsets[j] < limit:
+            if start + STRIDE <= n_items:
+                hopeful = mask_below(row, scales, offsets, start, limit)
+            else:
+                hopeful = (1 << (n_items - start)) - 1
+            while hopeful:
+                j = start + popcount(~hopeful & (hopeful - 1))
+                hopeful &= hopeful - 1
+                if not row[j] * scales[j] + offsets[j] < limit:
                     continue
                 exact = metric == HAMMING
-                costs[q, k] = products[q, j] if exact else _cost(metric, queries, q, gallery, j)
+                costs[q, k] = row[j] if exact else _cost(metric, queries, q, gallery, j)
                 cost = costs[q, k]
                 if not cost < costs[q, 0]:
                     continue
@@ -101,7 +120,7 @@ def select(
                     costs[q, at], places[q, at] = costs[q, child], places[q, child]
                     at, child = child, 2 * child + 1
                 costs[q, at], places[q, at] = cost, first + j
-                stale = True
+                limit = products.dtype.type(_as_estimate(metric, costs[q, 0]) + margins[q])
 
 
 @kernel()
