@@ -24,12 +24,8 @@ class Bilinear(LinearModel):
     coupling : float, default 10
         Multiplies the covariances between views. 1 gives the principal components of the joined
         views, and large values approach `CFA`.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    standardize, n_threads, verbose
+        As in `CCA`.
     """
 
     def __init__(

@@ -32,12 +32,8 @@ class CVH(LinearModel):
         If given, the model is supervised, with the default label similarity of `MLCCA`.
     ridge : "auto", float or one float a view, default "auto"
         As in `CCA`, or with `sigma` as in `MLCCA`.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    standardize, n_threads, verbose
+        As in `CCA`.
 
     Attributes
     ----------

@@ -25,12 +25,8 @@ class Eigentransform(LinearModel):
     distance : {"cosine", "euclidean"}, default "cosine"
         The model's `metric`. The authors use Euclidean distance, which suffers where regression
         shrinks the pseudo-sketches.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    standardize, n_threads, verbose
+        As in `CCA`.
     """
 
     _two_views = True

@@ -30,14 +30,8 @@ class LCFS(SupervisedLinearModel):
         Couples the views, by making their predictions low in rank.
     max_iter : int, default 5
         Rounds of reweighting, from a ridge regression. The authors also stop after five.
-    unit_labels : bool, default True
-        Scale each item's labels to unit length, so that items with many don't dominate.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    unit_labels, standardize, n_threads, verbose
+        As in `MLCCA`.
 
     Attributes
     ----------

@@ -40,14 +40,8 @@ class LGCFL(SupervisedLinearModel):
         form. It reads the rows in every round, and so has no `partial_fit`.
     max_iter : int, default 5
         Rounds, from a ridge regression.
-    unit_labels : bool, default True
-        Scale each item's labels to unit length, so that items with many don't dominate.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    unit_labels, standardize, n_threads, verbose
+        As in `MLCCA`.
 
     Attributes
     ----------

@@ -38,12 +38,8 @@ class MLCCA(SupervisedLinearModel):
         It reads the rows twice, and so has no `partial_fit`.
     unit_labels : bool, default True
         Scale each item's labels to unit length, so that items with many don't dominate.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    standardize, n_threads, verbose
+        As in `CCA`.
 
     Attributes
     ----------

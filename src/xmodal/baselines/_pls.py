@@ -25,12 +25,8 @@ class PLS(LinearModel):
         ``PLSCanonical`` does. "regression" deflates both by the first view's scores. The first
         view is then projected on its weights, and the second is embedded by least squares on its
         loadings, as in Sharma and Jacobs' (2011) face matching.
-    standardize : bool or "soft", default "soft"
-        Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
-    n_threads : int, optional
-        By default, all the cores that the process may use.
-    verbose : bool, optional
-        Show progress. By default, only for long work on a terminal.
+    standardize, n_threads, verbose
+        As in `CCA`.
     """
 
     _two_views = True
