@@ -75,6 +75,7 @@ def test_the_default_model_is_automodel(xmodal, pairs):
     assert xmodal.json("fit pairs.npz -p time_limit=0.3 --threads 1 -v -o m")["leaderboard"]
     model = xm.load("m")
     assert (type(model), model.n_threads, model.verbose) == (xm.AutoModel, None, None)
+    assert xmodal.json("evaluate m pairs.npz")["mean_map"] > 0.9
 
 
 def test_a_random_split_is_remembered(xmodal):
@@ -90,6 +91,8 @@ def test_a_random_split_is_remembered(xmodal):
     test = xm.datasets.load("three.npz", views=["sound", "text"], split=20, random_state=4).test
     score = xm.load("m").score(test.views, test.labels)
     assert xmodal.json("evaluate m three.npz")["mean_map"] == pytest.approx(score)
+    np.savez("three.npz", text=-views["text"], sound=views["sound"], labels=labels)
+    assert xmodal.json("evaluate m three.npz")["part"] == "all"
 
 
 def test_library_warnings_are_single_lines_on_stderr(xmodal, pairs):
@@ -124,7 +127,7 @@ def test_embed_takes_a_matrix_or_a_data_set(xmodal, pairs):
     assert_allclose(np.load("out.npy"), expected.astype(np.float32), atol=1e-5, strict=True)
     xmodal("embed model.xmodal pairs.npz --variable text -o out.npy")
     assert_allclose(np.load("out.npy"), expected)
-    Path("copy.npz").write_bytes(Path("pairs.npz").read_bytes())
+    np.savez_compressed("copy.npz", **pairs, is_train=np.arange(120) < 90)
     for name in ("pairs.npz", "copy.npz"):
         xmodal(f"embed model.xmodal {name} --view text -o out.csv")
         assert_allclose(np.loadtxt("out.csv", delimiter=",", skiprows=1)[:, 1:], expected[90:])

@@ -56,6 +56,12 @@ def test_an_evaluation_of_image_folders_without_labels_shows_the_images(xmodal):
     assert any(text.startswith("Pacing") for text in pictures[-1].itertext())
 
 
+def test_the_page_of_an_automodel_lists_its_candidates(xmodal, pairs):
+    board = xmodal.json("fit pairs.npz -p time_limit=0.3 -o m")["leaderboard"]
+    xmodal("evaluate m pairs.npz --gallery train --report page.html")
+    assert {"chosen", *(row["model"] for row in board)} <= set(Page("page.html").text)
+
+
 def test_a_comparison_has_its_table_and_a_curve_a_model(xmodal, pairs):
     result = xmodal.json("compare pairs.npz -m cca,cfa --repeats 1 --candidates 2 --report p.html")
     page = Page("p.html")

@@ -74,7 +74,8 @@ def test_pacing_and_the_terms_of_mpdl(ax):
     drawn = xm.plot.convergence(model, ax=ax).lines
     assert len(drawn) > 1
     for line in drawn:
-        assert list(line.get_ydata()) == [entry[line.get_label()] for entry in model.history_]
+        costs = [entry[line.get_label()] / entry["n_selected"] for entry in model.history_]
+        assert list(line.get_ydata()) == costs
 
 
 @pytest.mark.parametrize("method", ["tsne", "pca"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 _OPTIONS = ("views", "labels", "ids", "split", "top_labels", "seed")
+_END = 1 << 20
 
 
 def given(reading: dict[str, Any]) -> dict[str, Any]:
@@ -23,13 +25,13 @@ def given(reading: dict[str, Any]) -> dict[str, Any]:
 
 def remember(model: Any, path: Path, reading: dict[str, Any]) -> None:
     """Keep in a model how its data was read, so that its test rows stay its test rows."""
-    model._source_ = {"name": path.resolve().name, "options": given(reading)}
+    model._source_ = {"data": _identity(path), "options": given(reading)}
 
 
 def remembered(model: Any, path: Path) -> dict[str, Any] | None:
-    """The reading options of `fit`, if it was given data of this name."""
+    """The reading options of `fit`, if it was given this data."""
     source = vars(model).get("_source_")
-    if not source or source["name"] != path.resolve().name:
+    if not source or source["data"] != _identity(path):
         return None
     return {key: value for key, value in source["options"].items() if key in _OPTIONS}
 
@@ -95,12 +97,24 @@ def labels_of(part: Part, data: Dataset) -> list[list[str]] | None:
     return label_lists(encode_labels(part.labels), data.label_names)
 
 
+def _identity(path: Path) -> str:
+    """A folder is known by its name; a file, whatever its name, by its size and its two ends."""
+    if not path.is_file():
+        return path.resolve().name
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        digest = hashlib.sha256(file.read(_END))
+        file.seek(max(size - _END, 0))
+        digest.update(file.read())
+    return f"{size}:{digest.hexdigest()}"
+
+
 def _keywords(options: dict[str, Any]) -> dict[str, Any]:
     keywords = {key: False if value == "none" else value for key, value in options.items()}
     if "seed" in keywords:
         keywords["random_state"] = keywords.pop("seed")
     if "views" in keywords:
-        keywords["views"] = _views(keywords["views"])
+        keywords["views"] = _views(options["views"])
     if isinstance(split := keywords.get("split"), str) and split.replace(".", "", 1).isdecimal():
         keywords["split"] = float(split) if "." in split else int(split)
     return keywords

@@ -14,7 +14,7 @@ from xmodal._cli.outputs import check_outputs
 
 @click.command(
     epilog=examples(
-        "xmodal fit wikipedia -p time_limit=2 -o best.xmodal",
+        "xmodal fit photos.npz -o best.xmodal",
         "xmodal fit wikipedia --model mdll -o wiki.xmodal",
         "xmodal fit wikipedia --model cca -p n_components=9 -o cca.xmodal",
         "xmodal fit photos.npz --views gist,tags --split 0.25 --model mdll -o photos.xmodal",
@@ -81,7 +81,7 @@ def fit(
         show_json(summary | {"leaderboard": getattr(model, "leaderboard_", None)})
     else:
         if hasattr(model, "leaderboard"):
-            show(f"{model.leaderboard()}\n ")
+            show(f"{model.leaderboard()}\n\n")
         show(_sentences(summary))
 
 

@@ -14,7 +14,7 @@ from xmodal._report.page import Picture, Section, Table, picture, render
 from xmodal.datasets import Dataset, Part
 from xmodal.plot import _results
 from xmodal.plot._history import history_of
-from xmodal.plot._scores import MAX_DIRECTIONS
+from xmodal.plot._scores import MAX_DIRECTIONS, pair_recall
 from xmodal.plot._style import holder
 
 MAX_LABELS = 30
@@ -38,9 +38,13 @@ def evaluation_page(
     labelled = parts[0].labels is not None
     match = "shares a label with the query" if labelled else "is the query's own pair"
     rule = f"An item is relevant if it {match}. Embeddings are compared by {report.metric}."
-    curves = [picture(partial(plot.precision_recall, report), "Mean precision as recall grows.")]
     folded = [Table(*tables.cut_table(results), 2, "Scores of the top k")]
-    if labelled:
+    if not labelled:
+        curves = [picture(partial(pair_recall, report), "How far down the true pairs rank.")]
+    else:
+        curves = [
+            picture(partial(plot.precision_recall, report), "Mean precision as recall grows.")
+        ]
         by_label = Table(*tables.label_table(results, data.label_names), 1, "MAP of every label")
         draw = partial(
             plot.map_by_label, report, label_names=data.label_names, max_labels=MAX_LABELS
@@ -50,18 +54,10 @@ def evaluation_page(
         folded.append(by_label)
 
     scores = Table(*tables.score_table(results), 2)
-    params = [[name, repr(value)] for name, value in model.get_params(deep=False).items()]
     sections = [
         Section("Scores", [*remarks, rule], curves, [scores, *folded]),
         Section("Example searches", pictures=list(_searches(model, data, parts))),
-        Section(
-            "The model",
-            [f"AutoModel chose {model.best_estimator_!r}."]
-            if hasattr(model, "leaderboard")
-            else [],
-            list(_model_pictures(model, data, parts[0])),
-            [Table(["parameter", "value"], params, 2, "Parameters")],
-        ),
+        Section("The model", [], list(_model_pictures(model, data, parts[0])), _settings(model)),
         _data_section(data),
     ]
     return render(f"{type(model).__name__} on {data.path.resolve().name}", headlines, sections)
@@ -101,6 +97,19 @@ def _data_section(data: Dataset) -> Section:
     """A page is passed around, so it leaves out the folders above the data."""
     lines = str(replace(data, path=Path(data.path.resolve().name))).splitlines()
     return Section("How the data was read", [line.strip() for line in lines])
+
+
+def _settings(model: Any) -> list[Table]:
+    params = [[name, repr(value)] for name, value in model.get_params(deep=False).items()]
+    found = [Table(["parameter", "value"], params, 2, "Parameters")]
+    if hasattr(model, "leaderboard_"):
+        header = ["", "model", " | ".join(model.view_names_), f"validation {model.criterion_}"]
+        rows = [
+            ["chosen" * row["chosen"], row["model"], row["features"], row["score"]]
+            for row in model.leaderboard_
+        ]
+        found.append(Table(header, rows, 3, "The candidates that AutoModel tried"))
+    return found
 
 
 def _searches(model: Any, data: Dataset, parts: tuple[Any, Any]) -> Iterator[Picture]:

@@ -19,8 +19,7 @@ def score_table(results: dict[str, Any]) -> Cells:
         row += [f"{d['n_queries']:,}", f"{d['n_skipped']:,}"]
         if "pair_recall" in d:
             row += [*d["pair_recall"].values(), f"{d['median_rank']:,g}"]
-        row += [None] * (len(header) - len(row))
-        rows.append(["–" if cell is None else cell for cell in row])
+        rows.append(row + [None] * (len(header) - len(row)))
     return header, rows
 
 
@@ -39,7 +38,7 @@ def label_table(results: dict[str, Any], names: dict[int, str] | None) -> Cells:
     shown = [d for d in results["directions"] if d["query"] != d["gallery"]]
     called = {str(key): name for key, name in (names or {}).items()}
     rows = [
-        [label_name(label, called), *(d["map_by_label"].get(label, "–") for d in shown)]
+        [label_name(label, called), *(d["map_by_label"].get(label) for d in shown)]
         for label in shown[0]["map_by_label"]
     ]
     return ["label", *(f"{d['query']} → {d['gallery']}" for d in shown)], rows

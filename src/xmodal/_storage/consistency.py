@@ -77,7 +77,8 @@ def _check_batches(model: Any) -> None:
     moments, widths = model._batch_moments(), model.n_features_
     check_int("the number of rows", moments.count, 0)
     check_int("the number of unlabelled rows", moments.skipped, 0)
-    expected = [(mean, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
+    expected: list[tuple[Any, tuple[int, ...]]] = []
+    expected += [(mean, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
     expected += [(p, (widths[i], widths[j])) for (i, j), p in moments.products.items()]
     if (labels := moments.labels) is not None:
         n_sets = len(labels)

@@ -17,7 +17,7 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
     model : MDLL or MPDL, or a pipeline, search or AutoModel that holds one
     terms : list of str, optional
         Keys of the history. By default, how far MDLL's label projection moved in each round, or
-        MPDL's objective and its terms.
+        the terms of MPDL's objective for each selected pair, as their totals grow with the pace.
     ax : matplotlib axes, optional
     """
     history = history_of(model)
@@ -26,9 +26,9 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
             f"This {type(model).__name__} has no history_: it is not fitted in rounds."
         )
     known = [key for key in history[0] if key != "round"]
+    per_pair = terms is None and "n_selected" in known
     if terms is None:
-        usual = ("change",) if "change" in known else ("objective", *_MPDL_TERMS)
-        terms = [term for term in usual if term in known] or known
+        terms = _MPDL_TERMS if per_pair else ["change"] if "change" in known else known
     terms = [terms] if isinstance(terms, str) else list(terms)
     if not terms or set(terms) - set(known):
         raise ValueError(f"terms must be among {known}, not {terms}.")
@@ -36,13 +36,13 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
     ax = _by_round(ax, "Convergence")
     rounds = [entry["round"] for entry in history]
     for term, colour in zip(terms, COLOURS, strict=False):
-        values = [entry[term] for entry in history]
+        values = [entry[term] / (entry["n_selected"] if per_pair else 1) for entry in history]
         ax.plot(rounds, values, ".-", color=colour, lw=1.5, label=literal(term))
     if terms == ["change"]:
         moved = all(entry["change"] > 0 for entry in history)
         ax.set(ylabel="Change of the label projection", yscale="log" if moved else "linear")
     else:
-        ax.set_ylabel("Value")
+        ax.set_ylabel("Cost for each selected pair" if per_pair else "Value")
         legend(ax)
     return ax
 

@@ -89,6 +89,24 @@ def map_by_label(
     return ax
 
 
+def pair_recall(report: Report, *, ax: Any = None) -> Any:
+    """The share of queries whose pair is in the top k. With one match, precision would be flat."""
+    directions = _directions(report, None)
+    n_items = directions[0].n_gallery
+    cuts = np.unique(np.geomspace(1, n_items, 30).round().astype(int))
+    ax = axes(ax)
+    for result, colour in zip(directions, COLOURS, strict=False):
+        name = arrow((result.query, result.gallery))
+        ax.plot(cuts, result.pair_recall(cuts.tolist()), color=colour, lw=2, label=name)
+    ax.plot(cuts, cuts / n_items, ":", color=GREY, label="chance")
+    ax.set(xlabel="k", ylabel="Recall", title="Pairs found in the top k", xscale="log")
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.set_ylim(0, 1.02)
+    ax.grid(color=FAINT)
+    legend(ax)
+    return ax
+
+
 def _directions(report: Any, direction: Any) -> list[Direction]:
     if isinstance(report, Direction):
         return [report]

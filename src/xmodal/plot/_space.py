@@ -104,7 +104,7 @@ def label_similarity(
     order = np.arange(len(units))
     if len(units) > 2:
         order = hierarchy.leaves_list(hierarchy.linkage(units, "average", optimal_ordering=True))
-    cosines = np.ma.masked_array(units[order] @ units[order].T, np.eye(len(units)))
+    cosines = np.ma.masked_array(units[order] @ units[order].T, np.eye(len(units), dtype=bool))
     names = [literal(label_name(c, label_names), 20) for c in mdll.classes_[shown[order]].tolist()]
 
     side = max(4.5, 2 + 0.17 * len(names))

@@ -50,5 +50,6 @@ def holder(model: Any, attribute: str) -> Any:
     """The model with this fitted attribute, looking inside searches and pipelines; or None."""
     if model is None or hasattr(model, attribute):
         return model
-    inner = (getattr(model, name, None) for name in ("best_estimator_", "model_", "embedding_"))
-    return holder(next((found for found in inner if found is not None), None), attribute)
+    inner = [getattr(model, name, None) for name in ("best_estimator_", "model_", "embedding_")]
+    found = (holder(part, attribute) for part in [*inner, *getattr(model, "models_", ())])
+    return next((part for part in found if part is not None), None)

@@ -1,0 +1,37 @@
+"""The commands shown in the manual and under --help all run."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.samples import paired
+from xmodal._cli import main
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("jinja2")
+MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
+
+
+def manual_commands():
+    blocks = re.findall(r"```sh\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
+    return "".join(blocks).replace("\\\n", "").splitlines()
+
+
+def help_commands():
+    pages = "\n".join(command.epilog for command in (main, *main.commands.values()))
+    return re.findall(r"xmodal (?!demo).*", pages)
+
+
+def test_the_examples_run(xmodal, data_folder):
+    Path("wikipedia").symlink_to(data_folder.resolve() / "wikipedia")
+    views, labels = paired(multilabel=True)
+    np.savez("photos.npz", gist=views["image"], tags=views["text"], labels=labels)
+    np.save("images.npy", np.random.default_rng(0).dirichlet(np.ones(128), 4))
+    commands = dict.fromkeys([*manual_commands(), *help_commands()])
+    assert {command.split()[1] for command in commands} == set(main.commands) - {"demo"}
+    for command in commands:
+        result = xmodal(command.removeprefix("xmodal "))
+        outputs = re.findall(r"(?:-o|--csv|--latex|--report) (\S+)", command)
+        assert all(Path(name).stat().st_size for name in outputs) and (outputs or result.stdout)
