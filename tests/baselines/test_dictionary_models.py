@@ -78,9 +78,9 @@ def test_all_zero_codes_are_an_error(kind):
         kind(alpha=2.1).fit(VIEWS)
 
 
-def test_codes_that_collapse_are_an_error():
-    with pytest.raises(ValueError, match="shrank to zero"):
-        SCDL(alpha=0.3, map_ridge=100, map_rate=1, tol=0).fit(VIEWS)
+def test_codes_that_diverge_are_an_error():
+    with pytest.raises(ValueError, match="without bound"):
+        SCDL(gamma=30, l2=1, map_ridge=1, map_rate=0.3).fit(VIEWS)
 
 
 @pytest.mark.parametrize(

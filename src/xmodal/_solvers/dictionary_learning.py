@@ -1,6 +1,7 @@
 """Plain dictionary learning: minimise ‖X − S D‖² + alpha ‖S‖₁ over atoms of length at most 1."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,19 +10,28 @@ from xmodal._core.rows import Matrix, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._solvers.dictionary import update_dictionary
-from xmodal._solvers.lasso import Lasso
+from xmodal._solvers.lasso import Lasso, solve_lasso
 
 #: Early atoms are rough, and a sample moves them as well as all the rows would.
 FIRST_SAMPLE = 512
 SAMPLE_GROWTH = 1.2
 #: The share of its last step by which an atom is carried on, in passes over all the rows.
 MOMENTUM = 0.7
-#: The lasso's tolerance and rounds while the atoms still move, and for the final codes.
-ROUGH = (1e-3, 2)
-EXACT = (0.0, None)
+#: While the atoms still move, rough codes from a warm start are enough.
+CODE_TOLERANCE = 1e-3
+CODE_ROUNDS = 2
 
 
 def learn_dictionary(
+    X: Matrix, n_atoms: int, alpha: float, work: Work, random: np.random.Generator, **effort: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The atoms of `learn_atoms`, and the rows' exact codes."""
+    atoms = learn_atoms(X, n_atoms, alpha, work, random, **effort)
+    gram = np.matmul(atoms, atoms.T, dtype=np.float64)
+    return atoms, solve_lasso(gram, X @ atoms.T, alpha, work, tol=0)
+
+
+def learn_atoms(
     X: Matrix,
     n_atoms: int,
     alpha: float,
@@ -30,8 +40,8 @@ def learn_dictionary(
     *,
     max_iter: int = 50,
     tol: float = 1e-4,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The dictionary (atoms × features) and the codes of the rows, in X's type.
+) -> np.ndarray:
+    """The dictionary, atoms × features, in X's type.
 
     Codes and atoms are updated in turn: on growing samples, and then on all the rows, for
     `max_iter` passes or until one gains less than `tol` of the objective. Unused atoms are
@@ -44,7 +54,7 @@ def learn_dictionary(
     codes = np.zeros((n_rows, n_atoms), X.dtype)
 
     def alternate(atoms: np.ndarray, rows: np.ndarray | None = None) -> tuple[np.ndarray, float]:
-        gram, products, objective = _code_pass(X, rows, codes, atoms, alpha, work, ROUGH)
+        gram, products, objective = _code_pass(X, rows, codes, atoms, alpha, work)
         moved, unused = update_dictionary(atoms, gram, products, max_sweeps=2)
         if unused.any():
             among = np.sort(random.permutation(n_rows if rows is None else rows)[:4096])
@@ -65,8 +75,7 @@ def learn_dictionary(
                 if gain <= tol * (total + objective):
                     break
             step()
-    _code_pass(X, None, codes, atoms, alpha, work, EXACT)
-    return atoms, codes
+    return atoms
 
 
 def replace_atoms(atoms: np.ndarray, unused: np.ndarray, X: Matrix, codes: np.ndarray) -> None:
@@ -105,7 +114,6 @@ def _code_pass(
     atoms: np.ndarray,
     alpha: float,
     work: Work,
-    effort: tuple[float, int | None],
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Update the codes of some rows, or of all. Gives their SᵀS, SᵀX and objective less ‖X‖²."""
     atom_gram = np.matmul(atoms, atoms.T, dtype=np.float64)
@@ -115,13 +123,12 @@ def _code_pass(
     def code(part: slice) -> list[np.ndarray]:
         key = part if rows is None else rows[part]
         block = X[key]
-        found = codes[key] = problem.solve(block @ columns, codes[key], *effort)[0]
-        if effort is EXACT:
-            return []
+        found = problem.solve(block @ columns, codes[key], CODE_TOLERANCE, CODE_ROUNDS)[0]
+        codes[key] = found
         return [found.T @ found, found.T @ block, np.abs(found).sum()]
 
     def add(terms: list[np.ndarray]) -> None:
-        for total, term in zip(totals, terms, strict=False):
+        for total, term in zip(totals, terms, strict=True):
             total += term
 
     # Each block yields terms as large as the dictionary, which a sparse block must outweigh.

@@ -77,7 +77,7 @@ class CoupledModel(DictionaryModel):
         atoms = self.dictionaries_
         for part in atoms:
             part /= np.maximum(np.linalg.norm(part, axis=1, keepdims=True), 1)
-        codes, last = [joint, joint], np.inf
+        codes, first, last = [joint, joint], 0.0, np.inf
         matrices = np.array([np.eye(self.n_components_)] * 2)
         with self._work.bar("Coupling", self.max_iter) as step:
             for round_ in range(self.max_iter):
@@ -89,6 +89,12 @@ class CoupledModel(DictionaryModel):
                     atoms[i], unused = update_dictionary(atoms[i], gram, products, max_sweeps=1)
                     if unused.any():
                         replace_atoms(atoms[i], unused, views[i], codes[i])
+                first = first or energy
+                if energy > 100 * first or not (codes[0].any() and codes[1].any()):
+                    raise ValueError(
+                        f"The codes of {type(self).__name__} grew without bound or fell to zero. "
+                        "Lower map_ridge, gamma or alpha."
+                    )
                 matrices += self.map_rate * (self._fitted_matrices(codes, matrices) - matrices)
                 step()
                 if abs(last - energy) < self.tol * energy:
@@ -111,11 +117,6 @@ class CoupledModel(DictionaryModel):
         gram = atoms @ atoms.T + self.gamma * across @ across.T + self.l2 * np.eye(len(atoms))
         pull = X @ atoms.T + self.gamma * others @ across.T
         codes = solve_lasso(gram, pull, self.alpha, self._work, start=start)
-        if not codes.any():
-            raise ValueError(
-                f"Every code of {type(self).__name__} shrank to zero. "
-                "Lower alpha, gamma or map_ridge."
-            )
         constant = np.vdot(X, X) + self.gamma * np.vdot(others, others)
         varying = np.vdot(codes @ gram - 2 * pull, codes) + self.alpha * np.abs(codes).sum()
         return codes, float(constant + varying)

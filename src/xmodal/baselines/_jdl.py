@@ -1,6 +1,5 @@
 """Joint dictionary learning."""
 
-
 from xmodal._solvers.linalg import Scaling
 from xmodal.baselines._ridge import Penalty
 from xmodal.baselines._sparse_coding import DictionaryModel
