@@ -193,12 +193,15 @@ def test_shuffling_a_gallery_with_duplicates_changes_nothing(metric):
     np.testing.assert_allclose(first, plain)
 
 
-def test_blocks_and_threads_change_nothing(monkeypatch):
-    data = problem(100)
-    whole = metrics.average_precision(*data, n_threads=1)
-    monkeypatch.setattr(ranking, "BLOCK_QUERIES", 17)
-    monkeypatch.setattr(ranking, "BATCH_VALUES", 1000)
-    np.testing.assert_allclose(metrics.average_precision(*data, n_threads=2), whole)
+@pytest.mark.parametrize("metric", METRICS)
+def test_blocks_and_threads_change_nothing(metric, monkeypatch):
+    queries, gallery, *labels = problem(100)
+    data = np.sign(queries), np.sign(gallery), *labels
+    whole = metrics.average_precision(*data, metric=metric, n_threads=1)
+    for name, value in {"BLOCK_BYTES": 70_000, "TASK_VALUES": 3000, "BATCH_VALUES": 1000}.items():
+        monkeypatch.setattr(ranking, name, value)
+    monkeypatch.setattr("xmodal._retrieval.gallery.TILE", 17)
+    np.testing.assert_allclose(metrics.average_precision(*data, metric=metric, n_threads=2), whole)
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean"])

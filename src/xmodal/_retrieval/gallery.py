@@ -1,6 +1,7 @@
 """A gallery made ready for scoring whole rankings."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,11 @@ import numpy as np
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, block_rows, dense
 from xmodal._core.threads import split
+from xmodal._core.work import Work
 from xmodal._retrieval import spaces
+
+#: The most queries, and the most gallery rows, in one matrix multiply.
+TILE = 2048
 
 
 class Layout(NamedTuple):
@@ -70,23 +75,30 @@ class Gallery:
         """Checked queries, to be indexed by rows and given to `score`."""
         return spaces.pack_bits(queries) if self.metric == "hamming" else queries.load()
 
-    def score(self, queries: np.ndarray, out: np.ndarray) -> None:
-        """Write to `out` costs that order `rows` as the metric does, lowest first."""
-        out = out[:, : len(self.rows)]
-        if self.metric == "hamming":
-            spaces.hamming_distances(queries, self.rows, out)
-            return
+    def score(self, queries: np.ndarray, out: np.ndarray, work: Work) -> None:
+        """Write to the first columns of `out` costs that order `rows` as the metric does."""
+        probes = queries if self.metric == "hamming" else self._probes(queries)
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            if self.metric == "hamming":
+                spaces.hamming_distances(probes[rows], self.rows[columns], out[rows], columns.start)
+                return
+            costs = np.matmul(probes[rows], self.rows[columns].T, out=out[tile])
+            if self.squares is not None:
+                # Tags and binary codes have many equal cosines, which unit rows would round apart.
+                costs *= np.abs(costs)
+                costs /= self.squares[columns]
+
+        work.map(fill, product(split(len(probes), TILE), split(len(self.rows), TILE)))
+
+    def _probes(self, queries: np.ndarray) -> np.ndarray:
         queries = dense(queries).astype(self.dtype, copy=False)
         if self.metric == "euclidean":
             with np.errstate(over="ignore"):
                 queries = np.nan_to_num(np.ldexp(queries, self.exponent)) - self.centre
             queries = np.column_stack([queries, np.ones(len(queries), self.dtype)])
-        np.matmul(-np.ldexp(queries, spaces.near_one(queries)), self.rows.T, out=out)
-        if self.squares is not None:
-            # Tags and binary codes have many equal cosines, which unit rows would round apart.
-            for rows in split(len(out), max(1, (1 << 16) // len(self.rows))):
-                out[rows] *= np.abs(out[rows])
-                out[rows] /= self.squares
+        return -np.ldexp(queries, spaces.near_one(queries))
 
     def _arrange(self, rows: np.ndarray, labels: Labels) -> np.ndarray:
         keys = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
@@ -103,11 +115,24 @@ class Gallery:
         copied = self.columns[originals[by_set[n_distinct:]]].astype(np.uint32)
         sets = labels.index[order]
         runs = np.flatnonzero(np.diff(sets, prepend=-2, append=-2)).astype(np.int64)
-        labelled = np.flatnonzero(sets[runs[:-1]] >= 0).astype(np.uint32)
-        by_label = labels.sets[sets[runs[labelled]]].tocsc()
-        starts = by_label.indptr.astype(np.int64)
-        self.layout = Layout(copied, runs, starts, labelled[by_label.indices])
+        self.layout = Layout(copied, runs, *_by_label(labels, sets[runs[:-1]]))
         return rows[order[:n_distinct]]
+
+
+def label_spans(labels: Labels, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each set starts and stops in ``labels.sets.indices``. Set −1 is empty."""
+    starts = np.append(0, labels.sets.indptr)
+    return starts[sets + 1], starts[sets + 2]
+
+
+def _by_label(labels: Labels, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``labels.sets[sets].tocsc()`` as two arrays. SciPy's checks would dominate small problems."""
+    starts, stops = label_spans(labels, sets)
+    owners = np.repeat(np.arange(len(sets), dtype=np.uint32), stops - starts)
+    shifts = stops - np.cumsum(stops - starts)
+    members = labels.sets.indices[np.arange(len(owners)) + shifts[owners]]
+    ends = np.cumsum(np.bincount(members, minlength=len(labels.names)))
+    return np.append(0, ends), owners[np.argsort(members, kind="stable")]
 
 
 def _is_whole(rows: np.ndarray) -> bool:

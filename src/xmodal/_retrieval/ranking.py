@@ -1,8 +1,7 @@
 """One pass over all the rankings of a gallery by a set of queries."""
 
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +11,19 @@ from xmodal._core.labels import Labels, encode_labels, share_names
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
-from xmodal._core.threads import resolve_threads, split
+from xmodal._core.threads import single_threaded_blas, split
 from xmodal._core.work import Work
-from xmodal._retrieval.gallery import Gallery
+from xmodal._retrieval.gallery import TILE, Gallery, label_spans
+from xmodal._retrieval.kernels import WINDOW
 from xmodal._retrieval.measures import Measure
 from xmodal._retrieval.spaces import METRICS, check_gallery, check_width
 from xmodal._retrieval.ties import Batch, Scratch
 
-#: A thread multiplies at most this many queries, and this many bytes of costs, at a time.
-BLOCK_QUERIES, BLOCK_BYTES = 1024, 96 << 20
-#: Threads are held back so that their working memory stays within this.
-TOTAL_BYTES = 448 << 20
-#: The costs that are ranked together, few enough to stay in the processor's cache.
-BATCH_VALUES = 1 << 17
+#: The costs of a block of queries, which all threads share, take at most this many bytes.
+BLOCK_BYTES = 224 << 20
+#: The costs in one thread's task, and those it ranks together, which stay in the processor's cache.
+TASK_VALUES, BATCH_VALUES = 1 << 21, 1 << 17
+BATCH_QUERIES = 64
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Ranking:
     query_labels: Labels
     gallery_labels: Labels
     metric: str
-    work: Work = field(default_factory=Work)
+    work: Work
     leave_out: bool = False
 
     def __post_init__(self) -> None:
@@ -143,39 +142,40 @@ def measure_rows(
     data, n_items = gallery.read(queries), len(gallery.columns)
     # Unlabelled queries are skipped, but one query always runs, to give the results their shapes.
     order = np.flatnonzero(labels.index >= 0) if labels.index.max() >= 0 else np.array([0])
-    starts, members = np.append(0, labels.sets.indptr), labels.sets.indices.astype(np.int64)
+    members = labels.sets.indices.astype(np.int64)
+    own = gallery.columns[queries.offset + order] if leave_out else np.full(len(order), -1)
+    facts = np.column_stack([*label_spans(labels, labels.index[order]), own])
+
     row_bytes = n_items * gallery.dtype.itemsize
-    size = min(len(order), BLOCK_QUERIES, max(BLOCK_BYTES // row_bytes, 1))
-    batch_size = min(size, max(BATCH_VALUES // n_items, 1))
-    need = size * row_bytes + n_items * (24 + 40 * batch_size)
-    n_threads = min(resolve_threads(work.n_threads), max(TOTAL_BYTES // need, 2))
-    require_memory(need, f"Ranking {n_items:,} items")
-    mine = threading.local()
+    size = min(max(TILE, 8 * TASK_VALUES // n_items), BLOCK_BYTES // row_bytes + 1, len(order))
+    batch_size = min(size, BATCH_VALUES // n_items + 1, BATCH_QUERIES)
+    require_memory(size * row_bytes + 64 * n_items, f"Ranking {n_items:,} items")
+    costs = np.empty(size * n_items + WINDOW, gallery.dtype)[:-WINDOW].reshape(size, n_items)
 
-    def run(block: slice) -> tuple[np.ndarray, list[np.ndarray]]:
-        rows = order[block]
-        if not hasattr(mine, "scratch"):
-            mine.scratch = Scratch(gallery, size, batch_size)
-        costs = mine.scratch.costs[: len(rows)]
-        gallery.score(data[rows], costs)
-        own = gallery.columns[queries.offset + rows] if leave_out else np.full(len(rows), -1)
-        sets, values = labels.index[rows], []
-        facts = np.column_stack([starts[sets + 1], starts[sets + 2], own])
-        for part in split(len(rows), batch_size):
-            batch = Batch(costs[part], facts[part], members, gallery, mine.scratch)
+    def rank(task: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
+        scratch, values = Scratch(gallery, batch_size), []
+        for rows in split(len(task[0]), batch_size):
+            batch = Batch(task[0][rows], task[1][rows], members, scratch)
             values.append([batch.ties.n_relevant, *(measure(batch) for measure in measures)])
-        return rows, [np.concatenate(column) for column in zip(*values, strict=True)]
+        return join(values)
 
-    results: list[np.ndarray] = []
-
-    def keep(result: tuple[np.ndarray, list[np.ndarray]]) -> None:
-        rows, columns = result
-        if not results:
-            results.extend(np.zeros((len(labels), *c.shape[1:]), c.dtype) for c in columns)
-        for whole, column in zip(results, columns, strict=True):
-            whole[rows] = column
-
-    Work(n_threads, work.verbose).each(run, split(len(order), size), keep, "Ranking")
+    blocks, done = split(len(order), size), []
+    title = "Ranking" if len(blocks) > 1 else None
+    with single_threaded_blas(), work.bar(title, len(blocks)) as step:
+        for block in blocks:
+            gallery.score(data[order[block]], costs[: block.stop - block.start], work)
+            tasks = split(block.stop - block.start, TASK_VALUES // n_items + 1)
+            done += work.map(rank, [(costs[rows], facts[block][rows]) for rows in tasks])
+            step()
+    results = []
+    for values in join(done):
+        results.append(np.zeros((len(labels), *values.shape[1:]), values.dtype))
+        results[-1][order] = values
     for values in results[1:]:
         values[results[0] == 0] = np.nan
     return results
+
+
+def join(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """The results of consecutive queries, measure by measure."""
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -10,9 +10,9 @@ import numpy as np
 from xmodal._core.cluster import constant, partitions
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL
-from xmodal._retrieval.gallery import Gallery
+from xmodal._retrieval.gallery import TILE, Gallery
 from xmodal._retrieval.measures import Measure
-from xmodal._retrieval.ranking import BLOCK_QUERIES, Ranking, measure_rows
+from xmodal._retrieval.ranking import Ranking, join, measure_rows
 
 
 def measure_shards(ranking: Ranking, measures: Sequence[Measure]) -> list[np.ndarray]:
@@ -25,11 +25,11 @@ def measure_shards(ranking: Ranking, measures: Sequence[Measure]) -> list[np.nda
         dask.delayed(measure_rows)(local, constant(ranking.query_labels[rows]), *rest)
         for rows, local in _shards(ranking.queries)
     ]
-    return [np.concatenate(column) for column in zip(*dask.compute(*tasks), strict=True)]
+    return join(dask.compute(*tasks))
 
 
 def _shards(rows: Rows) -> list[tuple[slice, Any]]:
     if not rows.distributed:
-        array = da.from_array(rows.data, (4 * BLOCK_QUERIES, -1), name=False, asarray=False)
+        array = da.from_array(rows.data, (2 * TILE, -1), name=False, asarray=False)
         rows = Rows(array, rows.what)
     return [(bounds, local) for bounds, (local,) in partitions([rows])]

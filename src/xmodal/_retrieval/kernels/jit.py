@@ -10,8 +10,8 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-#: How many values a window holds. Arrays that are read by windows need that many to spare.
-WINDOW = 8
+from xmodal._retrieval.kernels import WINDOW
+
 #: How many values `mask_below` tests.
 STRIDE = 32
 

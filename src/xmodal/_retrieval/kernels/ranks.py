@@ -7,7 +7,8 @@ below each cost. Those counts are all that any metric needs.
 import numpy as np
 from numpy import float32, int32, uint64
 
-from xmodal._retrieval.kernels.jit import WINDOW, compare_window, copy_window, kernel
+from xmodal._retrieval.kernels import WINDOW
+from xmodal._retrieval.kernels.jit import compare_window, copy_window, kernel
 
 Array = np.ndarray
 
@@ -71,7 +72,7 @@ def place(
     scratch: tuple[Array, ...],
     counts: Array,
 ) -> int:
-    """Fill `counts` for the queries from `first` on, and return the first that was not done.
+    """Fill each query's flattened `counts`, from `first` on. Return the first that was not done.
 
     The relevant costs are dealt into equal bins of their range, about one to a bin. A window from
     the start of its bin then places nearly every cost. The few fuller bins are sorted and bisected.
@@ -80,6 +81,7 @@ def place(
     Finding an address and storing to it are separate loops, which runs three times as fast.
     """
     edges, bins, starts, slots, full = scratch
+    width = counts.shape[1] // 3
     for q in range(first, len(sides)):
         n_edges = sizes[1, q]
         if n_edges == 0:
@@ -88,6 +90,13 @@ def place(
         for i in range(n_edges):
             cost = sides[q, 1, i]
             low, high = cost if cost < low else low, cost if cost > high else high
+        if low == high:  # as for an item's own pair: one tie, and nothing to look up
+            ahead = level = 0
+            for i in range(sizes[0, q]):
+                ahead += sides[q, 0, i] < low
+                level += sides[q, 0, i] == low
+            counts[q, 0], counts[q, width], counts[q, 2 * width] = ahead, level, n_edges
+            continue
         # Bin 0 is below all the relevant costs, and the top bin above them.
         top, scale = float32(n_edges + 2), float32(n_edges / (high - low + 1e-25))
         for side in range(len(sizes)):
@@ -126,7 +135,7 @@ def place(
                 edges[uint64(to)] = cost
 
         for side in range(len(sizes)):
-            n_costs, row = sizes[side, q], (side + 1) * counts.shape[2]
+            n_costs, row = sizes[side, q], (side + 1) * width
             for i in range(n_costs):
                 cost, start = sides[q, side, i], np.int64(starts[bins[side, i]])
                 below, tied = compare_window(edges, start, cost)
@@ -139,7 +148,7 @@ def place(
                     below, tied = compare_window(edges, start, cost)
                 slots[i] = start + below + row * tied
             for i in range(n_costs):
-                counts[q, 0, slots[i]] += 1  # past the end of row 0, for a tie
+                counts[q, slots[i]] += 1
     return len(sides)
 
 

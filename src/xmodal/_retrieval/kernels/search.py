@@ -1,7 +1,7 @@
 """The k best items of each query, kept in a heap while tiles of the gallery go by."""
 
 import numpy as np
-from numpy import float64
+from numpy import float64, uint64
 
 from xmodal._retrieval.kernels.jit import STRIDE, kernel, mask_below, popcount
 
@@ -12,13 +12,13 @@ COSINE, DOT, EUCLIDEAN, HAMMING = range(4)
 
 
 @kernel()
-def hamming(queries: Array, words: Array, out: Array) -> None:
-    """Add to `out` the bits that differ between rows of `queries` and columns of `words`."""
+def hamming(queries: Array, words: Array, out: Array, first: int) -> None:
+    """Add the bits that differ from each column of `words` to `out`, from column `first` on."""
     for q in range(len(queries)):
         for w in range(len(words)):
             word = queries[q, w]
             for j in range(words.shape[1]):
-                out[q, j] += np.int32(popcount(word ^ words[w, j]))
+                out[q, uint64(first + j)] += np.int32(popcount(word ^ words[w, j]))
 
 
 @kernel("reassoc", "nsz", "contract")

@@ -1,0 +1,127 @@
+"""Full MAP and top-k search. Embeddings are generated; at full size the labels are NUS-WIDE's."""
+
+import tracemalloc
+from functools import cache
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import xmodal as xm
+from bench.data import nuswide_labels, random_labels
+
+THREADS = {"xmodal": 1, "xmodal, 2 threads": 2}
+
+
+def blas_kernel(library):
+    """The kernel that the BLAS inside a library's wheel chose for this processor."""
+    found = [i for i in threadpool_info() if i["user_api"] == "blas" and library in i["filepath"]]
+    return ", ".join(f"{i['internal_api']} {i['version']} {i.get('architecture')}" for i in found)
+
+
+def embeddings(labels, width, seed):
+    """Noise around a point for each label."""
+    points = 0.3 * np.random.default_rng(0).standard_normal((labels.shape[1], width), np.float32)
+    noise = np.random.default_rng([1, seed]).standard_normal((len(labels), width), np.float32)
+    return noise + labels.astype(np.float32) @ points
+
+
+def peak_megabytes(function):
+    """What a call allocates beyond its input. The kernels allocate nothing themselves."""
+    tracemalloc.start()
+    try:
+        function()
+        return round(tracemalloc.get_traced_memory()[1] / 1e6)
+    finally:
+        tracemalloc.stop()
+
+
+@cache
+def map_problem(small):
+    labels = random_labels(1500, 10) if small else nuswide_labels(10)
+    labels = np.random.default_rng(0).permutation(labels[labels.any(axis=1)])[:27_159]
+    return embeddings(labels, 200, 1), embeddings(labels, 200, 2), labels, labels
+
+
+def sorted_blocks(queries, gallery, query_labels, gallery_labels):
+    gallery = gallery / np.linalg.norm(gallery, axis=1, keepdims=True)
+    gallery_labels = gallery_labels.astype(np.float32)
+    for start in range(0, len(queries), 256):
+        block = slice(start, start + 256)
+        relevant = query_labels[block].astype(np.float32) @ gallery_labels.T > 0
+        yield relevant, np.argsort(-queries[block] @ gallery.T, axis=1)
+
+
+def map_by_blocks(*problem):
+    """Every step on a whole block of queries."""
+    values = []
+    for relevant, order in sorted_blocks(*problem):
+        hits = np.take_along_axis(relevant, order, axis=1)
+        found = np.cumsum(hits, axis=1, dtype=np.int32)
+        values.extend((found * hits) @ (1 / np.arange(1, hits.shape[1] + 1)) / found[:, -1])
+    return np.mean(values)
+
+
+def map_by_rows(*problem):
+    """The same sort, and then one query at a time, which stays in the cache."""
+    values = []
+    for block in sorted_blocks(*problem):
+        for relevant, order in zip(*block, strict=True):
+            ranks = np.flatnonzero(relevant[order]) + 1
+            values.append(np.mean(np.arange(1, len(ranks) + 1) / ranks))
+    return np.mean(values)
+
+
+MAP_RIVALS = {"NumPy argsort": map_by_blocks, "NumPy argsort, summed by row": map_by_rows}
+
+
+@pytest.mark.parametrize("who", [*THREADS, *MAP_RIVALS])
+def test_full_map(race, small, who):
+    queries, gallery, labels, _ = problem = map_problem(small)
+    work, sample = "Full MAP, 27,159² × 200", (queries[:200], gallery, labels[:200], labels)
+    assert xm.metrics.mean_average_precision(*sample) == pytest.approx(map_by_rows(*sample), 1e-5)
+    if who in MAP_RIVALS:
+        with threadpool_limits(1):
+            value = race(work, who, lambda: MAP_RIVALS[who](*problem), rounds=1, warm=False)
+    else:
+
+        def run(n_queries=None):
+            part = queries[:n_queries], gallery, labels[:n_queries], labels
+            return xm.metrics.mean_average_precision(*part, n_threads=THREADS[who])
+
+        peak = peak_megabytes(lambda: run(2048))  # one full block
+        value = race(work, who, run, rounds=2, warm=False, peak_mb=peak)
+        assert peak < 500
+    assert value == pytest.approx(map_by_rows(*sample), abs=0.05)
+
+
+@cache
+def search_problem(small):
+    random = np.random.default_rng(0)
+    sizes = (100, 25_000) if small else (2000, 200_000)
+    return [random.standard_normal((n, 200), np.float32) for n in sizes]
+
+
+@pytest.mark.parametrize("who", [*THREADS, "faiss IndexFlatIP", "matrix multiply"])
+@pytest.mark.parametrize("single", [False, True], ids=["batch", "single"])
+def test_top_10(race, small, single, who):
+    queries, gallery = search_problem(small)
+    queries = queries[:1] if single else queries
+    work = f"Exact top-10, {'1' if single else '2,000'} × 200,000 × 200"
+    facts = {"rounds": 30 if single else 3, "blas": blas_kernel("numpy")}
+    if who == "matrix multiply":
+        tiles = np.split(gallery, 1 if single else len(gallery) // 1000)
+        out = np.empty((len(queries), len(tiles[0])), np.float32)
+        with threadpool_limits(1):
+            race(work, who, lambda: [np.matmul(queries, t.T, out=out) for t in tiles], **facts)
+        np.testing.assert_allclose(out[0, -1], queries[0] @ gallery[-1], atol=1e-3)
+        return
+    if who in THREADS:
+        index = xm.Index(gallery, "dot", n_threads=THREADS[who])
+    else:
+        index = pytest.importorskip("faiss").IndexFlatIP(200)
+        index.add(gallery)
+        facts["blas"] = blas_kernel("faiss")
+    with threadpool_limits(1):
+        _, ids = race(work, who, lambda: index.search(queries, 10), **facts)
+    assert ids[0].tolist() == np.argsort(-(gallery @ queries[0]))[:10].tolist()
