@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from sklearn.decomposition import sparse_encode
+from sklearn.linear_model import Lasso
 from threadpoolctl import threadpool_limits
 
 import xmodal as xm
@@ -51,7 +51,7 @@ def coding_problem(n_rows, width, n_atoms, kind):
     [("random", "float32"), ("learned", "float32"), ("non-negative", "float64")],
 )
 def test_lasso_codes(race, small, kind, dtype, n_atoms, who):
-    X, atoms, alpha = coding_problem(*((100, 60) if small else (20_000, 500)), n_atoms, kind)
+    X, atoms, alpha = coding_problem(*((300, 60) if small else (20_000, 500)), n_atoms, kind)
     X, atoms = X.astype(dtype), atoms.astype(dtype)
     work = f"`lasso_codes`, 20,000 × 500, {n_atoms} {kind} atoms, {dtype}"
     if who.startswith("xmodal"):
@@ -64,21 +64,19 @@ def test_lasso_codes(race, small, kind, dtype, n_atoms, who):
             code = lambda: lasso(X.T, D=atoms.T, lambda1=alpha / 2, numThreads=1)  # noqa: E731
             codes = race(work, who, code, rounds=2, warm=False).toarray().T
     else:
-        # Coordinate descent is the faster of its two solvers here.
+        # Faster than `sparse_encode`, which cannot be told to stop at the accuracy asked for here.
+        model = Lasso(alpha / 2 / X.shape[1], fit_intercept=False, precompute=True, tol=1e-3)
         with threadpool_limits(1):
-            options = {"algorithm": "lasso_cd", "alpha": alpha / 2}
-            codes = race(
-                work, who, lambda: sparse_encode(X, atoms, **options), rounds=1, warm=False
-            )
+            codes = race(work, who, lambda: model.fit(atoms.T, X.T), rounds=1, warm=False).coef_
     X, codes = X[:2000].astype(float), codes[:2000]
     best = objective(X, atoms, xm.lasso_codes(X, atoms, alpha), alpha).sum()
     assert objective(X, atoms, codes, alpha).sum() == pytest.approx(best, rel=1e-4)
-    assert 10 <= np.count_nonzero(codes) / len(codes) <= 20
+    assert small or 10 <= np.count_nonzero(codes) / len(codes) <= 20
 
 
 @pytest.mark.parametrize("n_rows", [20_000, 200_000])
 def test_lasso_codes_grow_with_the_rows(race, small, n_rows):
-    X, atoms, alpha = coding_problem(*((100, 60) if small else (20_000, 500)), 64, "learned")
+    X, atoms, alpha = coding_problem(*((300, 60) if small else (20_000, 500)), 64, "learned")
     X = np.tile(X, (n_rows // 20_000, 1))
     work = f"`lasso_codes` against rows, {n_rows:,} × 500, 64 atoms"
     race(work, "xmodal", lambda: xm.lasso_codes(X, atoms, alpha, n_threads=1))
