@@ -7,7 +7,7 @@ import numpy as np
 
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
-from xmodal._core.rows import Matrix, Rows
+from xmodal._core.rows import Matrix, Rows, block_rows
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 
@@ -20,10 +20,13 @@ def map_rows(
     width: int,
     work: Work,
     title: str | None = None,
+    *,
+    size: int | None = None,
 ) -> Any:
     """Apply a function that turns each row into `width` values, block by block.
 
-    The result has the rows' float type. It is a lazy Dask array if the rows are one.
+    The result has the rows' float type. It is a lazy Dask array if the rows are one. Slow
+    functions give a smaller `size` of block, for the threads to share the work evenly.
     """
     if rows.distributed:
         from xmodal._core.cluster import map_partitions
@@ -39,7 +42,8 @@ def map_rows(
     def fill(block: slice) -> None:
         out[block] = function(rows[block])
 
-    work.map(fill, rows.blocks(width if rows.sparse else max(width, rows.shape[1])), title)
+    fitting = block_rows(width if rows.sparse else max(width, rows.shape[1]))
+    work.map(fill, split(len(rows), min(fitting, size or fitting)), title)
     return out
 
 
