@@ -7,7 +7,7 @@ import numpy as np
 
 from cython cimport floating
 from libc.math cimport sqrt
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from blas cimport gemm
@@ -76,17 +76,8 @@ def losses(
             first += rows
 
 
-def agreements(
-    const floating[:, :, ::1] codes,
-    const int64_t[::1] partners,
-    Py_ssize_t start,
-    Py_ssize_t stop,
-    double[::1] out,
-):
-    """out[n] = the mean over i < j of the cosine of codes[i, n] and codes[j, partners[n]].
-
-    A zero code has cosine 0.
-    """
+def agreements(const floating[:, :, ::1] codes, Py_ssize_t start, Py_ssize_t stop, double[::1] out):
+    """out = the mean cosine between the codes of each two views. A zero code has cosine 0."""
     cdef Py_ssize_t n_views = codes.shape[0], n = codes.shape[2], row, i, j
     cdef double total, lengths
     cdef const floating* own
@@ -96,10 +87,10 @@ def agreements(
             total = 0
             for j in range(n_views):
                 for i in range(j):
-                    own, other = &codes[i, row, 0], &codes[j, partners[row], 0]
+                    own, other = &codes[i, row, 0], &codes[j, row, 0]
                     lengths = sqrt(dot(own, own, n) * dot(other, other, n))
                     if lengths > 0:
-                        total += dot(own, other, n) / lengths
+                        total += max(min(dot(own, other, n) / lengths, 1.0), -1.0)
             out[row] = total / (n_views * (n_views - 1) // 2)
 
 

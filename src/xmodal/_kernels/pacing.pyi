@@ -10,9 +10,7 @@ def losses(
     stop: int,
     out: np.ndarray,
 ) -> None: ...
-def agreements(
-    codes: np.ndarray, partners: np.ndarray, start: int, stop: int, out: np.ndarray
-) -> None: ...
+def agreements(codes: np.ndarray, start: int, stop: int, out: np.ndarray) -> None: ...
 def admit(
     scores: np.ndarray,
     mu: float,

@@ -19,7 +19,7 @@ from xmodal._solvers.linalg import project
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
 from xmodal._solvers.mpdl.fit import Result, fit
 from xmodal._solvers.mpdl.settings import read_groups, read_settings
-from xmodal._solvers.mpdl.steps import own_agreements
+from xmodal._solvers.mpdl.steps import agreements
 from xmodal._solvers.mpdl.views import normalizes, unit_rows
 
 _PUBLISHED = {
@@ -82,7 +82,7 @@ class MPDL(Model):
     tol : float
         With the final selection, stop once a round gains less than this share of the objective.
     code_iter : int
-        The most FISTA iterations in a round.
+        The most FISTA iterations in a round. They stop at steps of `tol` / 10 of the codes' size.
     checkpoint : path, optional
         A folder in which the fit saves its state, and from which the same fit resumes.
     random_state : int, RandomState or None, default 0
@@ -119,13 +119,13 @@ class MPDL(Model):
         n_components: int | None = None,
         *,
         alpha: float = 0.05,
-        beta: float = 0.03,
-        gamma: float = 0.5,
+        beta: float = 0.05,
+        gamma: float = 0.2,
         pace: str | None = "loss",
         keep: float | str = 1.0,
         pace_rounds: int = 10,
         mu_step: float | None = None,
-        inertia: float = 3.0,
+        inertia: float = 10.0,
         n_groups: int | None = None,
         n_neighbors: int = 5,
         neighbors: str = "auto",
@@ -168,9 +168,9 @@ class MPDL(Model):
         self.verbose = verbose
 
     @classmethod
-    def as_published(cls, **params: Any) -> Self:
+    def as_published(cls, n_components: int | None = None, **params: Any) -> Self:
         """The paper's objective, loss, weights and lasso encoder, on standardised features."""
-        return cls(**_PUBLISHED | params)
+        return cls(n_components, **_PUBLISHED | params)
 
     def fit(self, views: Any, y: Any = None, *, pace_groups: Any = None) -> Self:
         """Learn the dictionaries.
@@ -220,8 +220,8 @@ class MPDL(Model):
             import dask.array as da
 
             codes = da.stack(embeddings).rechunk({0: -1, 2: -1})
-            return codes.map_blocks(own_agreements, drop_axis=(0, 2), meta=np.zeros(0))
-        return own_agreements(np.array(embeddings), self._work)
+            return codes.map_blocks(agreements, drop_axis=(0, 2), meta=np.zeros(0))
+        return agreements(np.array(embeddings), self._work)
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -13,14 +13,12 @@ from xmodal._solvers.mpdl.graph import Graph, no_graph
 
 #: The code values in one block of rows.
 BLOCK_VALUES = 1 << 18
-#: FISTA stops at steps of this share of the codes' size.
-TOLERANCE = 1e-3
 
 
-def code_blocks(codes: np.ndarray, values: int = BLOCK_VALUES) -> list[slice]:
-    """Blocks of the rows of a views × rows × atoms array."""
+def code_blocks(codes: np.ndarray, parts: int = 1) -> list[slice]:
+    """Blocks of the rows of a views × rows × atoms array, made `parts` times smaller."""
     n_views, n_rows, n_atoms = codes.shape
-    return split(n_rows, max(values // (n_views * n_atoms), 64))
+    return split(n_rows, max(BLOCK_VALUES // (parts * n_views * n_atoms), 64))
 
 
 @dataclass(frozen=True)
@@ -43,15 +41,15 @@ def solve_codes(
     selected: np.ndarray,
     graph: Graph,
     penalties: tuple[float, float, float],
-    max_iter: int,
+    stopping: tuple[int, float],
     work: Work,
-    tol: float = TOLERANCE,
 ) -> int:
     """Lower eq. 9 from `codes`, in place, and return the number of iterations.
 
-    It stops when a step is at most `tol` times the size of the codes. No iterate has a higher
-    objective than the start.
+    `stopping` is the most iterations, and the share of the codes' size at which a step is small
+    enough. No iterate has a higher objective than the start.
     """
+    max_iter, tol = stopping
     curvatures = (atoms.norms + penalties[2] * len(codes)).astype(codes.dtype)
     fixed = (correlations, atoms.grams, curvatures, selected, graph, penalties)
     point, following = codes.copy(), np.empty_like(codes)
@@ -78,7 +76,7 @@ def fit_each_pair(
     atoms: Atoms,
     alpha: float,
     gamma: float,
-    max_iter: int,
+    stopping: tuple[int, float],
     work: Work,
 ) -> np.ndarray:
     """The codes that each pair gets if it is selected and has no neighbours.
@@ -91,8 +89,8 @@ def fit_each_pair(
         codes, targets = start[:, rows].copy(), correlations[:, rows].copy()
         selected = np.ones(codes.shape[1], np.uint8)
         alone = no_graph(len(codes) * len(selected), codes.dtype)
-        solve_codes(codes, targets, atoms, selected, alone, (alpha, 0.0, gamma), max_iter, SERIAL)
+        solve_codes(codes, targets, atoms, selected, alone, (alpha, 0.0, gamma), stopping, SERIAL)
         fitted[:, rows] = codes
 
-    work.map(solve, code_blocks(start, BLOCK_VALUES // 2))
+    work.map(solve, code_blocks(start, parts=2))
     return fitted

@@ -93,13 +93,15 @@ def _stage(
     n_rows = len(views[0])
     _check_memory(views, settings.n_components or 1)
     choice = _choose(views, settings, work)
+    if settings.keep == "auto":
+        settings = replace(settings, keep=choice.matched)
     views = scaled(views, choice.standardize, settings)
     summary, views, spaces = whiten(
         views, choice.standardize, choice.ridges, work, cross=settings.init == "spectral"
     )
     runner = make_runner(views, groups, work)
     layout, dictionaries = _begin(runner, views, groups, summary, spaces, settings)
-    trainer = Trainer(runner, spaces, n_rows, choice.evidence, settings, work)
+    trainer = Trainer(runner, spaces, n_rows, settings, work)
     sizes = runner.step(partition.prepare, layout)
     progress = checkpoint.restore(number, trainer, sizes) if checkpoint else None
     if progress is None:

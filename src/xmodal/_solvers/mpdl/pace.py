@@ -12,7 +12,7 @@ FIRST_SHARE = 0.1
 CLEAR = 0.05
 #: The share of matched pairs that stand clear, at which ``keep="auto"`` starts to drop pairs and
 #: at which it drops all that it suspects.
-TRUSTED = (0.45, 0.6)
+TRUSTED = (0.45, 0.65)
 
 
 @dataclass(frozen=True)
@@ -39,55 +39,28 @@ class Sketch:
         ranks = np.cumsum(self.counts)
         return float(self.values[np.searchsorted(ranks, round(share * ranks[-1]))])
 
-    def share_below(self, value: float) -> float:
-        """The share of the values that are less."""
-        return float(self.counts[self.values < value].sum() / self.counts.sum())
 
+def matched_share(beaten: np.ndarray) -> float:
+    """The share of pairs to keep, from the share of shuffled ones that beat each held-out pair.
 
-def wrong_share(below_median: float) -> float:
-    """The share of mismatched pairs, from the share that agree less than the median shuffled one.
-
-    Half of the mismatched pairs fall there, and almost no others if the views are well related.
+    Half of the mismatched pairs are beaten by most shuffled ones, and hardly any others are if
+    the views are well related. Weakly related views look like such a mixture too. What sets real
+    mismatches apart is that the remaining pairs then stand clear of the shuffled ones.
     """
-    return min(2 * below_median, 1 - FIRST_SHARE)
+    wrong = min(2 * np.mean(beaten > 0.5), 1 - FIRST_SHARE)
+    clear = (np.mean(beaten < CLEAR) - CLEAR * wrong) / (1 - wrong)
+    return float(1 - wrong * np.interp(clear, TRUSTED, (0, 1)))
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What held-out pairs say of mismatches: their share, and how far that can be trusted."""
-
-    wrong: float = 0.0
-    trust: float = 0.0
-
-    @classmethod
-    def of(cls, beaten: np.ndarray) -> "Evidence":
-        """From the share of shuffled pairs that agree better than each held-out pair.
-
-        Weakly related views look like a mixture too. What sets real mismatches apart is that the
-        other pairs then stand clear of the shuffled ones.
-        """
-        wrong = wrong_share(float(np.mean(beaten > 0.5)))
-        clear = (np.mean(beaten < CLEAR) - CLEAR * wrong) / (1 - wrong)
-        return cls(wrong, float(np.interp(clear, TRUSTED, (0, 1))))
-
-
-def threshold(
-    round_: int, mu: float, sketches: list[Sketch], evidence: Evidence, settings: Settings
-) -> tuple[float, bool]:
+def threshold(round_: int, mu: float, scores: Sketch, settings: Settings) -> tuple[float, bool]:
     """The μ of a round, counted from 0, that follows `mu`; and whether the selection is final."""
-    scores, *cosines = sketches
-    keep, last = settings.keep, min(settings.pace_rounds, settings.max_iter) - 1
-    if keep == "auto":
-        wrong = evidence.wrong
-        if cosines:
-            wrong = wrong_share(cosines[0].share_below(cosines[1].quantile(0.5)))
-        keep = 1 - evidence.trust * wrong
 
     def admitting(share: float) -> float:
-        return float(np.nextafter(scores.quantile(min(share, keep)), np.inf))
+        return float(np.nextafter(scores.quantile(min(share, settings.keep)), np.inf))
 
     if settings.mu_step is None:
+        last = min(settings.pace_rounds, settings.max_iter) - 1
         share = FIRST_SHARE + (1 - FIRST_SHARE) * round_ / last if round_ < last else 1
         return admitting(share), round_ >= last
     mu = mu + settings.mu_step if round_ else admitting(FIRST_SHARE)
-    return min(mu, admitting(keep)), mu >= admitting(keep)
+    return min(mu, admitting(1)), mu >= admitting(1)

@@ -8,7 +8,7 @@ import numpy as np
 from xmodal._core.work import Work
 from xmodal._solvers.dictionary import update_dictionary
 from xmodal._solvers.mpdl import steps
-from xmodal._solvers.mpdl.pace import Evidence, threshold
+from xmodal._solvers.mpdl.pace import threshold
 from xmodal._solvers.mpdl.runner import Runner
 from xmodal._solvers.mpdl.settings import Settings
 from xmodal._solvers.mpdl.space import Space
@@ -35,7 +35,6 @@ class Trainer:
     runner: Runner
     spaces: list[Space]
     n_rows: int
-    evidence: Evidence
     settings: Settings
     work: Work
 
@@ -79,8 +78,8 @@ class Trainer:
         settings, round_ = self.settings, len(progress.history)
         encoders = self.regression(progress) if round_ and settings.pace == "agreement" else None
         points = SKETCH_POINTS if self.runner.n_partitions > 1 else self.n_rows
-        sketches = self.runner.step(steps.judge, progress.dictionaries, encoders, settings, points)
-        progress.mu, final = threshold(round_, progress.mu, sketches, self.evidence, settings)
+        scores = self.runner.step(steps.judge, progress.dictionaries, encoders, settings, points)
+        progress.mu, final = threshold(round_, progress.mu, scores, settings)
         progress.pacing = not final
 
     def _update_atoms(

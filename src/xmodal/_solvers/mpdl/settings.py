@@ -54,6 +54,11 @@ class Settings:
     seed: int
 
     @property
+    def stopping(self) -> tuple[int, float]:
+        """FISTA's most iterations, and its tolerance."""
+        return self.code_iter, self.tol / 10
+
+    @property
     def penalties(self) -> tuple[float, float, float]:
         """α, β and γ."""
         return self.alpha, self.beta, self.gamma

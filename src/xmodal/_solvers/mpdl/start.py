@@ -59,7 +59,7 @@ def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[
         joint[parts[i], parts[j]] = bases[i].T @ cross @ bases[j]
         joint[parts[j], parts[i]] = joint[parts[i], parts[j]].T
     size = len(joint)
-    if size > max(1000, 8 * n_atoms):
+    if size > max(2000, 8 * n_atoms):
         vectors = eigsh(
             joint, n_atoms, which="LA", v0=np.random.default_rng(0).standard_normal(size), tol=1e-6
         )[1]

@@ -24,11 +24,10 @@ def judge(
     settings: Settings,
     points: int,
     work: Work,
-) -> tuple[Partition, Sums]:
+) -> tuple[Partition, Sketch]:
     """Score every pair, by codes that are fitted to it or else predicted by `encoders`.
 
-    Reports sketches of at most `points` values: of the scores and, when pacing by agreement, of
-    the agreement of the pairs as given and of shuffled ones.
+    Reports a sketch of the scores, of at most `points` values.
     """
     correlations = state.project(dictionaries, work)
     atoms = Atoms.of(dictionaries, state.codes.dtype)
@@ -36,33 +35,23 @@ def judge(
     if encoders is None:
         start = state.codes if state.trial is None else state.trial
         trial = fit_each_pair(
-            start, correlations, atoms, settings.alpha, gamma, settings.code_iter, work
+            start, correlations, atoms, settings.alpha, gamma, settings.stopping, work
         )
     else:
         trial = state.project(encoders, work)
-    cosines = []
     if settings.pace == "loss":
-        losses = state.losses(trial, correlations, atoms, gamma, work)
+        scores = state.sizes * state.losses(trial, correlations, atoms, gamma, work)
     else:
-        shuffled = np.random.default_rng([settings.seed, state.offset]).permutation(trial.shape[1])
-        cosines = [own_agreements(trial, work), agreements(trial, shuffled, work)]
-        losses = 1 - cosines[0]
-    scores = losses * state.sizes
+        scores = state.sizes * (1 - agreements(trial, work))
     state = replace(state, trial=trial, scores=scores, correlations=correlations)
-    return state, Sums(Sketch.of(values, points) for values in (scores, *cosines))
+    return state, Sketch.of(scores, points)
 
 
-def agreements(codes: np.ndarray, partners: np.ndarray, work: Work) -> np.ndarray:
-    """The mean cosine between each row's code and its partner's codes in the later views."""
-    out = np.empty(len(partners))
-    work.map(lambda r: pacing.agreements(codes, partners, r.start, r.stop, out), code_blocks(codes))
-    return out
-
-
-def own_agreements(codes: np.ndarray, work: Work = SERIAL) -> np.ndarray:
+def agreements(codes: np.ndarray, work: Work = SERIAL) -> np.ndarray:
     """The mean cosine between the views' codes of each row."""
-    rows = np.arange(codes.shape[1], dtype=np.int64)
-    return agreements(np.ascontiguousarray(codes), rows, work).clip(-1, 1)
+    codes, out = np.ascontiguousarray(codes), np.empty(codes.shape[1])
+    work.map(lambda rows: pacing.agreements(codes, rows.start, rows.stop, out), code_blocks(codes))
+    return out
 
 
 def learn(
@@ -82,7 +71,7 @@ def learn(
         work.map(lambda rows: pacing.admit(*judged, rows.start, rows.stop), blocks)
     atoms, graph = Atoms.of(dictionaries, codes.dtype), state.graph
     solve_codes(
-        codes, correlations, atoms, selected, graph, settings.penalties, settings.code_iter, work
+        codes, correlations, atoms, selected, graph, settings.penalties, settings.stopping, work
     )
     state = replace(
         state, codes=codes, selected=selected, trial=trial, scores=None, correlations=None

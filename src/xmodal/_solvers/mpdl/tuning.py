@@ -3,7 +3,7 @@
 Ridge CCA on a sample stands in for the fit, which it resembles and which is far dearer.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
@@ -15,7 +15,7 @@ from xmodal._core.blocks import Sums
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import column_scales, principal_axes
-from xmodal._solvers.mpdl.pace import Evidence
+from xmodal._solvers.mpdl.pace import matched_share
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 from xmodal._solvers.mpdl.start import joined
 from xmodal._solvers.mpdl.views import scaled, unit_rows
@@ -34,11 +34,11 @@ MAX_AXES = 320
 
 @dataclass(frozen=True)
 class Choice:
-    """Whether features are standardised, each view's ridge, and the evidence of mismatches."""
+    """Whether features are standardised, each view's ridge, and the share of matched pairs."""
 
     standardize: bool
     ridges: list
-    evidence: Evidence = field(default_factory=Evidence)
+    matched: float = 1.0
 
 
 def choose(
@@ -56,7 +56,7 @@ def choose(
         blocks = [view[:] for view in scaled(views, standardize, settings)]
         return _search(blocks, standardize, len(views[0]) / n_rows, settings)
 
-    return max(work.map(search, options), key=lambda found: round(found[0], 6))[1]
+    return max(work.map(search, options), key=lambda found: round(found[0], 4))[1]
 
 
 def _search(
@@ -74,7 +74,7 @@ def _search(
         return np.hstack([fold.trial(view, ridges, n_atoms) for fold in folds])
 
     def trial(ridges: list) -> np.ndarray:
-        return np.hstack([link(view, both) for view, both in enumerate(pairwise(ridges))])
+        return np.stack([link(view, both) for view, both in enumerate(pairwise(ridges))], axis=1)
 
     def cost(places: list[int]) -> float:
         return round(float(trial([RIDGES[place] for place in places])[0].mean()), 6)
@@ -85,14 +85,14 @@ def _search(
             places = best
             best = min([places, *_moves(places)], key=cost)
         tried = [RIDGES[place] for place in places]
-        ridges = [ridge * unit * sampled for ridge, unit in zip(tried, units, strict=True)]
+        ridges = [float(ridge * unit * sampled) for ridge, unit in zip(tried, units, strict=True)]
     else:
         ridges = settings.ridge
         tried = [None if r is None else r / u / sampled for r, u in zip(ridges, units, strict=True)]
     log_ranks, beaten, margins = trial(tried)
     # Where every pair is found, the margin decides between the scalings.
     score = float(0.1 * margins.mean() - log_ranks.mean())
-    return score, Choice(standardize, ridges, Evidence.of(beaten))
+    return score, Choice(standardize, ridges, min(map(matched_share, beaten)))
 
 
 def _moves(places: list[int]) -> list[list[int]]:
@@ -165,15 +165,15 @@ class _Fold:
             for values, ridge in zip(self.values[view : view + 2], ridges, strict=True)
         )
         cross = left[:, None] * self.cross[view] * right
-        basis = cross[:, : n_atoms + 10]
-        for _ in range(2):
-            basis = np.linalg.qr(cross @ (cross.T @ basis))[0]
+        basis = np.linalg.qr(cross @ (cross.T @ (cross @ (cross.T @ cross[:, : n_atoms + 10]))))[0]
         reduced = basis.T @ cross
         squares, axes = (part[..., :n_atoms] for part in principal_axes(reduced @ reduced.T))
         a = self.held_out[view] @ (left[:, None] * (basis @ axes) * np.sqrt(squares))
         b = self.held_out[view + 1] @ (right[:, None] * (reduced.T @ axes))
-        cosines = unit_rows(a) @ unit_rows(b).T if squares.size else np.zeros((len(a),) * 2)
-        own = cosines.diagonal() - 1e-9
+        cosines = np.zeros((len(a), len(a)), np.float32)
+        if squares.size:
+            cosines = unit_rows(a).astype(np.float32) @ unit_rows(b).astype(np.float32).T
+        own = cosines.diagonal() - 1e-6
         ranks = np.concatenate(
             [(cosines >= own[:, None]).sum(axis=1), (cosines >= own).sum(axis=0)]
         )

@@ -1,0 +1,130 @@
+"""The accuracy tables of docs/mpdl.md: ``XMODAL_DATA=... python -m bench.accuracy_mpdl [TABLE]``."""
+
+import argparse
+from functools import cache
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
+from tabulate import tabulate
+
+import xmodal as xm
+from bench.data import data_folder, generated_features, nuswide_labels, real_split
+
+SEEDS = range(5)
+DIRECTIONS = [(0, 0), (1, 1), (0, 1), (1, 0)]
+
+
+def mismatched(views, share, seed):
+    """The views with that share of the last one's rows moved to other pairs, and their mask."""
+    order = np.arange(len(views))
+    moved = np.random.default_rng(seed).permutation(order)[: round(share * len(order))]
+    order[moved] = np.roll(moved, 1)
+    arrays = [*views.arrays[:-1], views.arrays[-1][order]]
+    return xm.Views(dict(zip(views.names, arrays, strict=True))), order != np.arange(len(order))
+
+
+def fitted(model, views, seed):
+    return clone(model).set_params(random_state=seed).fit(views)
+
+
+def wikipedia(model):
+    """MAP in the four directions. As in the paper, a query stays in its own view's gallery."""
+    train, _, test, labels = real_split("wikipedia")
+    reports = [
+        xm.evaluate(fitted(model, train, s), test, labels, include_query=True) for s in SEEDS
+    ]
+    return np.mean([[report[pair].map for pair in DIRECTIONS] for report in reports], axis=0)
+
+
+def cufs(model):
+    """The share of test sketches whose nearest photo is their own, from raw pixels."""
+    faces = np.load(data_folder() / "cufs.npz")
+    views = xm.Views({name: faces[name].reshape(188, -1) for name in ("sketch", "photo")})
+    rates = []
+    for seed in SEEDS:
+        train, test = train_test_split(views, test_size=100, random_state=seed)
+        rates.append(xm.metrics.pair_recall(*fitted(model, train, seed).transform(test), k=1))
+    return np.mean(rates)
+
+
+@cache
+def digits():
+    paths = [data_folder() / "mfeat" / f"mfeat-{name}.csv" for name in ("fac", "zer")]
+    tables = [np.loadtxt(path, delimiter=",", skiprows=1) for path in paths]
+    return xm.Views([table[:, :-1] for table in tables]), tables[0][:, -1]
+
+
+def mfeat(model, share, seeds=SEEDS, *, clean_only=False):
+    """Scores on 500 clean test pairs, after training on 1,500 of which `share` are mismatched."""
+    rows = []
+    for seed in seeds:
+        train, test, _, labels = train_test_split(*digits(), test_size=500, random_state=seed)
+        train, wrong = mismatched(train, share, seed)
+        fit = fitted(model, train[~wrong] if clean_only else train, seed)
+        a, b = fit.transform(test)
+        recall = np.mean([xm.metrics.pair_recall(*pair, k=1) for pair in ((a, b), (b, a))])
+        auc = roc_auc_score(wrong, -fit.agreement(train)) if share else np.nan
+        rows.append([fit.selected_.sum() / len(train), recall, fit.score(test, labels), auc])
+    return dict(zip(("kept", "recall@1", "MAP", "AUC"), np.mean(rows, axis=0), strict=True))
+
+
+def ablations():
+    published, faces = xm.MPDL.as_published, {"gamma": 4.5, "init": "joint"}
+    paper = [{}, {"gamma": 0}, {"pace": None}]
+    ours = [{"beta": 0}, {"inertia": 0}, {"init": "joint"}, {"encoder": "lasso"}, {"tol": 1e-4}]
+    forms = [("MPDL", xm.MPDL, {}, change) for change in paper + ours]
+    forms += [("MPDL", xm.MPDL, {}, {"pace": "agreement", "keep": "auto"})]
+    forms += [("as_published", published, faces, change) for change in paper]
+    for name, make, for_faces, change in forms:
+        maps = wikipedia(make(n_components=7, **change))
+        yield {
+            "Model": f"`{name}({', '.join(f'{k}={v!r}' for k, v in change.items())})`",
+            **dict(zip(("I → I", "T → T", "I → T", "T → I"), maps, strict=True)),
+            "Mean MAP": maps[2:].mean(),
+            "CUFS rank-1": cufs(make(n_components=50, **for_faces | change)),
+        }
+
+
+def mismatches():
+    for share in (0, 0.3, 0.6):
+        forms = {
+            "`pace=None`": {"pace": None},
+            '`pace="loss"`, true `keep`': {"keep": 1 - share},
+            '`pace="agreement", keep="auto"`': {"pace": "agreement", "keep": "auto"},
+        }
+        for name, params in forms.items():
+            yield {"Mismatched": f"{share:.0%}", "Training": name} | mfeat(
+                xm.MPDL(20, **params), share
+            )
+        if share:
+            scores = mfeat(xm.MPDL(20, pace=None), share, clean_only=True)
+            yield {"Mismatched": f"{share:.0%}", "Training": "the clean pairs alone"} | scores
+
+
+def graphs():
+    import dask.array as da
+
+    labels = nuswide_labels()[np.random.default_rng(0).permutation(269_648)[:45_000]]
+    views = generated_features(labels)
+    train = views[:40_000]
+    chunked = [da.from_array(view, (5000, -1), asarray=False) for view in train.arrays]
+    for name, data, params in [
+        ("exact", train, {"neighbors": "exact"}),
+        ("approximate", train, {"neighbors": "approximate"}),
+        ("exact, in each of 8 Dask partitions", chunked, {}),
+        ("none (`beta=0`)", train, {"beta": 0}),
+    ]:
+        score = xm.MPDL(64, **params).fit(data).score(views[40_000:], labels[40_000:])
+        yield {"Graph": name, "Mean MAP": score}
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (ablations, mismatches, graphs)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="?", choices=tables)
+    chosen = parser.parse_args().table
+    for name in [chosen] if chosen else tables:
+        digits_shown = ".4f" if name == "graphs" else ".3f"
+        print(tabulate(tables[name](), "keys", "github", floatfmt=digits_shown), end="\n\n")
