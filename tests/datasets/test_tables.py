@@ -223,3 +223,10 @@ def test_words_of_a_vocabulary_are_features(tmp_path):
     words = ["class", "sky", "key", "set", "name", "sea", "y"]
     matrix, _ = read_matrix(write(tmp_path / "a.csv", text([words, *TEXT.astype(int)])))
     assert_array_equal(matrix, TEXT)
+
+
+def test_files_of_numbers_with_no_suffix(tmp_path):
+    for name, values in (("set-a", IMAGE), ("set-b", TEXT)):
+        np.savetxt(tmp_path / name, values, fmt="%9.4f")
+    write(tmp_path / "Makefile", "all: set-a set-b")
+    assert_part(load(tmp_path, views=["a", "b"]).train, labels=None)

@@ -1,6 +1,7 @@
 """The variables of one file, or of all the files of a folder."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -87,6 +88,9 @@ def read_folder(folder: Path, request: Request, notes: list[str]) -> list[Variab
 def _reader(path: Path) -> Callable[[Path], Content] | None:
     if is_zarr(path):
         return read_zarr
+    if path.is_file() and not path.suffix:  # as in the UCI repository
+        with path.open("rb") as file:
+            return read_text if re.fullmatch(rb"[-+.,;eE\d\s]+", file.read(80)) else None
     return _READERS.get(path.suffix.lower()) if path.is_file() else None
 
 
