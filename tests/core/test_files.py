@@ -28,7 +28,7 @@ def test_values_keep_their_types(old):
     write_archive(old, "test", [plain, scalars, arrays, shared, sparse.csc_array(shared)])
     content = read_archive(old, "test")
     assert repr(content[:3]) == repr([plain, scalars, arrays])
-    assert content[3] is content[2][3] and content[3].flags.f_contiguous
+    assert content[3].flags.f_contiguous
     assert content[4].format == "csc" and (content[4].toarray() == shared).all()
 
 

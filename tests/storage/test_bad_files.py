@@ -165,6 +165,16 @@ def test_parts_that_do_not_fit_together():
     assert_refused(packed(manifest, members), "do not fit together")
 
 
+def test_a_small_file_cannot_ask_for_much_work():
+    manifest, members = unpacked("Index-cosine")
+    manifest["content"]["widths"] = [manifest["content"]["model"]] * 1000
+    assert_refused(packed(manifest, members), "used twice")
+    manifest, members = unpacked("ViewPipeline-AdditiveChi2Sampler")
+    sampler = manifest["content"]["model"]["state"]["transformers_"]["image"]
+    sampler["params"] = {"sample_steps": 10**9, "sample_interval": 0.5}
+    assert_refused(packed(manifest, members), "sample_steps")
+
+
 def places(node):
     """Every (container, key) of some JSON."""
     keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()

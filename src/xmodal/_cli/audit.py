@@ -1,6 +1,7 @@
 """xmodal audit."""
 
 import io
+import sys
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import click
 
 import xmodal as xm
 from xmodal._cli import data, models, options
-from xmodal._cli.console import examples, note, show_json, show_table
+from xmodal._cli.console import examples, note, show, show_json, show_table
 from xmodal._cli.outputs import check_outputs, write_texts
 
 #: The pairs of the table that is printed beside a CSV file.
@@ -88,8 +89,10 @@ def audit(
         show_json({"part": part, "pairs": [dict(zip(header, v, strict=True)) for v in ranked]})
     elif output:
         show_table(header, lines[:SHOWN])
+    elif sys.stdout.isatty():
+        show(text.getvalue())
     else:
-        click.echo(text.getvalue().replace("\r\n", "\n"), nl=False)
+        click.echo(text.getvalue().encode(), nl=False)
 
 
 def _agreement(model: Any, views: Any) -> Any:

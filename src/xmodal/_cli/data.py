@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 _OPTIONS = ("views", "labels", "ids", "split", "top_labels", "seed")
-_END = 1 << 20
+_END = 1 << 16
 
 
 def given(reading: dict[str, Any]) -> dict[str, Any]:
@@ -30,10 +30,10 @@ def remember(model: Any, path: Path, reading: dict[str, Any]) -> None:
 
 def remembered(model: Any, path: Path) -> dict[str, Any] | None:
     """The reading options of `fit`, if it was given this data."""
-    source = vars(model).get("_source_")
-    if not source or source["data"] != _identity(path):
-        return None
-    return {key: value for key, value in source["options"].items() if key in _OPTIONS}
+    match vars(model).get("_source_"):
+        case {"data": identity, "options": dict(options)} if identity == _identity(path):
+            return {key: value for key, value in options.items() if key in _OPTIONS}
+    return None
 
 
 def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:

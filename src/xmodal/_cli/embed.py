@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -97,13 +98,13 @@ def _input(
     if variable or not (part or data.given(reading) or data.remembered(model, path) is not None):
         try:
             return read_matrix(path, variable)
-        except (ValueError, IsADirectoryError) as error:
+        except ValueError as error:
             if variable:
                 raise
             try:
                 dataset = data.read(path, reading, model)
-            except ValueError:
-                raise error from None
+            except ValueError as other:
+                raise (other if path.is_dir() else error) from None
     else:
         dataset = data.read(path, reading, model)
     if position is None:
@@ -133,7 +134,15 @@ def _batches(model: Any, rows: Rows, position: int) -> Iterator[np.ndarray]:
     with work.bar("Embedding", len(batches)) as step:
         for batch in batches:
             yield model.transform(rows[batch], view=position)
+            _release(rows.data)
             step()
+
+
+def _release(array: Any) -> None:
+    """Pages read through a memory map count as the process's memory until they are given back."""
+    while (array := getattr(array, "base", None)) is not None:
+        if isinstance(array, mmap.mmap) and hasattr(array, "madvise"):
+            array.madvise(mmap.MADV_DONTNEED)
 
 
 def _write_npy(file: IO[bytes], batches: Iterator[np.ndarray], n_rows: int) -> int:

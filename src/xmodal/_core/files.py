@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, TypeAlias
@@ -85,10 +85,12 @@ def write_archive(path: PathLike, kind: str, content: Any, codec: type[Codec] = 
     `content` is made of arrays, sparse matrices, numbers, strings, None, lists, tuples and dicts.
     `kind` says what it is, as in "checkpoint".
     """
-    arrays: dict[int, tuple[str, np.ndarray]] = {}
+    arrays: dict[str, np.ndarray] = {}
 
     def keep(array: np.ndarray) -> str:
-        return arrays.setdefault(id(array), (f"arrays/{len(arrays)}.npy", array))[0]
+        name = f"arrays/{len(arrays)}.npy"
+        arrays[name] = array
+        return name
 
     manifest = {
         "format": f"xmodal {kind}",
@@ -98,7 +100,7 @@ def write_archive(path: PathLike, kind: str, content: Any, codec: type[Codec] = 
     }
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
-        for name, array in arrays.values():
+        for name, array in arrays.items():
             # A slice keeps the order of its axes, so that BLAS later sums in the same order.
             packed = array if array.flags.forc else array.copy(order="K")
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
@@ -119,7 +121,8 @@ def read_archive(
         try:
             with _open_zip(file) as archive:
                 content = _read_manifest(archive, kind)["content"]
-                return finish(codec(cache(partial(_read_array, archive))).decode(content))
+                unread = set(archive.namelist())
+                return finish(codec(partial(_read_array, archive, unread)).decode(content))
         except _DAMAGE as error:
             reason = str(error)
             if type(error) is not ValueError:
@@ -168,7 +171,11 @@ def _read_manifest(archive: zipfile.ZipFile, kind: str) -> dict[str, Any]:
     return dict(manifest)
 
 
-def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def _read_array(archive: zipfile.ZipFile, unread: set[str], name: str) -> np.ndarray:
+    """Each member is read once at most, so a small manifest cannot multiply a large array."""
+    if name not in unread:
+        raise ValueError(f"{name} is missing, or is used twice.")
+    unread.remove(name)
     with archive.open(name) as member:
         if np.lib.format.read_magic(member) != (1, 0):
             raise ValueError(f"{name} is not in version 1.0 of the .npy format.")

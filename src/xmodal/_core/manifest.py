@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ class Codec:
 
     def __init__(self, store: Callable[[Any], Any]) -> None:
         self.store = store
-        self._as_slice = cache(lambda name: _as_slice(store(name)))
 
     def encode(self, value: Any, where: str) -> Any:
         """The JSON for a value. `where` names it in errors."""
@@ -77,7 +75,7 @@ class Codec:
                 array = self.store(name)
                 if (array.dtype.str[1:], list(array.shape)) != (dtype, shape):
                     raise ValueError(f"{name} is not of the type and shape in the manifest.")
-                return self._as_slice(name) if node.get("sliced") else array
+                return _as_slice(array) if node.get("sliced") else array
             case {"type": "objects", "shape": list(shape), "items": list(items)}:
                 return np.fromiter(self.decode(items), object, len(items)).reshape(shape)
             case {"type": "sparse", "layout": "csr" | "csc" as layout, "shape": [rows, columns]}:

@@ -10,6 +10,10 @@ from xmodal._core.manifest import Codec
 from xmodal._storage.classes import SCIKIT_LEARN, stored_class, stored_name
 
 _MERSENNE_WORDS = 624
+#: Parameters that a file never sets: a folder of pickles, and a number of threads with no bound.
+_NOT_STORED = {"memory", "n_jobs"}
+#: AdditiveChi2Sampler's work grows with this parameter alone. It is meant for 1 to 3.
+MAX_SAMPLE_STEPS = 100
 
 
 class ObjectCodec(Codec):
@@ -70,16 +74,17 @@ def _params(estimator: Any, name: str) -> dict[str, Any]:
     return {
         key: value
         for key, value in params.items()
-        if key != "memory" and repr(value) != repr(signature[key].default)
+        if key not in _NOT_STORED and repr(value) != repr(signature[key].default)
     }
 
 
 def _estimator(name: str, params: dict[str, Any], state: dict[str, Any]) -> Any:
     cls = stored_class(name)
-    # A Pipeline's memory is a folder of pickles, which fitting it again would open.
-    known = set(inspect.signature(cls).parameters) - {"memory"} if hasattr(cls, "fit") else set()
+    known = set(inspect.signature(cls).parameters) - _NOT_STORED if hasattr(cls, "fit") else set()
     if unknown := [*(set(params) - known), *(key for key in state if not _is_state(key, name))]:
         raise ValueError(f"its {name} has {unknown[0]!r}, which this version does not know.")
+    if params.get("sample_steps", 0) > MAX_SAMPLE_STEPS:
+        raise ValueError(f"its {name} has more than {MAX_SAMPLE_STEPS} sample_steps.")
     estimator = cls(**params)
     vars(estimator).update(state)
     return estimator

@@ -43,7 +43,7 @@ def legend(ax: Any, handles: Sequence[Any] | None = None, **options: Any) -> Non
     handles = [handle for handle in handles if not handle.get_label().startswith("_child")]
     labels = [handle.get_label() for handle in handles]
     labels = [f" {label}" if label.startswith("_") else label for label in labels]
-    ax.legend(handles, labels, frameon=False, fontsize="small", **options)
+    ax.legend(handles, labels, edgecolor="none", framealpha=0.85, fontsize="small", **options)
 
 
 def holder(model: Any, attribute: str) -> Any:
