@@ -208,7 +208,8 @@ def _from_matrix(y: Any, what: str) -> Labels:
     for rows in [slice(None)] if sparse.issparse(y) else split(len(y), block_rows(y.shape[1])):
         block = y[rows]
         values = block.data if sparse.issparse(y) else block
-        on, zero, minus = values == 1, values == 0, values == -1
+        # A plain −1 beside strided unsigned integers crashes NumPy 2.0.
+        on, zero, minus = values == 1, values == 0, values == np.int8(-1)
         if not (valid := on | zero | minus).all():
             raise ValueError(f"{what} is a matrix that holds {values[~valid][0]}. {_FORMS}")
         has_zero |= bool(zero.any()) or values.size < block.shape[0] * block.shape[1]
