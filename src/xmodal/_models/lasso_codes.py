@@ -8,18 +8,10 @@ import numpy as np
 from xmodal._core.blocks import map_rows
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_float
-from xmodal._core.rows import BLOCK_VALUES, Matrix, Rows, dense
+from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.work import Work
-from xmodal._solvers.lasso import Encoder
-
-
-class _ShortBlocks(Rows):
-    """Coding is slow beside reading, so short blocks share it more evenly among the threads."""
-
-    def blocks(self, width: int | None = None) -> list[slice]:
-        width = width or self.shape[1]
-        return super().blocks(max(4 * width, BLOCK_VALUES // 1024))
+from xmodal._solvers.lasso import Encoder, tile_rows
 
 
 def lasso_codes(
@@ -66,7 +58,7 @@ def lasso_codes(
     """
     alpha = check_float("alpha", alpha)
     resolve_threads(n_threads)
-    rows, atoms = _ShortBlocks(X, "X"), Rows(dictionary, "The dictionary")
+    rows, atoms = Rows(X, "X"), Rows(dictionary, "The dictionary")
     n_atoms, width = atoms.shape
     if not n_atoms:
         raise ValueError("The dictionary has no atoms.")
@@ -93,7 +85,7 @@ def lasso_codes(
         return codes
 
     work = Work(n_threads, verbose)
-    codes = map_rows(encode, rows, n_atoms, work, "Coding")
+    codes = map_rows(encode, rows, n_atoms, work, "Coding", size=tile_rows(n_atoms))
     _warn_unsolved(sum(failures))
     return codes
 

@@ -40,20 +40,22 @@ class CoupledModel(DictionaryModel):
         n_threads: int | None = None,
         verbose: bool | None = None,
     ) -> None:
-        self.n_components = n_components
-        self.alpha = alpha
+        super().__init__(
+            n_components,
+            alpha=alpha,
+            l2=l2,
+            ridge=ridge,
+            standardize=standardize,
+            max_iter=max_iter,
+            tol=tol,
+            max_samples=max_samples,
+            random_state=random_state,
+            n_threads=n_threads,
+            verbose=verbose,
+        )
         self.gamma = gamma
-        self.l2 = l2
         self.map_ridge = map_ridge
         self.map_rate = map_rate
-        self.ridge = ridge
-        self.standardize = standardize
-        self.max_iter = max_iter
-        self.tol = tol
-        self.max_samples = max_samples
-        self.random_state = random_state
-        self.n_threads = n_threads
-        self.verbose = verbose
 
     def _fitted_matrices(self, codes: list[np.ndarray], old: np.ndarray) -> list[np.ndarray]:
         """The two matrices that suit these codes best."""

@@ -1,7 +1,5 @@
 """Joint dictionary learning."""
 
-from xmodal._solvers.linalg import Scaling
-from xmodal.baselines._ridge import Penalty
 from xmodal.baselines._sparse_coding import DictionaryModel
 
 
@@ -42,30 +40,3 @@ class JDL(DictionaryModel):
         The atoms, as rows in those coordinates.
     n_components_ : int
     """
-
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        alpha: float = 0.02,
-        l2: float = 3.0,
-        ridge: Penalty | None = "auto",
-        standardize: Scaling = "soft",
-        max_iter: int = 30,
-        tol: float = 1e-3,
-        max_samples: int | None = 50_000,
-        random_state: int | None = 0,
-        n_threads: int | None = None,
-        verbose: bool | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.alpha = alpha
-        self.l2 = l2
-        self.ridge = ridge
-        self.standardize = standardize
-        self.max_iter = max_iter
-        self.tol = tol
-        self.max_samples = max_samples
-        self.random_state = random_state
-        self.n_threads = n_threads
-        self.verbose = verbose

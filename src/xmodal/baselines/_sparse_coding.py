@@ -30,15 +30,32 @@ class DictionaryModel(Model):
     the scale of the features. A subclass may write `_couple`, to go on from the joint dictionary.
     """
 
-    n_components: int | None
-    alpha: float
-    l2: float
-    ridge: Penalty | None
-    standardize: Scaling
-    max_iter: int
-    tol: float
-    max_samples: int | None
-    random_state: int | None
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        alpha: float = 0.02,
+        l2: float = 3.0,
+        ridge: Penalty | None = "auto",
+        standardize: Scaling = "soft",
+        max_iter: int = 30,
+        tol: float = 1e-3,
+        max_samples: int | None = 50_000,
+        random_state: int | None = 0,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.l2 = l2
+        self.ridge = ridge
+        self.standardize = standardize
+        self.max_iter = max_iter
+        self.tol = tol
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
 
     def _check_params(self) -> None:
         super()._check_params()
