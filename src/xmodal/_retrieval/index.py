@@ -165,9 +165,9 @@ class Index:
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         """The index that `_state` describes, checked like any other input."""
-        gallery, width = np.asarray(state["gallery"]), check_int("width", state["width"])
+        gallery, width = state["gallery"], check_int("width", state["width"])
         if state["metric"] == "hamming":
-            gallery = store.Unpacked(gallery, width)
+            gallery = store.Unpacked(np.asarray(gallery), width)
         options = {name: state[name] for name in ("n_probes", "n_threads", "verbose")}
         index = cls(gallery, state["metric"], state["ids"], **options)
         if (n_trained := state["n_clustered"]) is not None:

@@ -98,7 +98,7 @@ def squared_lengths(rows: np.ndarray) -> np.ndarray:
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
     """The rows at length 1, in float64. A zero row stays zero."""
-    rows = np.ldexp(rows, near_one(rows), dtype=np.float64)
+    rows = rows.astype(np.float64) if rows.itemsize == 4 else np.ldexp(rows, near_one(rows))
     lengths = np.sqrt(squared_lengths(rows))
     rows /= np.where(lengths > 0, lengths, 1)[:, None]
     return rows

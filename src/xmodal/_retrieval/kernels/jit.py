@@ -7,13 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import extending, njit, types
 
 from xmodal._retrieval.kernels import WINDOW
 
 #: How many values `mask_below` tests.
 STRIDE = 32
+
+# Callers leave out an intrinsic's first parameter, which type checkers don't know.
+intrinsic: Any = extending.intrinsic
 
 
 def kernel(*liberties: str) -> Callable[[Callable[..., Any]], Any]:

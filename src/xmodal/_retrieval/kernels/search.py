@@ -18,7 +18,7 @@ def hamming(queries: Array, words: Array, out: Array, first: int) -> None:
         for w in range(len(words)):
             word = queries[q, w]
             for j in range(words.shape[1]):
-                out[q, uint64(first + j)] += np.int32(popcount(word ^ words[w, j]))
+                out[q, uint64(first + j)] += np.float32(np.int32(popcount(word ^ words[w, j])))
 
 
 @kernel("reassoc", "nsz", "contract")
