@@ -16,6 +16,7 @@ from xmodal.baselines._cca import CCA
 #: The ridge of a broad model's anchor view, as a share of its total variance.
 ANCHOR_RIDGE = 0.3
 CCA_COMPONENTS = 128
+MAX_LANDMARKS = 2048
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,10 @@ LINEAR = Features("linear", "soft")
 def feature_options(columns: Columns) -> list[Features]:
     """The maps that suit a view, the most promising first."""
     if columns.sparse:
-        tfidf = [Features("linear", "tfidf"), Features("rbf", "tfidf")]
-        return [Features("rbf", "unit"), LINEAR, Features("linear", "unit"), *tfidf]
+        options = [Features("linear", "unit"), LINEAR, Features("linear", "tfidf")]
+        # Landmarks lose every word that they don't contain, so they must be all the rows.
+        kernels = [Features("rbf", "unit"), Features("rbf", "tfidf")]
+        return options + kernels if columns.n_rows <= MAX_LANDMARKS else options
     options = [Features("rbf", "soft"), LINEAR]
     # A few columns lose too much of their meaning on the unit sphere.
     options.insert(0 if len(columns.mean) >= 32 else 2, Features("rbf", "unit"))

@@ -1,9 +1,13 @@
 """Keeping the time limit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from time import monotonic
+from typing import Any
+
+from xmodal._core.work import Work
 
 
 class OutOfTime(Exception):
@@ -40,3 +44,23 @@ class Clock:
                 yield
         finally:
             self.deadline = deadline
+
+
+@dataclass(frozen=True)
+class TimedWork(Work):
+    """Work that looks at the clock before each of its items."""
+
+    clock: Clock = field(kw_only=True)
+
+    def each(
+        self,
+        function: Callable[[Any], Any],
+        items: Sequence[Any],
+        consume: Callable[[Any], Any],
+        title: str | None = None,
+    ) -> None:
+        def in_time(item: Any) -> Any:
+            self.clock.check()
+            return function(item)
+
+        super().each(in_time, items, consume, title)

@@ -13,7 +13,7 @@ from xmodal._core.work import Work
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._solvers.scaling import Columns
 
-MAX_LANDMARKS, MIN_LANDMARKS = 2048, 256
+MIN_LANDMARKS = 256
 #: The landmarks of all views together, where CCA solves for more than two at once.
 JOINT_LANDMARKS = 3072
 #: Landmarks are halved while a map would take more arithmetic than this, down to 512, or while

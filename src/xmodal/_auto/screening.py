@@ -60,7 +60,9 @@ def _insert(ranked: list[Screened], new: Screened) -> None:
 def _bandwidths(ranked: list[Screened]) -> list[Features]:
     """The untried neighbours of the best kernel."""
     tried = [entry.features for entry in ranked]
-    best = next(features for features in tried if features.kernel != "linear")
+    best = next((features for features in tried if features.kernel != "linear"), None)
+    if best is None:
+        return []
     neighbours = (replace(best, gamma=best.gamma * factor) for factor in (2, 0.5))
     return [features for features in neighbours if features not in tried]
 

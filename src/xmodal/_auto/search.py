@@ -12,17 +12,17 @@ from xmodal._core.work import Work
 #: Fewer pairs than this cannot tell candidates apart.
 MIN_PAIRS = 12
 #: The share of the time that screening may take.
-SCREENING_SHARE = 0.6
+SCREENING_SHARE = 0.7
 #: The most labels for SemanticMatching, training rows for a blend, and width for no training.
 MAX_LABELS, MAX_BLENDED_ROWS, MAX_UNTRAINED_WIDTH = 256, 20_000, 4096
 #: Differences in score below this are rounding.
 TIE = 1e-4
 #: A runner-up among maps must predict at least this share as well as the best.
 CLOSE = 0.9
-#: What a blend must gain to be worth its extra fitting and width.
+#: What a blend of different models must gain to be worth its extra width.
 BLEND_MARGIN = 0.001
 #: Where pairs are hard to find, fine detail that finds them only a little better costs more in
-#: topical retrieval than it gains. So below this score a broad model wins unless beaten by a margin.
+#: topical retrieval than it gains. So below this score a broad model is tried, and favoured.
 HARD_TO_FIND, BROAD_MARGIN = 0.5, 0.015
 #: The most ridge on the views that predict a broad model's anchor.
 BROAD_RIDGE = 2.0
@@ -40,6 +40,7 @@ class Search:
         self.semantic = self.supervised and n_labels <= MAX_LABELS
         self.best: Trial | None = None
         self.broad: Trial | None = None
+        self.presumed: Recipe | None = None
         few = len(sample) < MIN_PAIRS
         maps = [Screened(LINEAR if few else feature_options(c)[0]) for c in sample.columns]
         self.default = self._semantic(maps) if self.semantic else self._cca(maps)
@@ -47,6 +48,8 @@ class Search:
     @property
     def winner(self) -> Candidate:
         """The best candidate so far."""
+        if self.presumed:
+            return Candidate((self.presumed,))
         if self.broad and not _beats(self.best, self.broad, 1, BROAD_MARGIN):
             return self.broad.candidate
         return self.best.candidate if self.best else Candidate((self.default,))
@@ -85,14 +88,17 @@ class Search:
 
     def _match_labels(self, ranked: list[list[Screened]], untrained: Trial | None) -> None:
         first, second, third = (self._semantic(_nth(ranked, k)) for k in range(3))
-        # Screening is a better bet than one noisy score, so a tie goes to it.
+        # Screening is a better bet than one noisy score, so a tie, or lack of time, goes to it.
+        if self.best is None or self.best.candidate.recipes == (self.default,):
+            self.presumed = first
         self._offer(first, caution=-1)
+        self.presumed = None
         rivals = [self._offer(self._cca(_nth(ranked, 0))), untrained]
         if len(ranked) == 2:
             rivals.append(self._offer(Recipe("MDLL", first.features)))
         if self.blends:
             average = Candidate((first,)).with_share(second, 1 / 2).with_share(third, 1 / 3)
-            self._offer(average, caution=0, margin=BLEND_MARGIN)
+            self._offer(average, caution=0)
         self._try_blends(rivals, shares=(0.1, 0.4))
 
     def _match_pairs(self, ranked: list[list[Screened]], untrained: Trial | None) -> None:

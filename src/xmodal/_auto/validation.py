@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._auto.candidates import Candidate, Features, Recipe, blend
+from xmodal._auto.clock import TimedWork
 from xmodal._auto.sample import Sample
 from xmodal._core.rows import Rows, dense
 from xmodal._core.work import SERIAL, Work
@@ -96,9 +97,9 @@ class Fold:
         held_out = [rows[self.held_out] for rows in mapped]
         self.sample.clock.check()
         if recipe.model == "SemanticMatching":
-            model.embedding_ = None
+            model.embedding_, work = None, TimedWork(1, False, clock=self.sample.clock)
             views = [Rows(rows[self.train], "A view") for rows in mapped]
-            model._fit_summary(summary, views, np.arange(len(self.train)), self.labels)
+            model._fit_summary(summary, views, np.arange(len(self.train)), self.labels, work)
             views = [Rows(rows, "A view") for rows in held_out]
             return [model._embed(rows, i) for i, rows in enumerate(views)], np.zeros(0)
         if recipe.model == "CCA":
@@ -162,15 +163,14 @@ class Validation:
     def leaderboard(self, winner: Candidate) -> list[dict[str, Any]]:
         """A row a trial, best first. A winner that was never scored has None for its figures."""
         reference = self.trials.get(winner)
-        if reference is None:
-            return [winner.describe() | {"score": None, "error": None, "chosen": True}]
-        trials = sorted(filter(None, self.trials.values()), key=lambda trial: -trial.score)
-        return [
+        rows = [
             {
                 **trial.candidate.describe(),
                 "score": trial.score,
-                "error": trial.gain_over(reference)[1],
+                "error": reference and trial.gain_over(reference)[1],
                 "chosen": trial is reference,
             }
-            for trial in trials
+            for trial in sorted(filter(None, self.trials.values()), key=lambda t: -t.score)
         ]
+        unscored = {**winner.describe(), "score": None, "error": None, "chosen": True}
+        return rows if reference else [unscored, *rows]

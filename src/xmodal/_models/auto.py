@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from xmodal._auto.candidates import Candidate, blend
+from xmodal._auto.candidates import MAX_LANDMARKS, Candidate, blend
 from xmodal._auto.clock import Clock
-from xmodal._auto.refit import MAX_LANDMARKS, refit
+from xmodal._auto.refit import refit
 from xmodal._auto.sample import Sample
 from xmodal._auto.search import Search
 from xmodal._core.blocks import map_rows

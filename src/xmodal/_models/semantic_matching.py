@@ -14,6 +14,7 @@ from xmodal._core.params import check_choice, check_float
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import view_position
+from xmodal._core.work import Work
 from xmodal._models.base import Model
 from xmodal._solvers.classifier import Classifier, classify, classify_views
 from xmodal._solvers.linalg import Scaling, project
@@ -131,7 +132,7 @@ class SemanticMatching(Model):
 
         self.embedding_, features, summary = self._summarize(views, labels)
         if self.embedding_ is None or len(order) < len(labelled):
-            self._fit_summary(summary, features, np.sort(order), labels)
+            self._fit_summary(summary, features, np.sort(order), labels, self._work)
             return
         # An embedding has seen its training rows, so leaving one out of the regression is not
         # enough: the embedding is fitted again without each fold.
@@ -139,7 +140,7 @@ class SemanticMatching(Model):
         try:
             by_fold = [self._fold_scores(views, labels, fold) for fold in folds]
         except ValueError:  # too few rows or labels remain without a fold
-            self._fit_summary(summary, features, np.sort(order), labels)
+            self._fit_summary(summary, features, np.sort(order), labels, self._work)
             return
         targets = _targets(labels, np.concatenate(folds))
 
@@ -180,7 +181,12 @@ class SemanticMatching(Model):
         return scores
 
     def _fit_summary(
-        self, summary: Summary, features: Sequence[Rows], sample: np.ndarray, labels: Labels
+        self,
+        summary: Summary,
+        features: Sequence[Rows],
+        sample: np.ndarray,
+        labels: Labels,
+        work: Work,
     ) -> None:
         """Fit from statistics, calibrating on the left-out scores of a sample of their rows."""
 
@@ -189,11 +195,9 @@ class SemanticMatching(Model):
             coordinates = principal_coordinates(view, features[i], sample)
             return label_path(view, summary), self._ridges(summary, i), coordinates
 
-        paths, grids, coordinates = zip(*self._work.map(prepare, range(len(features))), strict=True)
+        paths, grids, coordinates = zip(*work.map(prepare, range(len(features))), strict=True)
         targets, multilabel = _targets(labels, sample), _multilabel(summary)
-        self._keep(
-            summary, classify_views(paths, grids, coordinates, targets, multilabel, self._work)
-        )
+        self._keep(summary, classify_views(paths, grids, coordinates, targets, multilabel, work))
 
     def _ridges(self, summary: Summary, position: int) -> np.ndarray:
         """What may be added to a view's covariance."""

@@ -1,16 +1,16 @@
 """Turning held-out regression scores into calibrated label posteriors."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
 #: The precisions of the priors on the calibration's shared slope, and on each label's intercept,
 #: own slope, and weights on the other labels' scores.
-SHARED, INTERCEPT, OWN, MIXING = 0.01, 0.1, 10.0, 300.0
+SHARED, INTERCEPT, OWN, MIXING = 0.01, 0.1, 4.0, 100.0
 #: With more labels than this, each is calibrated on its own score alone.
 MAX_MIXED_LABELS = 256
+#: The most L-BFGS iterations before, and after, its variables are rescaled.
+STAGES = (6, 24)
 #: The logit of a label that no training row has.
 NEVER = -40.0
 
@@ -31,7 +31,8 @@ def calibrate(
     seen = shares > 0
     scores, targets = scores[:, seen], targets[:, seen]
     centre = scores.mean(axis=0)
-    spread = float(np.sqrt(scores.var(axis=0).mean())) or 1.0
+    # Scores that vary less than this are rounding error, which must not be magnified.
+    spread = max(float(np.sqrt(scores.var(axis=0).mean())), 1e-5)
     prior = np.minimum(shares[seen], 1 - 0.5 / len(scores))
     matrix, intercepts = _logistic((scores - centre) / spread, targets, prior, multilabel)
 
@@ -49,45 +50,46 @@ def _logistic(
     base = np.log(prior / (1 - prior) if multilabel else prior)
     sizes = [1, c, c, c * c * mixed]
     precisions = np.repeat([SHARED, INTERCEPT, OWN, MIXING], sizes)
-    # Scaling by the curvature at the start puts rare and common labels on one footing.
-    by_label, by_score = n * prior * (1 - prior), scores.var(axis=0)
-    curvatures = [[by_label @ by_score], by_label, by_label * by_score]
-    curvatures += [np.outer(by_score, by_label).ravel()] * mixed
-    steps = 1 / np.sqrt(np.concatenate(curvatures) + precisions)
+    work, spare = np.empty((2, n, c))
 
     def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shared, shifts, own, mixing = np.split(point * steps, np.cumsum(sizes[:-1]))
+        shared, shifts, own, mixing = np.split(point, np.cumsum(sizes[:-1]))
         slopes = np.diag(shared + own) + mixing.reshape(c, c) if mixed else shared + own
         return slopes, base + shifts
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+    def predict(point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss, and the posteriors."""
         slopes, intercepts = unpack(point)
-        logits = (scores @ slopes if mixed else scores * slopes) + intercepts
-        loss, errors = (_sigmoid_loss if multilabel else _softmax_loss)(logits, targets)
-        own = np.einsum("ij,ij->j", scores, errors)
-        mixing = (scores.T @ errors).ravel() if mixed else []
-        gradient = np.concatenate([[own.sum()], errors.sum(axis=0), own, mixing])
-        pull = precisions * point * steps
-        return loss + pull @ (point * steps) / 2, (gradient + pull) * steps
+        logits = (np.matmul if mixed else np.multiply)(scores, slopes, out=work)
+        logits += intercepts
+        if multilabel:
+            np.minimum(logits, 700, out=logits)
+        else:
+            logits -= logits.max(axis=1, keepdims=True)
+        hits, odds = np.vdot(logits, targets), np.exp(logits, out=logits)
+        total = np.add(odds, 1, out=spare) if multilabel else odds.sum(axis=1, keepdims=True)
+        odds /= total
+        return np.log(total, out=total).sum() - hits, odds
 
-    slopes, intercepts = unpack(_minimum(objective, len(steps)))
+    def by_parameter(inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+        mixing = inputs.T @ values if mixed else np.zeros(0)
+        own = np.diag(mixing) if mixed else np.einsum("ij,ij->j", inputs, values)
+        return np.concatenate([[own.sum()], values.sum(axis=0), own, mixing.ravel()])
+
+    def objective(scaled: np.ndarray, steps: np.ndarray) -> tuple[float, np.ndarray]:
+        point = scaled * steps
+        loss, errors = predict(point)
+        errors -= targets
+        pull = precisions * point
+        return loss + pull @ point / 2, (by_parameter(scores, errors) + pull) * steps
+
+    point = np.zeros(len(precisions))
+    for iterations in STAGES:
+        # Scaling by the present curvature puts rare and common labels on one footing.
+        posteriors = predict(point)[1]
+        steps = (by_parameter(scores**2, posteriors * (1 - posteriors)) + precisions) ** -0.5
+        options = {"maxiter": iterations, "gtol": 0.02, "ftol": 0}
+        found = minimize(objective, point / steps, (steps,), "L-BFGS-B", True, options=options)
+        point = found.x * steps
+    slopes, intercepts = unpack(point)
     return slopes if mixed else np.diag(slopes), intercepts
-
-
-def _minimum(objective: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> np.ndarray:
-    options = {"maxiter": 100, "gtol": 0.01, "ftol": 0}
-    return minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", options=options).x
-
-
-def _sigmoid_loss(logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
-    logits = np.minimum(logits, 700)
-    odds = np.exp(logits)
-    total = 1 + odds
-    return np.log(total).sum() - np.vdot(logits, targets), odds / total - targets
-
-
-def _softmax_loss(logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
-    logits = logits - logits.max(axis=1, keepdims=True)
-    odds = np.exp(logits)
-    total = odds.sum(axis=1, keepdims=True)
-    return np.log(total).sum() - np.vdot(logits, targets), odds / total - targets

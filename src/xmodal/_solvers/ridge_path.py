@@ -10,8 +10,8 @@ from xmodal._core.threads import split
 from xmodal._solvers.linalg import project
 from xmodal._solvers.summary import Summary, ViewSummary
 
-#: The ridges tried, in units of the view's total variance over the number of rows.
-RIDGES = 10 ** np.arange(-4, 3.1, 0.5)
+#: The ridges tried, falling, in units of the view's total variance over the number of rows.
+RIDGES = 10 ** np.arange(3, -4.1, -0.5)
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,14 @@ class RidgePath:
         The score leaves out that fit's mean target, which would give the row's own target away.
         """
         n, centred = self.count, targets - self.means
+        inflated = centred * (n / (n - 1))
         leverages = (coordinates**2 @ (1 / (self.variances[:, None] + ridges)) + 1) / n
         for ridge, leverage in zip(ridges, leverages.T, strict=True):
-            residuals = centred - coordinates @ self.weights(ridge)
-            residuals /= np.maximum(1 - leverage, 1e-9)[:, None]
-            yield centred * (n / (n - 1)) - residuals
+            scores = coordinates @ self.weights(ridge)
+            scores -= centred
+            scores /= np.maximum(1 - leverage, 1e-9)[:, None]
+            scores += inflated
+            yield scores
 
 
 def correlation(scores: np.ndarray, targets: np.ndarray) -> float:
@@ -61,9 +64,13 @@ def correlation(scores: np.ndarray, targets: np.ndarray) -> float:
 
 
 def best_on_path(path: Iterable[np.ndarray], targets: np.ndarray) -> tuple[int, float, np.ndarray]:
-    """The position, correlation and scores of the best ridge; of equals, the largest."""
-    fits = ((i, correlation(scores, targets), scores) for i, scores in enumerate(path))
-    return max(fits, key=lambda fit: (round(fit[1], 6), fit[0]))
+    """The position, correlation and scores of the best of falling ridges; of equals, the first."""
+    best = (0, -np.inf, targets)
+    for position, scores in enumerate(path):
+        found = correlation(scores, targets)
+        if found > best[1] + 1e-6:
+            best = (position, found, scores)
+    return best
 
 
 def label_path(view: ViewSummary, summary: Summary) -> RidgePath:
