@@ -200,7 +200,8 @@ def test_blocks_and_threads_change_nothing(metric, monkeypatch):
     whole = metrics.average_precision(*data, metric=metric, n_threads=1)
     for name, value in {"BLOCK_BYTES": 70_000, "TASK_VALUES": 3000, "BATCH_VALUES": 1000}.items():
         monkeypatch.setattr(ranking, name, value)
-    monkeypatch.setattr("xmodal._retrieval.gallery.TILE", 17)
+    for name in ("TILE_QUERIES", "TILE_ITEMS"):
+        monkeypatch.setattr(f"xmodal._retrieval.gallery.{name}", 17)
     np.testing.assert_allclose(metrics.average_precision(*data, metric=metric, n_threads=2), whole)
 
 

@@ -13,7 +13,7 @@ from xmodal._core.work import Work
 from xmodal._retrieval import spaces
 
 #: The most queries, and the most gallery rows, in one matrix multiply.
-TILE = 2048
+TILE_QUERIES, TILE_ITEMS = 1024, 8192
 
 
 class Layout(NamedTuple):
@@ -87,10 +87,12 @@ class Gallery:
             costs = np.matmul(probes[rows], self.rows[columns].T, out=out[tile])
             if self.squares is not None:
                 # Tags and binary codes have many equal cosines, which unit rows would round apart.
-                costs *= np.abs(costs)
-                costs /= self.squares[columns]
+                for few in split(len(costs), 16):
+                    costs[few] *= np.abs(costs[few])
+                    costs[few] /= self.squares[columns]
 
-        work.map(fill, product(split(len(probes), TILE), split(len(self.rows), TILE)))
+        tiles = product(split(len(probes), TILE_QUERIES), split(len(self.rows), TILE_ITEMS))
+        work.map(fill, tiles)
 
     def _probes(self, queries: np.ndarray) -> np.ndarray:
         queries = dense(queries).astype(self.dtype, copy=False)

@@ -13,7 +13,7 @@ from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas, split
 from xmodal._core.work import Work
-from xmodal._retrieval.gallery import TILE, Gallery, label_spans
+from xmodal._retrieval.gallery import TILE_QUERIES, Gallery, label_spans
 from xmodal._retrieval.kernels import WINDOW
 from xmodal._retrieval.measures import Measure
 from xmodal._retrieval.spaces import METRICS, check_gallery, check_width
@@ -147,16 +147,23 @@ def measure_rows(
     facts = np.column_stack([*label_spans(labels, labels.index[order]), own])
 
     row_bytes = n_items * gallery.dtype.itemsize
-    size = min(max(TILE, 8 * TASK_VALUES // n_items), BLOCK_BYTES // row_bytes + 1, len(order))
+    size = max(2 * TILE_QUERIES, 8 * TASK_VALUES // n_items)
+    size = min(size, BLOCK_BYTES // row_bytes + 1, len(order))
     batch_size = min(size, BATCH_VALUES // n_items + 1, BATCH_QUERIES)
     require_memory(size * row_bytes + 64 * n_items, f"Ranking {n_items:,} items")
     costs = np.empty(size * n_items + WINDOW, gallery.dtype)[:-WINDOW].reshape(size, n_items)
+    spare: list[Scratch] = []
 
     def rank(task: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
-        scratch, values = Scratch(gallery, batch_size), []
+        try:
+            scratch = spare.pop()
+        except IndexError:
+            scratch = Scratch(gallery, batch_size)
+        values = []
         for rows in split(len(task[0]), batch_size):
             batch = Batch(task[0][rows], task[1][rows], members, scratch)
             values.append([batch.ties.n_relevant, *(measure(batch) for measure in measures)])
+        spare.append(scratch)
         return join(values)
 
     blocks, done = split(len(order), size), []

@@ -10,7 +10,7 @@ import numpy as np
 from xmodal._core.cluster import constant, partitions
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL
-from xmodal._retrieval.gallery import TILE, Gallery
+from xmodal._retrieval.gallery import TILE_QUERIES, Gallery
 from xmodal._retrieval.measures import Measure
 from xmodal._retrieval.ranking import Ranking, join, measure_rows
 
@@ -30,6 +30,6 @@ def measure_shards(ranking: Ranking, measures: Sequence[Measure]) -> list[np.nda
 
 def _shards(rows: Rows) -> list[tuple[slice, Any]]:
     if not rows.distributed:
-        array = da.from_array(rows.data, (2 * TILE, -1), name=False, asarray=False)
+        array = da.from_array(rows.data, (4 * TILE_QUERIES, -1), name=False, asarray=False)
         rows = Rows(array, rows.what)
     return [(bounds, local) for bounds, (local,) in partitions([rows])]

@@ -52,7 +52,7 @@ class Batch:
         sides, sizes = scratch.sides[:n_queries], np.empty((2, n_queries), np.int64)
         separate(self.costs, self.queries, self.labels, least, layout, scratch.shared, sides, sizes)
         width = max(sizes[1].tolist())
-        counts = np.zeros((n_queries, 3, width + 1), np.int32)
+        counts = np.empty((n_queries, 3, width + 1), np.int32)
         flat = counts.reshape(n_queries, -1)
         done = place(sides, sizes, 0, False, scratch.placing, flat)
         if done < n_queries:

@@ -1,7 +1,7 @@
 """Where the relevant items stand in a ranking, found without sorting it.
 
 `separate` parts each query's costs into relevant and other, and `place` counts the relevant costs
-below each cost. Those counts are all that any metric needs.
+below each other cost. Those counts are all that any metric needs.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ Array = np.ndarray
 
 #: The rows of a query's `counts`. Column g has the items with exactly g relevant items ahead of
 #: them: the irrelevant ones that beat the next relevant one, those that tie with it, and the
-#: relevant ones of that tie. So the next tie is at column g + HITS.
+#: relevant ones of that tie. So the next tie is at column g + HITS, and those between mean nothing.
 BEFORE, TIED, HITS = 0, 1, 2
 #: Relevant costs must be sorted first if each shares its bin with more than this, on average.
 CROWD = 24
@@ -64,6 +64,14 @@ def separate(
 
 
 @kernel()
+def _bin(excess: float, scale: float, top: float) -> int:
+    """Bin 0 is below all the relevant costs, and the top bin above them."""
+    at = float32(excess) * scale + float32(1)
+    at = at if at > float32(0) else float32(0)
+    return int32(at if at < top else top)
+
+
+@kernel()
 def place(
     sides: Array,
     sizes: Array,
@@ -84,6 +92,9 @@ def place(
     width = counts.shape[1] // 3
     for q in range(first, len(sides)):
         n_edges = sizes[1, q]
+        for i in range(n_edges + 1):
+            counts[q, i] = counts[q, uint64(width + i)] = 0
+            counts[q, uint64(2 * width + i)] = 1
         if n_edges == 0:
             continue
         low = high = sides[q, 1, 0]
@@ -97,13 +108,10 @@ def place(
                 level += sides[q, 0, i] == low
             counts[q, 0], counts[q, width], counts[q, 2 * width] = ahead, level, n_edges
             continue
-        # Bin 0 is below all the relevant costs, and the top bin above them.
         top, scale = float32(n_edges + 2), float32(n_edges / (high - low + 1e-25))
         for side in range(len(sizes)):
             for i in range(sizes[side, q]):
-                at = float32(sides[q, side, i] - low) * scale + float32(1)
-                at = at if at > float32(0) else float32(0)
-                bins[side, i] = int32(at if at < top else top)
+                bins[side, i] = _bin(sides[q, side, i] - low, scale, top)
 
         for i in range(n_edges + 4):
             starts[i] = 0
@@ -134,8 +142,16 @@ def place(
                     edges[uint64(to)], to = edges[uint64(to - 1)], to - 1
                 edges[uint64(to)] = cost
 
+        # A tie has one hit, and another for each relevant cost that is repeated further on.
+        n_repeats = 0
+        for i in range(n_edges):
+            if compare_window(edges, i + 1, edges[i])[1]:
+                sides[q, 1, uint64(n_repeats)] = edges[i]
+                bins[1, uint64(n_repeats)] = _bin(edges[i] - low, scale, top)
+                n_repeats += 1
+
         for side in range(len(sizes)):
-            n_costs, row = sizes[side, q], (side + 1) * width
+            n_costs, row = n_repeats if side else sizes[0, q], (side + 1) * width
             for i in range(n_costs):
                 cost, start = sides[q, side, i], np.int64(starts[bins[side, i]])
                 below, tied = compare_window(edges, start, cost)
