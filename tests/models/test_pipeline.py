@@ -57,6 +57,15 @@ def test_steps_get_the_labels_and_cannot_change_the_input():
     assert_array_equal(VIEWS["text"], before)
 
 
+def test_a_supervised_models_transformers_ignore_unlabelled_rows():
+    steps = {"image": xm.KernelMap(n_components=20, scaling="standard"), "text": SelectKBest(k=4)}
+    pipeline, y = xm.ViewPipeline(steps, xm.MDLL()), LABELS.argmax(axis=1).tolist()
+    expected = pipeline.fit(VIEWS[20:], y[20:]).transform(VIEWS)
+    found = pipeline.fit(VIEWS, [None] * 20 + y[20:]).transform(VIEWS)
+    assert_allclose(found, expected, atol=1e-7)
+    assert pipeline.n_unlabelled_ == 20
+
+
 def test_fit_parameters_reach_the_model():
     pipeline = xm.ViewPipeline({}, xm.MPDL(3))
     with pytest.raises(ValueError, match="pace_groups"):

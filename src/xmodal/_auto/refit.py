@@ -39,8 +39,8 @@ def refit(
         count = min(_affordable(view, stats, most_landmarks), len(view))
         maps[i] = recipe.features[i].build(count, seed, work)
         linear = recipe.features[i].kernel == "linear"
-        widths.append(np.count_nonzero(stats.variances) if linear else count)
-    pipeline = ViewPipeline(maps, recipe.build(columns[0].n_rows, widths, seed, work))
+        widths.append(int(np.count_nonzero(stats.variances)) if linear else count)
+    pipeline = ViewPipeline(maps, recipe.build(len(view), widths, seed, work))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "n_components=.* is more than the rank")
         pipeline.fit(views, labels)

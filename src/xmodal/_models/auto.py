@@ -116,7 +116,7 @@ class AutoModel(Model):
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         work = self._work
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        columns = [Columns.of(view, work) for view in views]
+        columns = [Columns.of(view, work, labels) for view in views]
         for view, stats in zip(views, columns, strict=True):
             if not stats.variances.any():
                 raise ValueError(

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Matrix, Rows, dense
@@ -96,18 +97,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the landmarks and the bandwidth from the rows of X. `y` is ignored."""
-        self._check_params()
-        rows = _as_rows(X)
-        if not len(rows):
-            raise ValueError(f"{rows.what} has no rows.")
-        # Fitting a copy leaves this map as it was if the fit fails.
-        fitted = type(self)(**self.get_params())
-        with single_threaded_blas():
-            fitted._fit(rows, Columns.of(rows, self._work))
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        vars(self).update(vars(fitted))
-        return self
+        return self._fit_labelled(_as_rows(X), None)
 
     def transform(self, X: Any) -> Any:
         """The features of the rows of X: float32 for float32 input, and otherwise float64."""
@@ -147,7 +137,20 @@ class KernelMap(TransformerMixin, BaseEstimator):
         check_choice("scaling", self.scaling, SCALINGS)
         resolve_threads(self.n_threads)
 
-    def _fit(self, rows: Rows, columns: Columns) -> Self:
+    def _fit_labelled(self, rows: Rows, labels: Labels | None) -> Self:
+        """Fit on the rows that have a label, or on all the rows without `labels`."""
+        self._check_params()
+        if not len(rows):
+            raise ValueError(f"{rows.what} has no rows.")
+        pool = None if labels is None else np.flatnonzero(labels.index >= 0)
+        # Fitting a copy leaves this map as it was if the fit fails.
+        fitted = type(self)(**self.get_params())
+        with single_threaded_blas():
+            fitted._fit(rows, Columns.of(rows, self._work, labels), pool)
+        self.__dict__ = vars(fitted) | {k: v for k, v in vars(self).items() if not k.endswith("_")}
+        return self
+
+    def _fit(self, rows: Rows, columns: Columns, pool: np.ndarray | None = None) -> Self:
         automatic = "chi2" if columns.counts else "rbf"
         self.kernel_ = automatic if self.kernel == "auto" else self.kernel
         self._strict_ = self.kernel in ("chi2", "hellinger")
@@ -160,12 +163,14 @@ class KernelMap(TransformerMixin, BaseEstimator):
         self._centre_ = columns.mean if centred and self.kernel_ in ("rbf", "linear") else None
         self._scaling_, self._scales_ = self.scaling, columns.scales(self.scaling)
         if self.kernel_ != "linear":
-            self._fit_landmarks(rows, as_sparse=columns.sparse)
+            drawn = check_random_state(self.random_state).permutation(
+                len(rows) if pool is None else pool
+            )
+            self._fit_landmarks(rows, drawn, as_sparse=columns.sparse)
         return self
 
-    def _fit_landmarks(self, rows: Rows, *, as_sparse: bool) -> None:
-        drawn = check_random_state(self.random_state).permutation(len(rows))
-        count = min(self.n_components, len(rows))
+    def _fit_landmarks(self, rows: Rows, drawn: np.ndarray, *, as_sparse: bool) -> None:
+        count = min(self.n_components, len(drawn))
         sample = np.sort(drawn[: max(count, BANDWIDTH_ROWS)])
         width = 0 if as_sparse and rows.sparse else rows.shape[1]
         require_memory(
@@ -174,9 +179,11 @@ class KernelMap(TransformerMixin, BaseEstimator):
             "Lower n_components.",
         )
         points = self._prepare(rows[sample].astype(np.float64))
-        points = sparse.csr_array(points, copy=True) if as_sparse else dense(points)
         if as_sparse:
+            points = sparse.csr_array(points, copy=True)
             points.eliminate_zeros()
+        else:
+            points = dense(points)
         distances = self._distances(points)(points)
         apart = distances[distances > 1e-10 * distances.max()]  # not a row and its copies
         self.gamma_ = self.gamma / float(np.median(apart)) if len(apart) else 1.0

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import clone
+from sklearn.utils import _safe_indexing, indexable
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, dense
 from xmodal._core.views import view_position
 from xmodal._core.work import Work
@@ -123,6 +126,7 @@ class ViewPipeline(Model):
         if len(set(positions)) < len(positions):
             raise ValueError(f"The keys {list(self.transformers)} give one view twice.")
         features: dict[str, Any] = dict(zip(names, views, strict=True))
+        labels = self._partial_labels(y, len(views[0]))
         self.transformers_ = {}
         for position, step in zip(positions, self.transformers.values(), strict=True):
             if _skipped(step):
@@ -130,10 +134,22 @@ class ViewPipeline(Model):
             name, rows = names[position], views[position]
             self.transformers_[name] = step = clone(step)
             if isinstance(step, KernelMap):
-                features[name] = mapped(step.fit(rows), rows)
-            else:
+                features[name] = mapped(step._fit_labelled(rows, labels), rows)
+            elif labels is None:
                 features[name] = step.fit_transform(_own_copy(rows), y)
+            else:
+                kept = np.flatnonzero(labels.index >= 0)
+                given = y[kept] if isinstance(y, Labels) else _safe_indexing(indexable(y)[0], kept)
+                features[name] = step.fit(rows[kept], given).transform(_own_copy(rows))
         return features
+
+    def _partial_labels(self, y: Any, n_rows: int) -> Labels | None:
+        """The labels, if a supervised model will leave some rows out: its transformers do too."""
+        if getattr(self.model, "_label_use", None) != "required":
+            return None
+        labels = self.model._read_labels(y, n_rows)
+        self.model._check_label_sets(labels.sets.shape[0])
+        return labels if (labels.index < 0).any() else None
 
     def _fit_model(self, features: dict[str, Any], y: Any, **fit_params: Any) -> None:
         if isinstance(self.model, Model):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.blocks import sum_blocks
+from xmodal._core.labels import Labels
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.work import Work
 from xmodal._solvers.distances import squared_lengths
@@ -28,18 +29,19 @@ class Columns:
     signed: bool
 
     @classmethod
-    def of(cls, rows: Rows, work: Work) -> "Columns":
-        """Read, and so check, every row."""
-        n, width = rows.shape
+    def of(cls, rows: Rows, work: Work, labels: Labels | None = None) -> "Columns":
+        """Read, and so check, every row. With `labels`, only the labelled ones count."""
+        n, width = len(rows) if labels is None else int(labels.counts.sum()), rows.shape[1]
+        start = 0 if labels is None else int(np.argmax(labels.index >= 0))
         # Differences from the first row keep the digits that vary.
-        origin = dense(rows[:1])[0].astype(np.float64)
+        origin = dense(rows[start : start + 1])[0].astype(np.float64)
 
-        def terms(blocks: list[Matrix], _: Any) -> list[Any]:
-            (block,) = blocks
+        def terms(blocks: list[Matrix], labels: Labels | None) -> list[Any]:
+            block = blocks[0] if labels is None else blocks[0][labels.index >= 0]
             if not sparse.issparse(block):
                 gaps = block - origin
                 squares = np.einsum("ij,ij->j", gaps, gaps)
-                return [gaps.sum(axis=0), squares, (block != 0).sum(axis=0), block.min() < 0]
+                return [gaps.sum(axis=0), squares, (block != 0).sum(axis=0), (block < 0).any()]
             gaps = block.data - origin[block.indices]
             stored, first, second, nonzero = (
                 np.bincount(block.indices, weights, width)
@@ -49,7 +51,7 @@ class Columns:
             return [first - absent * origin, second + absent * origin**2, nonzero, lowest < 0]
 
         size = 32768 if rows.sparse else block_rows(4 * width)
-        first, second, nonzero, signed = sum_blocks(terms, [rows], None, work, size=size)
+        first, second, nonzero, signed = sum_blocks(terms, [rows], labels, work, size=size)
         if not np.isfinite(second).all():
             raise ValueError(f"{rows.what} has values whose squares overflow: rescale it.")
         variances = np.maximum(second / n - (first / n) ** 2, 0)
