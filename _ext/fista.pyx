@@ -22,7 +22,7 @@ cdef extern from *:
     void prefetch(const void* address) noexcept nogil
 
 cdef enum:
-    TILE_ROWS = 64
+    TILE_ROWS = 256
     CACHE_LINE = 64
     # How many edges ahead a neighbour's code is asked for.
     LOOK_AHEAD = 12

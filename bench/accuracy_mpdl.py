@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/mpdl.md: ``XMODAL_DATA=... python -m bench.accuracy_mpdl [TABLE]``."""
+"""The tables of docs/mpdl.md: ``XMODAL_DATA=... python -m bench.accuracy_mpdl [TABLE]``."""
 
 import argparse
 from functools import cache

@@ -65,7 +65,9 @@ def test_the_pace_runs_from_a_tenth_to_all_and_history_has_the_terms():
 
 
 @pytest.mark.parametrize("init", ["spectral", "joint", "separate"])
-@pytest.mark.parametrize("params", [{"pace": None}, {"keep": 0.6}, {"pace": None, "alpha": 3}])
+@pytest.mark.parametrize(
+    "params", [{"pace": None, "alpha": 3}, {"keep": 0.6}, {"keep": 0.6, "beta": 0, "gamma": 0}]
+)
 def test_the_objective_falls_at_a_fixed_selection_and_atoms_stay_short(init, params):
     model = xm.MPDL.as_published(15, init=init, pace_rounds=2, max_iter=15, tol=0, **params)
     objective = column(model.fit(VIEWS), "objective")[1:]

@@ -22,7 +22,7 @@ from xmodal._solvers.mpdl.settings import read_groups, read_settings
 from xmodal._solvers.mpdl.steps import agreements
 from xmodal._solvers.mpdl.views import normalizes, unit_rows
 
-_PUBLISHED = {
+_PUBLISHED: dict[str, Any] = {
     "alpha": 1.0,
     "beta": 0.1,
     "gamma": 1.0,

@@ -1,6 +1,6 @@
 """A whole fit: whitening, the start, the rounds, and the encoders for new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,14 +10,14 @@ import numpy as np
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
-from xmodal._solvers.mpdl import partition, start, steps
+from xmodal._solvers.mpdl import partition, start, steps, tuning
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
 from xmodal._solvers.mpdl.features import held_width
 from xmodal._solvers.mpdl.rounds import Progress, Trainer
 from xmodal._solvers.mpdl.runner import Runner, make_runner
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 from xmodal._solvers.mpdl.space import Space, whiten
-from xmodal._solvers.mpdl.tuning import Choice, choose
+from xmodal._solvers.mpdl.tuning import Choice
 from xmodal._solvers.mpdl.views import scaled, subset
 from xmodal._solvers.summary import Summary
 
@@ -64,6 +64,7 @@ def fit(
     result = _stage(1, views, groups, settings, checkpoint, work)
     if _starts_afresh(result.history, len(views[0]), settings):
         done, kept = result.history, result.selected
+        del result
         settings = replace(settings, pace=None, max_iter=settings.max_iter - len(done))
         result = _stage(2, [subset(view, kept) for view in views], None, settings, checkpoint, work)
         later = [entry | {"round": len(done) + entry["round"]} for entry in result.history]
@@ -122,10 +123,12 @@ def _stage(
 def _choose(views: Sequence[Rows], settings: Settings, work: Work) -> Choice:
     if "auto" not in (settings.standardize, settings.ridge, settings.pace and settings.keep):
         return Choice(settings.standardize, settings.ridge)
-    then = partial(choose, [view.what for view in views], len(views[0]), settings)
-    return make_runner(views, None, work).ask(
-        start.take_sample, start.sample_rows(views), then=then
-    )
+    then = partial(tuning.choose, [view.what for view in views], len(views[0]), settings)
+    return _on_sample(make_runner(views, None, work), views, tuning.SAMPLE_ROWS, then)
+
+
+def _on_sample(runner: Runner, views: Sequence[Rows], most: int, then: Callable[..., Any]) -> Any:
+    return runner.ask(start.take_sample, start.sample_rows(views, most), then=then)
 
 
 def _begin(
@@ -140,22 +143,24 @@ def _begin(
     wanted = settings.n_components or min(DEFAULT_ATOMS, sorted(ranks)[-2])
     n_atoms = min(wanted, sum(ranks), n_rows - 1)
     _check_memory(views, n_atoms)
-    n_found = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
-    if groups is not None or settings.pace is None:
-        n_found = 1
-    dictionaries, centres = None, None
-    if n_found > 1 or settings.init != "spectral":
-        then = partial(start.from_sample, spaces, n_atoms, n_found, settings)
-        dictionaries, centres = runner.ask(start.take_sample, start.sample_rows(views), then=then)
+    n_groups = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
+    centres = None
+    if groups is None and settings.pace and n_groups > 1:
+        then = partial(start.find_centres, spaces, n_groups, settings.seed)
+        centres = _on_sample(runner, views, start.GROUP_ROWS, then)
     layout = partition.Layout(
         spaces=spaces,
         n_held=[held_width(n_rows, rank, n_atoms) for rank in ranks],
         n_atoms=n_atoms,
         dtype=_code_type(views, n_atoms),
         centres=centres,
-        n_groups=n_found if groups is None else int(groups.max()) + 1,
+        n_groups=n_groups if groups is None else int(groups.max()) + 1,
     )
-    return layout, dictionaries or start.spectral_atoms(summary, spaces, n_atoms)
+    if settings.init == "spectral":
+        return layout, start.spectral_atoms(summary, spaces, n_atoms)
+    most = min(start.SAMPLE_ROWS, start.SAMPLE_VALUES // max(ranks))
+    learn = partial(start.learned_atoms, spaces, n_atoms, settings)
+    return layout, _on_sample(runner, views, most, learn)
 
 
 def _code_type(views: Sequence[Rows], n_atoms: int) -> np.dtype:

@@ -14,7 +14,7 @@ from xmodal._core.rows import Rows
 
 #: The most atoms when their number is not given.
 DEFAULT_ATOMS = 32
-#: Up to this many rows an exact search for neighbours is about as quick as an approximate one.
+#: Up to this many rows an exact search for neighbours is a small part of a fit.
 EXACT_ROWS = 20_000
 
 _CHOICES = {

@@ -73,7 +73,7 @@ def whiten(
     ]
     rows = [r.rows if r else view for r, view in zip(found, views, strict=True)]
     moments = accumulate(
-        rows, None, work, cross=cross, projections=[r and r.projection for r in found]
+        rows, None, work, cross=cross, projections=[r.projection if r else None for r in found]
     )
     subjects = [view.what for view in views]
     summary = from_moments(moments, subjects, standardize=standardize, reductions=found)

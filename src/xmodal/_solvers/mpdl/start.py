@@ -1,6 +1,7 @@
 """Where training starts: the first dictionaries, and the centres of the pacing groups."""
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from scipy.sparse.linalg import eigsh
 from xmodal._core.blocks import Sums
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import Work
-from xmodal._solvers.dictionary_learning import learn_dictionary
+from xmodal._solvers.dictionary_learning import learn_atoms
 from xmodal._solvers.linalg import fix_signs
 from xmodal._solvers.mpdl.features import N_LEADING
 from xmodal._solvers.mpdl.runner import Source
@@ -19,26 +20,33 @@ from xmodal._solvers.mpdl.settings import Settings
 from xmodal._solvers.mpdl.space import Space
 from xmodal._solvers.summary import Summary
 
-#: The most rows, and the most values of a dense view, in a sample.
-SAMPLE_ROWS = 2400
+#: The most rows from which atoms are learned, and the most values of a view in any sample.
+SAMPLE_ROWS = 20_000
 SAMPLE_VALUES = 1 << 24
+#: The rows that k-means sees, and the rows in all the passes that learn the first atoms.
+GROUP_ROWS = 2400
+ROW_VISITS = 30_000
 #: The weight of a view's own covariance beside those between views, in the spectral start.
 OWN_WEIGHT = 0.01
 
+#: For each view, a list of the partitions' parts of some rows.
+Sample: TypeAlias = list[Any]
 
-def sample_rows(views: Sequence[Rows]) -> np.ndarray:
+
+def sample_rows(views: Sequence[Rows], most: int) -> np.ndarray:
     """The increasing numbers of some rows, the same wherever the rows are stored."""
     n = len(views[0])
     widest = max(1 if view.sparse else view.shape[1] for view in views)
-    size = min(n, SAMPLE_ROWS, max(SAMPLE_VALUES // widest, 256))
+    size = min(n, most, max(SAMPLE_VALUES // widest, 256))
     return np.sort(np.random.default_rng(0).choice(n, size, replace=False))
 
 
-def take_sample(source: Source, rows: np.ndarray, work: Work) -> Sums:
+def take_sample(source: Source, rows: np.ndarray, work: Work) -> Sample:
     """For each view, a list of this partition's part of the sample."""
     own = source.own(rows)
     key = slice(None) if len(own) == len(source.views[0]) else own
-    return Sums([view[key]] if len(own) else [] for view in source.views)
+    parts: Sample = [[view[key]] if len(own) else [] for view in source.views]
+    return Sums(parts)
 
 
 def joined(parts: list[Matrix]) -> Matrix:
@@ -69,28 +77,35 @@ def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[
     return _longest_to_one([vectors[part].T for part in parts])
 
 
-def from_sample(
-    spaces: list[Space], n_atoms: int, n_groups: int, settings: Settings, sample: Sums, work: Work
-) -> tuple[list[np.ndarray] | None, np.ndarray | None]:
-    """The first dictionaries unless they are spectral, and the centres if there are groups."""
-    random = np.random.default_rng(settings.seed)
-    views = [
-        s.whiten(joined(parts))[0].astype(float) for s, parts in zip(spaces, sample, strict=True)
-    ]
-    centres = None
-    if n_groups > 1:
-        points = np.hstack([view[:, :N_LEADING] for view in views])
-        first = random.permutation(len(points))[:n_groups]
-        centres = kmeans(points, points[first], thresh=1e-4 * points.std())[0]
-    if settings.init == "spectral":
-        return None, centres
+def find_centres(
+    spaces: list[Space], count: int, seed: int, sample: Sample, work: Work
+) -> np.ndarray:
+    """The centres of at most `count` groups, in the views' leading coordinates side by side."""
+    leading = [view[:, :N_LEADING] for view in _whitened(spaces, sample)]
+    points = np.hstack(leading, dtype=np.float64)
+    first = np.random.default_rng(seed).permutation(len(points))[:count]
+    return kmeans(points, points[first], thresh=1e-4 * points.std())[0]
+
+
+def learned_atoms(
+    spaces: list[Space], n_atoms: int, settings: Settings, sample: Sample, work: Work
+) -> list[np.ndarray]:
+    """A dictionary learned on each view alone, or one on the joined views and then cut up."""
+    views, random = _whitened(spaces, sample), np.random.default_rng(settings.seed)
+
+    def learn(rows: np.ndarray) -> np.ndarray:
+        passes = min(max(ROW_VISITS // len(rows), 1), 50)
+        atoms = learn_atoms(rows, n_atoms, settings.alpha, work, random, max_iter=passes)
+        return atoms.astype(np.float64)
+
     if settings.init == "separate":
-        return [
-            learn_dictionary(v, n_atoms, settings.alpha, work, random)[0] for v in views
-        ], centres
-    atoms = learn_dictionary(np.hstack(views), n_atoms, settings.alpha, work, random)[0]
+        return [_longest_to_one([learn(view)])[0] for view in views]
     ends = np.cumsum([view.shape[1] for view in views])
-    return _longest_to_one(np.split(atoms, ends[:-1], axis=1)), centres
+    return _longest_to_one(np.split(learn(np.hstack(views)), ends[:-1], axis=1))
+
+
+def _whitened(spaces: list[Space], sample: Sample) -> list[np.ndarray]:
+    return [space.whiten(joined(parts))[0] for space, parts in zip(spaces, sample, strict=True)]
 
 
 def _longest_to_one(parts: list[np.ndarray]) -> list[np.ndarray]:

@@ -1,12 +1,14 @@
 """What a round asks of each partition: dictionaries or a threshold go in, statistics come out."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from xmodal._core.blocks import Sums
 from xmodal._core.work import SERIAL, Work
 from xmodal._kernels import fista, pacing
+from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair, solve_codes
 from xmodal._solvers.mpdl.features import add_up
 from xmodal._solvers.mpdl.pace import Sketch
@@ -70,9 +72,12 @@ def learn(
         judged = (state.scores, mu, trial, codes, selected)
         work.map(lambda rows: pacing.admit(*judged, rows.start, rows.stop), blocks)
     atoms, graph = Atoms.of(dictionaries, codes.dtype), state.graph
-    solve_codes(
-        codes, correlations, atoms, selected, graph, settings.penalties, settings.stopping, work
-    )
+    if settings.beta or settings.gamma:
+        given = (correlations, atoms, selected, graph, settings.penalties, settings.stopping)
+        solve_codes(codes, *given, work)
+    else:  # Nothing ties the rows together, and each is a plain lasso.
+        for own, gram, targets in zip(codes, atoms.grams, correlations, strict=True):
+            own[:] = solve_lasso(gram, targets, settings.alpha, work, start=own) * selected[:, None]
     state = replace(
         state, codes=codes, selected=selected, trial=trial, scores=None, correlations=None
     )
@@ -143,4 +148,5 @@ def outcome(
     else:
         zero = ~state.codes.any(axis=2)
     selected = state.selected.astype(bool)
-    return Sums([[selected], zero[:, selected].sum(axis=1)])
+    report: list[Any] = [[selected], zero[:, selected].sum(axis=1)]
+    return Sums(report)

@@ -6,26 +6,30 @@ Ridge CCA on a sample stands in for the fit, which it resembles and which is far
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from xmodal._core.blocks import Sums
-from xmodal._core.rows import Matrix, Rows, dense
+from xmodal._core.rows import Rows, dense
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import column_scales, principal_axes
 from xmodal._solvers.mpdl.pace import matched_share
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
-from xmodal._solvers.mpdl.start import joined
-from xmodal._solvers.mpdl.views import scaled, unit_rows
+from xmodal._solvers.mpdl.start import Sample, joined
+from xmodal._solvers.mpdl.views import normalizes, unit_rows
 
 #: The ridges tried, as multiples of the mean non-zero eigenvalue; the search starts from `PLAIN`.
 RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 PLAIN = 0.3
 #: With fewer rows than this, none are held out.
 LEAST_ROWS = 20
+#: The most rows that the search sees.
+SAMPLE_ROWS = 2400
 N_FOLDS = 5
+#: One view's ridge parts from the others only for a gain of this many standard errors.
+DOUBT = 3
 #: Folds are tried until this many rows have been held out.
 ENOUGH_ROWS = 1400
 #: The principal axes of each view that the search sees.
@@ -42,7 +46,7 @@ class Choice:
 
 
 def choose(
-    subjects: list[str], n_rows: int, settings: Settings, sample: Sums, work: Work
+    subjects: list[str], n_rows: int, settings: Settings, sample: Sample, work: Work
 ) -> Choice:
     """Settle what `settings` leave open, from a sample of `n_rows` pairs."""
     views = [Rows(joined(parts), what) for parts, what in zip(sample, subjects, strict=True)]
@@ -53,17 +57,16 @@ def choose(
         )
 
     def search(standardize: bool) -> tuple[float, Choice]:
-        blocks = [view[:] for view in scaled(views, standardize, settings)]
-        return _search(blocks, standardize, len(views[0]) / n_rows, settings)
+        return _search(views, standardize, len(views[0]) / n_rows, settings)
 
     return max(work.map(search, options), key=lambda found: round(found[0], 4))[1]
 
 
 def _search(
-    blocks: list[Matrix], standardize: bool, sampled: float, settings: Settings
+    views: list[Rows], standardize: bool, sampled: float, settings: Settings
 ) -> tuple[float, Choice]:
     """Climb from the plain ridges to the best ones. More rows need less, hence `sampled`."""
-    points, units = zip(*(_coordinates(block, standardize) for block in blocks), strict=True)
+    points, units = zip(*(_coordinates(view, standardize, settings) for view in views), strict=True)
     fold_of = np.random.default_rng(0).permutation(len(points[0])) % N_FOLDS
     count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
     folds = [_Fold(points, fold_of == fold) for fold in range(count)]
@@ -76,15 +79,18 @@ def _search(
     def trial(ridges: list) -> np.ndarray:
         return np.stack([link(view, both) for view, both in enumerate(pairwise(ridges))], axis=1)
 
-    def cost(places: list[int]) -> float:
-        return round(float(trial([RIDGES[place] for place in places])[0].mean()), 6)
+    def gain(move: list[int]) -> float:
+        """The fall in log rank, less what chance could explain."""
+        now, then = (trial([RIDGES[place] for place in at])[0] for at in (places, move))
+        falls = (now - then).mean(axis=0)
+        doubt = DOUBT if np.ptp(np.subtract(move, places)) else 0
+        return round(float(falls.mean() - doubt * falls.std() / np.sqrt(len(falls))), 6)
 
     if settings.ridge == "auto":
-        places, best = [], [RIDGES.index(PLAIN)] * len(blocks)
-        while best is not places:
+        places = [RIDGES.index(PLAIN)] * len(views)
+        while gain(best := max(_moves(places), key=gain)) > 0:
             places = best
-            best = min([places, *_moves(places)], key=cost)
-        tried = [RIDGES[place] for place in places]
+        tried: list[Any] = [RIDGES[place] for place in places]
         ridges = [float(ridge * unit * sampled) for ridge, unit in zip(tried, units, strict=True)]
     else:
         ridges = settings.ridge
@@ -102,13 +108,15 @@ def _moves(places: list[int]) -> list[list[int]]:
     return moves[((moves >= 0) & (moves < len(RIDGES))).all(axis=1)].tolist()
 
 
-def _coordinates(block: Matrix, standardize: bool) -> tuple[np.ndarray, float]:
+def _coordinates(view: Rows, standardize: bool, settings: Settings) -> tuple[np.ndarray, float]:
     """The rows on their leading principal axes, scaled so that the mean non-zero eigenvalue is 1.
 
     With them comes that eigenvalue in the unit of ridges, the mean variance of a feature.
     """
-    n_rows, width = block.shape
-    block = (block if width > n_rows else dense(block)).astype(np.float64)
+    n_rows, width = view.shape
+    block = view[:] if width > n_rows else dense(view[:])
+    block = unit_rows(block) if normalizes(width, standardize, settings) else block.copy()
+    block = block.astype(np.float64, copy=False)
     if sparse.issparse(block):
         mean, variances = mean_variance_axis(block, axis=0)
     else:
@@ -116,7 +124,10 @@ def _coordinates(block: Matrix, standardize: bool) -> tuple[np.ndarray, float]:
         block -= mean
         variances = np.einsum("ij,ij->j", block, block) / n_rows
     scales = column_scales(mean, variances, standardize=standardize)
-    block = block @ sparse.diags_array(scales) if sparse.issparse(block) else block * scales
+    if sparse.issparse(block):
+        block = block @ sparse.diags_array(scales)
+    else:
+        block *= scales
     if not (n_varying := np.count_nonzero(scales)):
         return np.zeros((n_rows, 1)), 1.0
     if width > n_rows:
