@@ -64,7 +64,7 @@ def separate(
 
 
 @kernel()
-def _bin(excess: float, scale: float, top: float) -> int:
+def _bin(excess: float, scale: float, top: float) -> int32:
     """Bin 0 is below all the relevant costs, and the top bin above them."""
     at = float32(excess) * scale + float32(1)
     at = at if at > float32(0) else float32(0)
