@@ -1,5 +1,6 @@
 """One model on one repeat: tuned, fitted, scored and timed."""
 
+import warnings
 from dataclasses import dataclass
 from itertools import permutations
 from time import perf_counter
@@ -54,7 +55,10 @@ def measure(
         params, n_tried = tune(model, grid, n_candidates, *trial.validation_split())
         model = _prepared(model.set_params(**params), trial.seed, n_threads)
     tuned = perf_counter()
-    model.fit(trial.train.views, trial.train.labels)
+    with warnings.catch_warnings():
+        if any(name.endswith("n_components") for name in params):  # not the user's request
+            warnings.filterwarnings("ignore", "n_components=")
+        model.fit(trial.train.views, trial.train.labels)
     fitted = perf_counter()
 
     test, gallery = trial.test, trial.gallery
