@@ -89,7 +89,7 @@ def test_few_rounds_still_reach_every_pair(max_iter):
 
 
 def test_mu_can_rise_by_a_fixed_step():
-    model = xm.MPDL(4, mu_step=10).fit(VIEWS)
+    model = xm.MPDL(4, mu_step=10, **FIXED).fit(VIEWS)
     assert_allclose(np.diff(column(model, "mu"))[:3], 10)
     assert model.history_[0]["n_selected"] == 20 and model.selected_.all()
     with pytest.warns(ConvergenceWarning, match="Raise mu_step"):

@@ -26,6 +26,8 @@ SAMPLE_VALUES = 1 << 24
 #: The rows that k-means sees, and the rows in all the passes that learn the first atoms.
 GROUP_ROWS = 2400
 ROW_VISITS = 30_000
+#: A sample of up to this many values is learned in float64, for one start from either type.
+DOUBLE_VALUES = 1 << 20
 #: The weight of a view's own covariance beside those between views, in the spectral start.
 OWN_WEIGHT = 0.01
 
@@ -94,6 +96,8 @@ def learned_atoms(
     views, random = _whitened(spaces, sample), np.random.default_rng(settings.seed)
 
     def learn(rows: np.ndarray) -> np.ndarray:
+        if rows.size <= DOUBLE_VALUES:
+            rows = rows.astype(np.float64)
         passes = min(max(ROW_VISITS // len(rows), 1), 50)
         atoms = learn_atoms(rows, n_atoms, settings.alpha, work, random, max_iter=passes)
         return atoms.astype(np.float64)

@@ -56,25 +56,24 @@ def choose(
             options[0], [PLAIN] * len(views) if settings.ridge == "auto" else settings.ridge
         )
 
-    def search(standardize: bool) -> tuple[float, Choice]:
-        return _search(views, standardize, len(views[0]) / n_rows, settings)
-
-    return max(work.map(search, options), key=lambda found: round(found[0], 4))[1]
+    found = [_search(views, option, len(views[0]) / n_rows, settings, work) for option in options]
+    return max(found, key=lambda scored: round(scored[0], 4))[1]
 
 
 def _search(
-    views: list[Rows], standardize: bool, sampled: float, settings: Settings
+    views: list[Rows], standardize: bool, sampled: float, settings: Settings, work: Work
 ) -> tuple[float, Choice]:
     """Climb from the plain ridges to the best ones. More rows need less, hence `sampled`."""
-    points, units = zip(*(_coordinates(view, standardize, settings) for view in views), strict=True)
+    found = work.map(lambda view: _coordinates(view, standardize, settings), views)
+    points, units = zip(*found, strict=True)
     fold_of = np.random.default_rng(0).permutation(len(points[0])) % N_FOLDS
     count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
-    folds = [_Fold(points, fold_of == fold) for fold in range(count)]
+    folds = work.map(lambda fold: _Fold(points, fold_of == fold), range(count))
     n_atoms = settings.n_components or DEFAULT_ATOMS
 
     @cache
     def link(view: int, ridges: tuple) -> np.ndarray:
-        return np.hstack([fold.trial(view, ridges, n_atoms) for fold in folds])
+        return np.hstack(work.map(lambda fold: fold.trial(view, ridges, n_atoms), folds))
 
     def trial(ridges: list) -> np.ndarray:
         return np.stack([link(view, both) for view, both in enumerate(pairwise(ridges))], axis=1)
@@ -128,7 +127,7 @@ def _coordinates(view: Rows, standardize: bool, settings: Settings) -> tuple[np.
         block = block @ sparse.diags_array(scales)
     else:
         block *= scales
-    if not (n_varying := np.count_nonzero(scales)):
+    if not (n_varying := int(np.count_nonzero(scales))):
         return np.zeros((n_rows, 1)), 1.0
     if width > n_rows:
         gram = dense(block @ block.T)
