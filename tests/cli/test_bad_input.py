@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import xmodal as xm
@@ -81,3 +82,15 @@ def test_the_librarys_advice_is_spelled_as_options():
     assert as_options(advice) == (
         "As in --views A,B.T, --labels C (or --labels none), --split 0.25. Or with --ids."
     )
+
+
+def test_columns_in_another_order_than_at_fit_are_refused(xmodal, hostile):
+    table = pd.read_csv("odd.csv")
+    table[table.columns[::-1]].to_csv("turned.csv", index=False)
+    table[["a_2", "a_1", "a_0"]].to_csv("queries.csv", index=False)
+    for command in (
+        "evaluate odd.xmodal turned.csv --views a=a_* --views b=b_*",
+        "search odd.xmodal odd.csv --from a --queries queries.csv",
+        "embed odd.xmodal queries.csv --view a -o out.npy",
+    ):
+        assert "is 'a_2', but was 'a_0'" in xmodal.error(command)

@@ -101,11 +101,11 @@ def test_sparse_npz_in_a_folder(tmp_path):
 
 def test_one_matrix(tmp_path):
     save_npy(tmp_path, matrix=IMAGE, query=IMAGE[0])
-    matrix, ids = read_matrix(tmp_path / "matrix.npy")
+    matrix, ids, _ = read_matrix(tmp_path / "matrix.npy")
     assert is_on_disk(matrix) and ids is None
     assert_array_equal(read_matrix(tmp_path / "query.npy")[0], IMAGE[:1])
     path = save_hdf5(tmp_path, image=IMAGE, text=TEXT, ids=np.arange(20) + 7)
-    matrix, ids = read_matrix(path, "text")
+    matrix, ids, _ = read_matrix(path, "text")
     assert is_on_disk(matrix) and ids[0] == 7
     assert_array_equal(matrix[:], TEXT)
     with pytest.raises(ValueError, match=r"image .*text"):

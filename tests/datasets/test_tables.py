@@ -48,7 +48,7 @@ DRESSINGS = {
 @pytest.mark.parametrize("separator", [",", ";", "\t", " ", "   ", ", "])
 @pytest.mark.parametrize("dressing", DRESSINGS)
 def test_dressings(tmp_path, separator, dressing):
-    matrix, ids = read_matrix(write(tmp_path / "a.csv", DRESSINGS[dressing](separator)))
+    matrix, ids, _ = read_matrix(write(tmp_path / "a.csv", DRESSINGS[dressing](separator)))
     assert matrix.shape == IMAGE.shape and ids is None
     assert_allclose(matrix, IMAGE, rtol=1e-14)
 
@@ -87,7 +87,7 @@ def test_a_first_row_of_values_is_kept(tmp_path, rows):
 )
 def test_an_id_column_is_no_feature(tmp_path, header, ids):
     rows = [header] * bool(header) + [[name, *row] for name, row in zip(ids, IMAGE, strict=True)]
-    matrix, found = read_matrix(write(tmp_path / "a.csv", text(rows)))
+    matrix, found, _ = read_matrix(write(tmp_path / "a.csv", text(rows)))
     assert_allclose(matrix, IMAGE, rtol=1e-14)
     assert found.tolist() == ids
 
@@ -221,7 +221,7 @@ def test_ids_after_an_index_and_in_the_last_column(tmp_path):
 
 def test_words_of_a_vocabulary_are_features(tmp_path):
     words = ["class", "sky", "key", "set", "name", "sea", "y"]
-    matrix, _ = read_matrix(write(tmp_path / "a.csv", text([words, *TEXT.astype(int)])))
+    matrix, _, _ = read_matrix(write(tmp_path / "a.csv", text([words, *TEXT.astype(int)])))
     assert_array_equal(matrix, TEXT)
 
 

@@ -23,9 +23,16 @@ def given(reading: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in reading.items() if value not in (None, ())}
 
 
-def remember(model: Any, path: Path, reading: dict[str, Any]) -> None:
+def remember(model: Any, data: Dataset, reading: dict[str, Any]) -> None:
     """Keep in a model how its data was read, so that its test rows stay its test rows."""
-    model._source_ = {"data": _identity(path), "options": given(reading)}
+    model._source_ = {"data": _identity(data.path), "options": given(reading)}
+    model._columns_ = [data._columns.get(name) for name in model.view_names_]
+
+
+def check_columns(model: Any, position: int, columns: list[str] | None) -> None:
+    """Refuse a table that has the training table's headings in other places."""
+    if set(columns or ()) & set(model._columns_[position] or ()):
+        model._check_columns(columns, position)
 
 
 def remembered(model: Any, path: Path) -> dict[str, Any] | None:
@@ -51,7 +58,12 @@ def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:
     data = xm.datasets.load(path, **_keywords(options))
     require_pairs(data)
     note(str(data))
-    return data if model is None else _with_views(data, _matching(data, model))
+    if model is None:
+        return data
+    names = _matching(data, model)
+    for position, name in enumerate(names.values()):
+        check_columns(model, position, data._columns.get(name))
+    return _with_views(data, names)
 
 
 def for_fitting(part: Part, model: Any) -> Any:

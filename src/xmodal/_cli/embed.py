@@ -63,10 +63,11 @@ def embed(
     check_outputs([output], [model_file, path])
     model = models.open_model(model_file, threads)
     position = None if view is None else models.position_of(view, model)
-    matrix, ids = _input(path, variable, part, reading, model, position)
+    matrix, ids, columns = _input(path, variable, part, reading, model, position)
     if position is None:
         position = _by_width(matrix.shape[1], model)
     rows = model._known_view(matrix, position)
+    data.check_columns(model, position, columns)
     if not len(rows):
         raise ValueError(f"{path} has no rows.")
 
@@ -91,8 +92,8 @@ def _input(
     reading: dict[str, Any],
     model: Any,
     position: int | None,
-) -> tuple[Any, Any]:
-    """The matrix and its ids. DATA is taken for a data set only if it is not one matrix."""
+) -> tuple[Any, Any, Any]:
+    """The matrix, its ids and its headings. DATA is taken for a data set only if it is not one matrix."""
     from xmodal.datasets._load import read_matrix
 
     if variable or not (part or data.given(reading) or data.remembered(model, path) is not None):
@@ -112,7 +113,7 @@ def _input(
     chosen: Any
     part, chosen = data.part_of(dataset, part)
     note(f"Embedding {len(chosen):,} rows ({part})")
-    return chosen.views.arrays[position], chosen.ids
+    return chosen.views.arrays[position], chosen.ids, None
 
 
 def _by_width(width: int, model: Any) -> int:

@@ -52,7 +52,8 @@ def fit(
     title, model = models.new_model(name)
     models.for_this_run(model, threads, reading["seed"])
     models.set_params(model, models.parse_params(params))
-    train = data.read(path, reading).train
+    dataset = data.read(path, reading)
+    train = dataset.train
     if train.labels is None and model._label_use == "required":
         raise ValueError(
             f"{title} needs labels, and none were read from {path}. "
@@ -64,7 +65,7 @@ def fit(
     start = time.perf_counter()
     model.fit(views, train.labels)
     seconds = time.perf_counter() - start
-    data.remember(model, path, reading)
+    data.remember(model, dataset, reading)
     summary = {
         "model": title,
         "n_pairs": len(views),

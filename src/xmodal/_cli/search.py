@@ -79,7 +79,8 @@ def search(
     part, queries = data.part_of(dataset, part)
     gallery, items = data.gallery_of(dataset, gallery, (part, queries))
     if outside:
-        matrix, ids = read_matrix(outside)
+        matrix, ids, columns = read_matrix(outside)
+        data.check_columns(model, model.view_names_.index(source), columns)
         queries = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
 
     ids, labels = data.ids_of(queries), data.labels_of(queries, dataset)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -210,14 +209,17 @@ class Model(BaseEstimator):
                 f"View {name!r} has {width} features, but got shape {rows.shape}. "
                 f"{self._width_cause(rows.shape, width)}"
             )
-        columns = self._columns_[position]
-        if columns and rows.columns and rows.columns != columns:
-            at = int(np.argmax(np.array(columns) != np.array(rows.columns)))
-            raise ValueError(
-                f"Column {at} of view {name!r} is {rows.columns[at]!r}, but was {columns[at]!r} "
-                "in training. Give the same columns in the same order."
-            )
+        self._check_columns(rows.columns, position)
         return rows
+
+    def _check_columns(self, columns: list[str] | None, position: int) -> None:
+        pairs = zip(columns or (), self._columns_[position] or (), strict=False)
+        for at, (now, before) in enumerate(pairs):
+            if now != before:
+                raise ValueError(
+                    f"Column {at} of view {self.view_names_[position]!r} is {now!r}, but was "
+                    f"{before!r} in training. Give the same columns in the same order."
+                )
 
     def _width_cause(self, shape: tuple[int, int], width: int) -> str:
         if shape[1] in self.n_features_:

@@ -101,9 +101,14 @@ class _Columns:
             Variable(name, values, f"column {name} of {self.file}")
             for name, values in self.table.lists.items()
         ]
+        fresh_index = ids is not None and self._is_fresh_index(id_columns[0], ids)
         for variable in variables:
-            variable.ids = ids
+            variable.ids, variable.fresh_index = ids, fresh_index
         return variables
+
+    def _is_fresh_index(self, i: int, ids: np.ndarray) -> bool:
+        unnamed = re.fullmatch(r"|Unnamed: \d+", self.names[i])
+        return bool(unnamed and ids.dtype.kind == "i" and (np.diff(ids) == 1).all())
 
     def _matching(self, atom: str) -> list[int]:
         """The columns of a name, a pattern or a range, which may follow the file's name."""

@@ -67,6 +67,8 @@ class Dataset:
     gallery: Part | None = None
     label_names: dict[int, str] | None = None
     notes: tuple[str, ...] = ()
+    #: The headings of each view that came from a table.
+    _columns: dict[str, list[str] | None] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         parts = {"train": self.train, "test": self.test, "gallery": self.gallery}

@@ -1,19 +1,17 @@
 """From the selected variables to the parts of a data set, their rows paired."""
 
 import re
-import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xmodal._core.labels import encode_labels
 from xmodal._core.views import Views
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._groups import Group
 from xmodal.datasets._images import find_images
+from xmodal.datasets._labels import read_labels
 from xmodal.datasets._names import role_named
 from xmodal.datasets._on_disk import as_matrix, take_rows, turn
 from xmodal.datasets._selection import Selection
@@ -56,7 +54,9 @@ def _part(selection: Selection, key: str, folder: Path, notes: list[str]) -> Par
     labels, ids = None, None if selection.ids is None else values(selection.ids)
     if selection.labels and key in selection.labels.members:
         origin = selection.labels.members[key].origin
-        labels = _labels(values(selection.labels), None if views is None else len(views), origin)
+        labels = read_labels(
+            values(selection.labels), None if views is None else len(views), origin
+        )
     images = {
         view.name: _paired(view.members[key].images, view.members[key], lead, notes)
         for view in selection.views
@@ -92,6 +92,12 @@ def _paired(values: Any, variable: Variable, lead: Variable | None, notes: list[
         odd = [*lead.ids[~np.isin(theirs, ours)], *variable.ids[~np.isin(ours, theirs)]]
         cause = f"{str(odd[0])!r} is in only one" if odd else "some are repeated"
         raise ValueError(f"The ids of {variable.origin} and {lead.origin} differ: {cause}.")
+    if variable.fresh_index or lead.fresh_index:
+        raise ValueError(
+            f"The unnamed index columns of {variable.origin} and {lead.origin} are in different "
+            "orders, and one only counts its rows. Head both 'id' to pair the rows by them, or "
+            "remove them to pair by position."
+        )
     notes.append(f"{variable.origin} is reordered to match the ids of {lead.origin}")
     return take_rows(values, order[np.searchsorted(ours[order], theirs)])
 
@@ -146,25 +152,3 @@ def _in_column_order(value: Any, variable: Variable, group: Group) -> Any:
         raise ValueError(f"{variable.origin} and {first.origin} have different column names.")
     places = {name: place for place, name in enumerate(variable.columns)}
     return value[:, [places[name] for name in first.columns]]
-
-
-def _labels(values: np.ndarray, n_rows: int | None, origin: str) -> np.ndarray:
-    if values.dtype.kind == "U" and values.ndim == 1:
-        names, index = np.unique(values, return_inverse=True)
-        values = np.array([unicodedata.normalize("NFC", name) for name in names])[index]
-    if values.ndim == 1 and values.dtype.kind in "UO":
-        values = _as_sets(values)
-    encode_labels(values, n_rows, origin)
-    if values.ndim == 2:
-        return np.ascontiguousarray(values == 1).view(np.uint8)
-    return values.astype(np.int64) if values.dtype.kind in "biu" else values
-
-
-def _as_sets(values: np.ndarray) -> np.ndarray:
-    """Cells such as "sky;water" as sets, where their pieces recur in other cells."""
-    cells = {cell for cell in values.tolist() if isinstance(cell, str)}
-    pieces = {cell: {p.strip() for p in re.split("[;|,]", cell)} - {""} for cell in cells}
-    uses = Counter(piece for found in pieces.values() for piece in found)
-    if not any(len(found) > 1 and uses[piece] > 1 for found in pieces.values() for piece in found):
-        return values
-    return np.array([set(pieces.get(cell, ())) for cell in values.tolist()])

@@ -89,11 +89,13 @@ def load(
     test, gallery = (parts.get(key) if len(parts) > 1 else None for key in ("test", "gallery"))
     if gallery is train:
         notes.append("the database is both the training set and the gallery")
-    return Dataset(path, train, test, gallery, layout.label_names, tuple(dict.fromkeys(notes)))
+    columns = {view.name: next(iter(view.members.values())).columns for view in selection.views}
+    account = tuple(dict.fromkeys(notes))
+    return Dataset(path, train, test, gallery, layout.label_names, account, columns)
 
 
-def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple[Any, Any]:
-    """One matrix of features, left on disk where its format allows, and its ids or None."""
+def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple[Any, Any, Any]:
+    """One matrix, left on disk where its format allows, and its ids and headings if it has any."""
     path = _existing(path)
     with _naming(path):
         request = check_request(variable, None, None, None, None)
@@ -111,7 +113,8 @@ def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple
         value = as_matrix(matrix.value if len(matrix.shape) > 1 else matrix.array()[None])
         named = [g.members.get(matrix.part or "all") for g in groups if g.role == "ids"]
         fitting = [v.array() for v in named if v and v.is_vector and v.size == value.shape[0]]
-        return value, matrix.ids if matrix.ids is not None else next(iter(fitting), None)
+        ids = matrix.ids if matrix.ids is not None else next(iter(fitting), None)
+        return value, ids, matrix.columns
 
 
 def require_pairs(data: Dataset) -> None:

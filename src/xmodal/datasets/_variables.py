@@ -35,6 +35,8 @@ class Variable:
         The cell array that it is a member of.
     columns, ids, images : array or None
         The names of its columns; the ids of its rows; the image file of each row.
+    fresh_index : bool
+        Its ids are an unnamed column that just counts the rows, as pandas and R write by default.
     problem : str or None
         The error to raise if it is used.
     sources : list of Variable
@@ -51,6 +53,7 @@ class Variable:
     columns: list[str] | None = None
     ids: np.ndarray | None = None
     images: np.ndarray | None = None
+    fresh_index: bool = False
     problem: str | None = None
     sources: list["Variable"] = field(default_factory=list)
 
