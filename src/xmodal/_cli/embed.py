@@ -93,7 +93,7 @@ def _input(
     model: Any,
     position: int | None,
 ) -> tuple[Any, Any, Any]:
-    """The matrix, its ids and its headings. DATA is taken for a data set only if it is not one matrix."""
+    """The matrix, its ids and its headings. DATA is a data set only if it is not one matrix."""
     from xmodal.datasets._load import read_matrix
 
     if variable or not (part or data.given(reading) or data.remembered(model, path) is not None):
