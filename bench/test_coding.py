@@ -74,14 +74,6 @@ def test_lasso_codes(race, small, kind, dtype, n_atoms, who):
     assert small or 10 <= np.count_nonzero(codes) / len(codes) <= 20
 
 
-@pytest.mark.parametrize("n_rows", [20_000, 200_000])
-def test_lasso_codes_grow_with_the_rows(race, small, n_rows):
-    X, atoms, alpha = coding_problem(*((300, 60) if small else (20_000, 500)), 64, "learned")
-    X = np.tile(X, (n_rows // 20_000, 1))
-    work = f"`lasso_codes` against rows, {n_rows:,} × 500, 64 atoms"
-    race(work, "xmodal", lambda: xm.lasso_codes(X, atoms, alpha, n_threads=1))
-
-
 class Learning:
     """Two views, and the objective that SPAMS reaches on them in five passes."""
 

@@ -30,15 +30,6 @@ def test_kernel_map(race, small, kernel, who):
     assert lengths.max() == pytest.approx(1, abs=0.01) and lengths.mean() > 0.3
 
 
-@pytest.mark.parametrize("n_rows", [10_000, 100_000])
-def test_kernel_map_by_rows(race, small, n_rows):
-    X = histograms(n_rows // 100 if small else n_rows)
-    model = xm.KernelMap("chi2", 64 if small else 512, n_threads=1)
-    work = f"KernelMap, chi2, {len(X):,} × 500, {model.n_components} landmarks"
-    features = race(work, "xmodal", lambda: model.fit_transform(X), rounds=2, warm=False)
-    assert np.isfinite(features).all()
-
-
 @pytest.mark.parametrize("who", THREADS)
 def test_semantic_matching(race, small, who):
     labels = random_labels(600, 10) if small else nuswide_labels()

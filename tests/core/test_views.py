@@ -61,3 +61,15 @@ def test_scikit_learn_splits_by_row():
     assert cross_val_score(xm.MDLL(), views, sets, cv=2).min() > 0.5
     search = GridSearchCV(xm.MDLL(), {"sigma": [1, 3]}, cv=2, n_jobs=2, error_score="raise")
     assert search.fit(views, labels).best_score_ > 0.5
+
+
+def test_data_frames_in_different_orders_give_a_warning():
+    views, labels = paired(30)
+    with pytest.warns(UserWarning, match="paired by position"):
+        xm.MDLL().fit([pd.DataFrame(views["image"]), pd.DataFrame(views["text"])[::-1]], labels)
+
+
+def test_a_report_takes_the_names_that_the_model_lacks():
+    views, labels = paired(30)
+    report = xm.evaluate(xm.MDLL().fit(views.arrays, labels), views, labels)
+    assert report["image", "text"].map == report[0, 1].map

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso
 
 import xmodal as xm
 from tests.reference.sparse_coding import objective, violation
@@ -30,11 +31,11 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("algorithm", ["lasso_lars", "lasso_cd"])
-def test_against_scikit_learn(algorithm):
-    expected = sparse_encode(X, ATOMS, algorithm=algorithm, alpha=2.0)
+def test_against_scikit_learn():
+    descent = Lasso(2.0 / X.shape[1], fit_intercept=False, tol=1e-12, max_iter=10_000)
     assert 0.2 < np.mean(CODES != 0) < 0.8
-    assert_allclose(CODES, expected, atol=1e-6)
+    assert_allclose(CODES, sparse_encode(X, ATOMS, algorithm="lasso_lars", alpha=2.0), atol=1e-6)
+    assert_allclose(CODES, descent.fit(ATOMS.T, X.T).coef_, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", HARD)

@@ -259,3 +259,8 @@ def test_mfeat_with_mismatches(data_folder, share, least):
     wary = accuracy_mpdl.mfeat(xm.MPDL(20, pace="agreement", keep="auto"), share, [0])
     plain = accuracy_mpdl.mfeat(xm.MPDL(20, pace=None), share, [0])
     assert wary["AUC"] > 0.97 and wary["recall@1"] > max(least, plain["recall@1"] + 0.08)
+
+
+def test_keep_without_a_pace_gives_a_warning():
+    with pytest.warns(UserWarning, match="no effect"):
+        xm.MPDL(3, 0.1, 0.1, 0.1, None, 0.5).fit(paired()[0])

@@ -122,7 +122,7 @@ def test_sparse_wide_and_unevenly_chunked_views_on_a_cluster(cluster, monkeypatc
     monkeypatch.setattr(wide, "MAX_FEATURES", 10)
     monkeypatch.setattr(wide, "MAX_ROWS", 10)
     image = da.from_array(VIEWS["image"], ((100, 0, 500), 14))
-    text = da.from_array(VIEWS["text"], (70, 9)).map_blocks(sparse.csr_array)
+    text = da.from_array(VIEWS["text"], (70, 9)).map_blocks(sparse.csr_matrix)
     local = xm.MDLL().fit(VIEWS, LABELS)
     assert_same(local, xm.MDLL().fit([image, text], LABELS))
     assert_same(local, xm.MDLL().fit([VIEWS["image"], text], LABELS))

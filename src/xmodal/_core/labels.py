@@ -184,6 +184,7 @@ def _from_items(y: Any, what: str) -> Labels:
     matrix = sparse.csr_array(
         (np.ones(len(items), bool), (places, columns)), shape=(len(rows), len(names))
     )
+    matrix.sum_duplicates()
     return _distinct(matrix, names)
 
 

@@ -1,5 +1,6 @@
 """The contract of every model, and the one place where its input is validated."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
@@ -159,6 +160,7 @@ class Model(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} needs {amount} views, but got {count}: {list(views.names)}."
             )
+        _warn_of_shuffled_frames(views)
         rows = [Rows(views[name], f"View {name!r}") for name in views.names]
         self._forget()
         self.view_names_ = views.names
@@ -228,3 +230,13 @@ class Model(BaseEstimator):
         if shape[0] == width:
             return "It looks transposed: rows must be samples."
         return "Compute the features as for training."
+
+
+def _warn_of_shuffled_frames(views: Views) -> None:
+    indexes = [array.index for array in views.arrays if hasattr(array, "iloc")]
+    if any(not index.equals(indexes[0]) and index.isin(indexes[0]).all() for index in indexes):
+        warnings.warn(
+            "The data frames' indexes are in different orders, and rows are paired by position. "
+            "To pair them by index, use b.loc[a.index].",
+            stacklevel=2,
+        )

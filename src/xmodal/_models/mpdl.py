@@ -117,12 +117,12 @@ class MPDL(Model):
     def __init__(
         self,
         n_components: int | None = None,
-        *,
         alpha: float = 0.05,
         beta: float = 0.05,
         gamma: float = 0.2,
         pace: str | None = "loss",
         keep: float | str = 1.0,
+        *,
         pace_rounds: int = 10,
         mu_step: float | None = None,
         inertia: float = 10.0,
@@ -243,6 +243,8 @@ class MPDL(Model):
 
     def _warn(self, result: Result) -> None:
         warn_fewer_components(self.n_components, self.n_components_)
+        if self.pace is None and self.keep not in (1, "auto"):
+            warnings.warn(f"keep={self.keep} has no effect with pace=None.", stacklevel=3)
         if not result.paced_to_end:
             warnings.warn(
                 f"After max_iter={self.max_iter} rounds only {self.selected_.mean():.0%} of the "

@@ -9,7 +9,7 @@ import numpy as np
 from xmodal._core.labels import encode_labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
-from xmodal._core.views import default_names, view_position
+from xmodal._core.views import Views, default_names, view_position
 from xmodal._core.work import Work
 from xmodal._retrieval import measures
 from xmodal._retrieval.ranking import Ranking, mean_of, own_pairs, read_labels
@@ -66,6 +66,8 @@ def evaluate(
     )
     embeddings = model.transform(views)
     names = tuple(getattr(model, "view_names_", default_names(len(embeddings))))
+    if names == default_names(len(names)):
+        names = Views(views).names if set(Views(views).names) != set(names) else names
     queries = items = _as_rows(embeddings, names)
     if gallery is not None:
         items = _as_rows(model.transform(gallery), names, "gallery ")

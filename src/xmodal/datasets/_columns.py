@@ -18,6 +18,8 @@ from xmodal.datasets._variables import Variable, listing
 DRESSED_NUMBER = r"['(]?[-+−–]?[$€£]?\s*[-+]?[\d.,][\d.,'’\s\xa0\u202f]*([eE][-+]?\d+)?[-%)$€£ ]*"
 _COLUMN_ROLES = {"ids": "ids", "rows": "ids", "split": "split"}
 _COLUMN_ROLES |= dict.fromkeys(("labels", "label names", "either"), "labels")
+_ID_HEADING = re.compile(r"|#|no\.|row|Unnamed: \d+|(img|image|photo|item|doc|text|pair)id", re.I)
+_DUMMY = re.compile(r"(labels?|class|category)_\D.*", re.I)
 _TOTALS = ("total", "totals", "sum", "mean", "average")
 
 
@@ -48,7 +50,7 @@ class Table:
 
 def column_role(name: str) -> str | None:
     """What a heading makes of its column: "ids", "labels", "split" or None."""
-    if re.fullmatch(r"|#|row|Unnamed: \d+", name, re.I):
+    if _ID_HEADING.fullmatch(name):
         return "ids"
     role = None if name[-1].isdigit() else role_named(split_name(name)[0])
     return _COLUMN_ROLES.get(role or "")
@@ -195,7 +197,9 @@ class _Columns:
         """The feature columns by the name of their matrix. The name "" stands for the file's."""
         groups = defaultdict(list)
         for i in columns:
-            groups[self.names[i].rstrip("0123456789").rstrip(SEPARATORS)].append(i)
+            dummy = _DUMMY.fullmatch(self.names[i]) if i not in self.text else None
+            prefix = dummy[1] if dummy else self.names[i].rstrip("0123456789").rstrip(SEPARATORS)
+            groups[prefix].append(i)
         if "" in groups or self.is_labels:
             return {"": columns} if columns else {}
         wide = [name for name, members in groups.items() if len(members) > 1]
@@ -203,7 +207,18 @@ class _Columns:
         if (not whole and len(wide) - len(labels) > 1) or self.table.lists:
             return groups
         rest = sorted(set(columns).difference(*labels.values()))
+        if any(len(rest) > 3 and groups[name] == rest[1:] for name in wide):
+            self._doubt_feature(rest[0])
         return ({"": rest} if rest else {}) | labels
+
+    def _doubt_feature(self, i: int) -> None:
+        """Warn of whole numbers that stand, under a name of their own, before numbered columns."""
+        if self.request.ids is not False and self._values(i).dtype.kind in "iu":
+            warnings.warn(
+                f"Column {self.names[i]!r} of {self.table.path} is read as a feature. If it holds "
+                f"ids, pass ids={self.names[i]!r}; if it is a feature, ids=False.",
+                stacklevel=2,
+            )
 
     def _ids(self, i: int) -> np.ndarray:
         ids = self._values(i)

@@ -42,6 +42,9 @@ def _as_sets(values: np.ndarray, cells: set[str]) -> np.ndarray:
     uses = Counter(piece for found in pieces.values() for piece in found)
     if not any(len(found) > 1 and uses[piece] > 1 for found in pieces.values() for piece in found):
         return values
+    # In names such as "tench, fish" most pieces belong to one name, and none stands alone.
+    if not cells & uses.keys() and 2 * sum(count == 1 for count in uses.values()) > len(uses):
+        return values
     return np.array([set(pieces.get(cell, ())) for cell in values.tolist()])
 
 

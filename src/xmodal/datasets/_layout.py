@@ -82,6 +82,11 @@ def _paired(values: Any, variable: Variable, lead: Variable | None, notes: list[
     if np.array_equal(variable.ids, lead.ids):
         return values
     ours, theirs = _comparable(variable.ids), _comparable(lead.ids)
+    if not np.isin(ours, theirs).any():  # images/7.jpg and texts/7.txt
+        ours, theirs = (
+            _comparable(np.array([re.split(r"[/\\]", name)[-1] for name in ids.tolist()]))
+            for ids in (ours, theirs)
+        )
     if np.array_equal(ours, theirs):
         return values
     if not np.isin(ours, theirs).any():

@@ -25,6 +25,7 @@ _WHITESPACE, _ONE_COLUMN = r"\s+", "\x1f"
 class _Line(NamedTuple):
     number: int
     cells: list[str]
+    n_separators: int
 
 
 def read_text(path: Path, *, has_header: bool = False) -> Table:
@@ -48,6 +49,8 @@ def read_text(path: Path, *, has_header: bool = False) -> Table:
         if verdict and not rest:
             raise ValueError("it has a header and no rows")
         names, body = (first.cells, rest) if verdict else ([], [first, *rest])
+        if names[:1] == [""] and len(rows) > 1 and not rows[0][0] and all(r[0] for r in rows[1:]):
+            raise ValueError("it seems to have two header rows: join them into one")
         if names and all(len(row) == len(names) + 1 for row in rows):
             names = ["", *names]  # R and pandas may leave the row names without a heading
         if all(_is_number(name) and _value(name).is_integer() for name in names):
@@ -96,7 +99,7 @@ def _split(sample: list[tuple[int, str]], delimited: bool) -> tuple[str, list[_L
                 width = max(width, 2)
         if plausible and width > 1 and widths[width] > best_score:
             best, best_score = separator, widths[width]
-    return best, [_Line(number, _cells(line, best)) for number, line in sample]
+    return best, [_Line(number, _cells(line, best), line.count(best)) for number, line in sample]
 
 
 def _count_titles(lines: list[_Line]) -> int:
@@ -116,9 +119,11 @@ def _count_titles(lines: list[_Line]) -> int:
                 map(_is_number, following.cells)
             )
             above_header &= any(map(_is_number, lines[-1].cells))
-            title = len(cells) <= 1 or (
-                prose and (len(cells) not in (width - 1, width) or above_header)
+            # A header is longer than the rows if their last cells are empty.
+            fits = (
+                len(cells) in (width - 1, width) or width < len(cells) == following.n_separators + 1
             )
+            title = len(cells) <= 1 or (prose and (not fits or above_header))
         if not title:
             return count
     return len(lines) - 1
@@ -135,10 +140,13 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
         if cell and column_role(cell) and cell not in column and len(cell) > 1:
             return True
     numbers = [cell for cell in first if _is_number(cell)]
-    named = any(
+    n_named = sum(
         _is_word(cell) and 2 * sum(map(_is_number, column)) > len(column)
         for cell, column in zip(first, below, strict=True)
     )
+    named = n_named > 0
+    if n_named > len(numbers) > 0 or _is_scale(first, below):
+        return True
     if not numbers:
         return named or (None if first[0] not in below[0] else False)
     runs = _runs(numbers)
@@ -156,6 +164,19 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
     fractions = sum(not value.is_integer() for value in values)
     by_chance = values <= {0, 1} or len(values) ** min(len(numbers), 20) < 10_000
     return 2 * fractions > len(values) or not by_chance or (False if runs[0] < 3 else None)
+
+
+def _is_scale(first: list[str], below: list[list[str]]) -> bool:
+    """Whether the row steps evenly, as wavelengths or years do, through values not seen below."""
+    if len(first) < 4 or not all(map(_is_number, first)):
+        return False
+
+    def steps(cells: list[str]) -> set[float]:
+        return {round(b - a, 9) for a, b in pairwise(map(_value, filter(_is_number, cells)))}
+
+    unseen = not any(cell in column for cell, column in zip(first, below, strict=True))
+    even = len(steps(first)) == 1 and min(steps(first)) > 0
+    return even and unseen and len(steps([column[0] for column in below if column])) > 1
 
 
 def _is_word(cell: str) -> bool:
