@@ -96,7 +96,7 @@ class Search:
         rivals = [self._offer(self._cca(_nth(ranked, 0))), untrained]
         if len(ranked) == 2:
             rivals.append(self._offer(Recipe("MDLL", first.features)))
-        if self.blends:
+        if self.blends and len({first, second, third}) > 1:
             average = Candidate((first,)).with_share(second, 1 / 2).with_share(third, 1 / 3)
             self._offer(average, caution=0)
         self._try_blends(rivals, shares=(0.1, 0.4))

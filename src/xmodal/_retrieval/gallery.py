@@ -13,7 +13,7 @@ from xmodal._core.work import Work
 from xmodal._retrieval import spaces
 
 #: The most queries, and the most gallery rows, in one matrix multiply.
-TILE_QUERIES, TILE_ITEMS = 1024, 8192
+TILE_QUERIES, TILE_ITEMS = 1024, 2048
 
 
 class Layout(NamedTuple):
