@@ -126,10 +126,13 @@ CASES = [
     ("MDLL, 10 concepts, on Dask", on_dask, COPIES * ALL, 2, {}),
     ("MPDL, 64 atoms", mpdl, TENTH, 2, {}),
     ("MPDL, 64 atoms", mpdl, ALL, 2, {}),
+    ("MPDL, 64 atoms", mpdl, ALL, 1, {}),
     ("`lasso_codes`, 64 atoms", lasso_codes, TENTH, 2, {}),
     ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 2, {}),
+    ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 1, {}),
     ("`KernelMap`, χ², 256 components", kernel_map, TENTH, 2, {}),
     ("`KernelMap`, χ², 256 components", kernel_map, ALL, 2, {}),
+    ("`KernelMap`, χ², 256 components", kernel_map, ALL, 1, {}),
     ("Exact MAP, 107,859 × 161,789 × 100", exact_map, ALL, 2, {}),
 ]
 
