@@ -2,6 +2,8 @@
 
 import tracemalloc
 from functools import cache
+from importlib.metadata import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +17,10 @@ THREADS = {"xmodal": 1, "xmodal, 2 threads": 2}
 
 def blas_kernel(library):
     """The kernel that the BLAS inside a library's wheel chose for this processor."""
-    found = [i for i in threadpool_info() if i["user_api"] == "blas" and library in i["filepath"]]
+    loaded = [i for i in threadpool_info() if i["user_api"] == "blas"]
+    # A wheel whose BLAS has the file name of one already loaded runs that one.
+    own = {file.name for file in files(library)}
+    found = [i for i in loaded if Path(i["filepath"]).name in own]
     return ", ".join(f"{i['internal_api']} {i['version']} {i.get('architecture')}" for i in found)
 
 
@@ -121,7 +126,7 @@ def test_top_10(race, small, single, who):
     else:
         index = pytest.importorskip("faiss").IndexFlatIP(200)
         index.add(gallery)
-        facts["blas"] = blas_kernel("faiss")
+        facts["blas"] = blas_kernel("faiss-cpu")
     with threadpool_limits(1):
         _, ids = race(work, who, lambda: index.search(queries, 10), **facts)
     assert ids[0].tolist() == np.argsort(-(gallery @ queries[0]))[:10].tolist()
