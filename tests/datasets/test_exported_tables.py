@@ -90,3 +90,17 @@ def test_dummy_columns_are_the_labels(tmp_path):
     table = pd.concat([numbered(IMAGE, "img_"), numbered(TEXT, "txt_"), dummies], axis=1)
     table.to_csv(tmp_path / "pairs.csv", index=False)
     assert_array_equal(load(tmp_path / "pairs.csv").train.labels, dummies)
+
+
+def test_class_ids_between_commas_and_columns_picked_by_pattern(tmp_path):
+    table = pd.concat([numbered(IMAGE, "img_"), numbered(TEXT, "txt_")], axis=1)
+    table.assign(labels=["1,2,3", "1,3", "2", "3"] * 5).to_csv(tmp_path / "a.csv", index=False)
+    data = load(tmp_path / "a.csv", views={"image": "img_*", "text": "txt_*"})
+    assert data.train.labels[:3].tolist() == [{"1", "2", "3"}, {"1", "3"}, {"2"}]
+    assert "ignored" not in str(data)
+
+
+@pytest.mark.parametrize("twin", ["Sky", "sky.", "ｓｋｙ"])
+def test_nearly_equal_class_names_give_a_warning(tmp_path, twin):
+    with pytest.warns(UserWarning, match="read as two classes"):
+        load(write(tmp_path, [twin, *["sky"] * 9, *["dog"] * 10]))

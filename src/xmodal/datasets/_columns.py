@@ -172,6 +172,11 @@ class _Columns:
         numbers = sum(bool(re.fullmatch(DRESSED_NUMBER, cell)) for cell in cells[:1000])
         return 2 * numbers >= len(cells[:1000])
 
+    def _lists(self, i: int) -> bool:
+        """Whether some cell, such as 1,4,7, can only be several class ids."""
+        cells = self.frame.iloc[:, i].dropna().astype(str)
+        return bool(cells.str.fullmatch(r"\d+(, ?\d{1,2}){2,}").any())
+
     def _numbers_rows(self, i: int, features: list[int]) -> bool:
         """Whether a column has a different whole number in each row, unlike the others."""
         if i in self.text or len(self.frame) < 3 or not _distinct_integers(self.frame.iloc[:, i]):
@@ -249,7 +254,7 @@ class _Columns:
             if len(self.names) == 1:
                 return Variable("", self._values(i), self.file)
         variable = Variable(name or "id", self._values(i), origin, role)
-        if role == "labels" and i in self.text and self._holds_numbers(i):
+        if role == "labels" and i in self.text and self._holds_numbers(i) and not self._lists(i):
             variable.problem = self._problem([i])
         return variable
 

@@ -30,10 +30,23 @@ def read_labels(values: np.ndarray, n_rows: int | None, origin: str) -> np.ndarr
             )
         listed = cells and all(map(_LIST.fullmatch, cells))
         values = _from_lists(values, cells) if listed else _as_sets(values, cells)
-    encode_labels(values, n_rows, origin)
+    _warn_of_near_twins(encode_labels(values, n_rows, origin).names, origin)
     if values.ndim == 2:
         return np.ascontiguousarray(values == 1).view(np.uint8)
     return values.astype(np.int64) if values.dtype.kind in "biu" else values
+
+
+def _warn_of_near_twins(names: np.ndarray, origin: str) -> None:
+    """Names such as "sky", "Sky" and "sky." are different classes, which is seldom meant."""
+    seen: dict[str, str] = {}
+    for name in names.tolist() if names.dtype.kind == "U" else ():
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if seen.setdefault(plain, name) != name:
+            warnings.warn(
+                f"{origin} holds both {seen[plain]!r} and {name!r}, which are read as two classes.",
+                stacklevel=2,
+            )
+            return
 
 
 def _as_sets(values: np.ndarray, cells: set[str]) -> np.ndarray:

@@ -52,7 +52,9 @@ class Selection:
             members = members if group is self.split else group.at(self.parts) or members
             used |= _lineage(members)
             lines.append(f"{title}: {listing(members)}{', transposed' * self.turned.get(group, 0)}")
-        ignored = [variable for variable in self.spare if variable not in used]
+        # Columns that were picked by a pattern are also a variable under their common prefix.
+        shown = {str(variable) for variable in used}
+        ignored = [variable for variable in self.spare if str(variable) not in shown]
         return lines + [f"ignored: {listing(ignored, 20)}"] * bool(ignored)
 
 
