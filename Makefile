@@ -42,7 +42,7 @@ wheel: $(BIN)/python
 	$(BIN)/auditwheel show dist/*.whl
 
 wheel-check: wheel
-	bash .ci/check-install $(PYTHON) dist/*.whl
+	bash .ci/check-install $(BIN)/python dist/*.whl
 
 sanitize: .venv/dev
 	bash .ci/sanitize
