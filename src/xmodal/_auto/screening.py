@@ -6,6 +6,7 @@ import numpy as np
 
 from xmodal._auto.candidates import Features, feature_options
 from xmodal._auto.sample import Sample
+from xmodal._core.rows import dense
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, best_on_path
@@ -94,7 +95,7 @@ def _targets(sample: Sample, defaults: list[Features], work: Work) -> list[np.nd
         matrix = labels.matrix().astype(np.float64)
         if matrix.shape[1] > N_TARGETS:
             matrix = matrix @ sample.random.standard_normal((matrix.shape[1], N_TARGETS))
-        return [matrix if isinstance(matrix, np.ndarray) else matrix.toarray()] * len(defaults)
+        return [dense(matrix)] * len(defaults)
 
     def leading(position: int) -> np.ndarray:
         coordinates = _principal(sample.mapped(position, defaults[position]))[1]

@@ -12,7 +12,7 @@ from xmodal._core.blocks import sum_blocks
 from xmodal._core.labels import Labels, encode_labels, share_names
 from xmodal._core.params import check_float
 from xmodal._core.rows import Rows, block_rows
-from xmodal._core.views import Views, default_names
+from xmodal._core.views import Views, matched
 from xmodal._core.work import SERIAL
 
 #: Tuning holds out this share of the training rows, but no more than `MAX_VALIDATION`.
@@ -142,10 +142,8 @@ def _read_part(
 def _like(views: Views, training: Views, keyword: str) -> Views:
     """The views under the training views' names, and in their order."""
     names = training.names
-    if set(views.names) == set(names):
-        views = Views({name: views[name] for name in names})
-    elif len(views.names) == len(names) and default_names(len(names)) in (names, views.names):
-        views = Views(dict(zip(names, views.arrays, strict=True)))
+    if (known := matched(views, names)) is not None:
+        views = known
     if views.names != names or any(views[n].shape[1] != training[n].shape[1] for n in names):
         raise ValueError(f"{keyword} is {views}, which does not match the training {training}.")
     return views

@@ -133,6 +133,15 @@ class Views:
         return "Row i of every view must describe the same item."
 
 
+def matched(views: Views, names: tuple[str, ...]) -> Views | None:
+    """The views under `names`: by name, or by position if one side has none. Otherwise None."""
+    if set(views.names) == set(names):
+        return Views({name: views[name] for name in names})
+    if len(views.names) == len(names) and default_names(len(names)) in (names, views.names):
+        return Views(dict(zip(names, views.arrays, strict=True)))
+    return None
+
+
 def _by_name(views: Any) -> dict[str, Any]:
     if isinstance(views, Views):
         return dict(zip(views.names, views.arrays, strict=True))

@@ -12,7 +12,7 @@ from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.params import check_int
 from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, single_threaded_blas
-from xmodal._core.views import Views, default_names, view_position
+from xmodal._core.views import Views, matched, view_position
 from xmodal._core.work import Work
 
 
@@ -190,16 +190,12 @@ class Model(BaseEstimator):
                 f"transform(X, view={names[0]!r}), or pass all the views."
             )
         views = Views(views)
-        by_name = set(views.names) == set(names)
-        if not by_name and (
-            len(views.names) != len(names) or default_names(len(names)) not in (names, views.names)
-        ):
+        if (known := matched(views, names)) is None:
             raise ValueError(
                 f"The model was fitted on the views {list(names)}, but got {list(views.names)}. "
                 "To embed one view, use transform(X, view=...)."
             )
-        arrays = [views[name] for name in names] if by_name else views.arrays
-        return [self._known_view(array, position) for position, array in enumerate(arrays)]
+        return [self._known_view(array, position) for position, array in enumerate(known.arrays)]
 
     def _known_view(self, X: Any, position: int) -> Rows:
         name, width = self.view_names_[position], self.n_features_[position]

@@ -120,9 +120,6 @@ class SemanticMatching(Model):
         check_float("discount", self.discount, most=1)
         check_choice("standardize", self.standardize, (True, False, "soft"))
 
-    def _new_embedding(self) -> Any:
-        return None if self.embedding is None else clone(self.embedding)
-
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         assert labels is not None
         labelled = np.flatnonzero(labels.index >= 0)
@@ -155,8 +152,9 @@ class SemanticMatching(Model):
         self, views: Sequence[Rows], labels: Labels
     ) -> tuple[Any, Sequence[Rows], Summary]:
         """The fitted embedding if any, the features that the regression reads, their summary."""
-        embedding, standardize = self._new_embedding(), self.standardize
-        if embedding is not None:
+        embedding, standardize = None, self.standardize
+        if self.embedding is not None:
+            embedding = clone(self.embedding)
             named = dict(zip(self.view_names_, views, strict=True))
             embedded = embedding.fit_transform(named, labels)
             views = [Rows(rows, view.what) for rows, view in zip(embedded, views, strict=True)]

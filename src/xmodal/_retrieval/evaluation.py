@@ -66,8 +66,8 @@ def evaluate(
     )
     embeddings = model.transform(views)
     names = tuple(getattr(model, "view_names_", default_names(len(embeddings))))
-    if names == default_names(len(names)):
-        names = Views(views).names if set(Views(views).names) != set(names) else names
+    if names == default_names(len(names)) and set(given := Views(views).names) != set(names):
+        names = given
     queries = items = _as_rows(embeddings, names)
     if gallery is not None:
         items = _as_rows(model.transform(gallery), names, "gallery ")

@@ -10,6 +10,7 @@ from xmodal._core.rows import Matrix, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._solvers.dictionary import update_dictionary
+from xmodal._solvers.distances import squared_lengths
 from xmodal._solvers.lasso import Lasso, solve_lasso
 
 #: Early atoms are rough, and a sample moves them as well as all the rows would.
@@ -63,7 +64,7 @@ def learn_atoms(
 
     for rows in _samples(n_rows, max(FIRST_SAMPLE, 4 * n_atoms), random):
         atoms = alternate(atoms, rows)[0]
-    ahead, last, total = atoms, np.inf, squared_lengths(X).sum()
+    ahead, last, total = atoms, np.inf, squared_lengths(X).sum(dtype=np.float64)
     with work.bar("Learning atoms", max_iter) as step:
         for _ in range(max_iter):
             moved, objective = alternate(ahead)
@@ -80,18 +81,12 @@ def learn_atoms(
 
 def replace_atoms(atoms: np.ndarray, unused: np.ndarray, X: Matrix, codes: np.ndarray) -> None:
     """Point the unused atoms along the residuals of the rows that are reconstructed worst."""
-    errors = squared_lengths(X) + np.einsum(
+    errors = squared_lengths(X).astype(np.float64) + np.einsum(
         "ij,ij->i", codes @ (atoms @ atoms.T) - 2 * (X @ atoms.T), codes
     )
     worst = np.argsort(-errors, kind="stable")[: unused.sum()]
     places = np.flatnonzero(unused)[: len(worst)]
     atoms[places] = _unit(dense(X[worst]) - codes[worst] @ atoms, atoms[places])
-
-
-def squared_lengths(X: Matrix) -> np.ndarray:
-    """Of the rows, in float64."""
-    squares = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.vecdot(X, X)
-    return np.ravel(squares).astype(np.float64)
 
 
 def _unit(rows: np.ndarray, otherwise: np.ndarray | float = 0.0) -> np.ndarray:

@@ -73,3 +73,18 @@ def top_singular_triple(matrix: np.ndarray) -> tuple[np.ndarray, float, np.ndarr
     b = a @ matrix
     value = float(np.linalg.norm(b))
     return a, value, b / value
+
+
+def singular_pairs(matrix: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """From the smaller Gram matrix: LAPACK's SVD is slower, and can fail at a very low rank."""
+    if len(matrix) > matrix.shape[1]:
+        values, vectors = singular_pairs(matrix.T)
+        return values, vectors[::-1]
+    squares, left = principal_axes(matrix @ matrix.T)
+    return np.sqrt(squares), [left, matrix.T @ left / np.sqrt(squares)]
+
+
+def label_vectors(sets: Matrix, *, unit: bool) -> Matrix:
+    """Sparse rows of labels as floats: 0/1, or scaled to `unit` length."""
+    sizes = np.maximum(sets.sum(axis=1), 1) if unit else np.ones(sets.shape[0])
+    return sparse.diags_array(sizes**-0.5) @ sets

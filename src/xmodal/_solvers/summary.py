@@ -95,19 +95,22 @@ def summarize(
     standardize: Scaling = True,
 ) -> Summary:
     """Summarise paired rows of any size. Views of ordinary width are read once."""
+    return summarize_with_rows(views, labels, work, cross=cross, standardize=standardize)[0]
+
+
+def summarize_with_rows(
+    views: Sequence[Rows], labels: Labels | None, work: Work, *, cross: bool, standardize: Scaling
+) -> tuple[Summary, list[Rows]]:
+    """The summary, and the rows that it read: for a wide view of few rows, their coordinates."""
     reductions = [
         reduce_if_wide(views, position, labels, work, standardize=standardize)
         for position in range(len(views))
     ]
-    moments = accumulate(
-        [r.rows if r else view for r, view in zip(reductions, views, strict=True)],
-        labels,
-        work,
-        cross=cross,
-        projections=[r.projection if r else None for r in reductions],
-    )
+    rows = [r.rows if r else view for r, view in zip(reductions, views, strict=True)]
+    projections = [r.projection if r else None for r in reductions]
+    moments = accumulate(rows, labels, work, cross=cross, projections=projections)
     subjects = [view.what for view in views]
-    return from_moments(moments, subjects, standardize=standardize, reductions=reductions)
+    return from_moments(moments, subjects, standardize=standardize, reductions=reductions), rows
 
 
 def from_moments(

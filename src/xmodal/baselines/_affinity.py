@@ -5,8 +5,8 @@ import numpy as np
 from xmodal._core.memory import require_memory
 from xmodal._core.work import Work
 from xmodal._solvers.label_similarity import similarity_product
+from xmodal._solvers.linalg import label_vectors
 from xmodal._solvers.summary import Summary
-from xmodal.baselines._supervised import label_vectors
 
 #: Balancing stops when every row's total similarity is this close to 1.
 BALANCE_TOLERANCE = 1e-3

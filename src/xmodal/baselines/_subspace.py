@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from xmodal._solvers.linalg import RANK_TOLERANCE, fix_signs, principal_axes
+from xmodal._solvers.linalg import RANK_TOLERANCE, fix_signs, principal_axes, singular_pairs
 from xmodal._solvers.summary import Summary
 
 
@@ -26,7 +26,7 @@ def coupled_directions(
     """
     blocks = {(i, j): bases[i].T @ product @ bases[j] for (i, j), product in cross.items()}
     if len(bases) == 2:
-        strengths, parts = _singular_pairs(blocks[0, 1])
+        strengths, parts = singular_pairs(blocks[0, 1])
     else:
         ends = np.cumsum([basis.shape[1] for basis in bases])
         joint = np.zeros((ends[-1], ends[-1]))
@@ -45,12 +45,3 @@ def canonical_directions(
     """Ridge CCA: each view's directions, and their correlations."""
     whiteners = [view.whitener(ridge) for view, ridge in zip(summary.views, ridges, strict=True)]
     return coupled_directions(summary.cross, whiteners, n_components)
-
-
-def _singular_pairs(matrix: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """From the smaller Gram matrix: LAPACK's SVD is slower, and can fail at a very low rank."""
-    if len(matrix) > matrix.shape[1]:
-        values, vectors = _singular_pairs(matrix.T)
-        return values, vectors[::-1]
-    squares, left = principal_axes(matrix @ matrix.T)
-    return np.sqrt(squares), [left, matrix.T @ left / np.sqrt(squares)]

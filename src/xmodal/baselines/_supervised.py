@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-from scipy import sparse
-
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
@@ -14,12 +11,6 @@ from xmodal._models.linear import LinearModel
 from xmodal._solvers.moments import accumulate
 from xmodal._solvers.summary import Summary, from_moments, summarize
 from xmodal._solvers.wide import MAX_FEATURES
-
-
-def label_vectors(sets: Any, *, unit: bool) -> Any:
-    """Sparse rows of labels as floats: 0/1, or scaled to `unit` length."""
-    sizes = np.maximum(sets.sum(axis=1), 1) if unit else np.ones(sets.shape[0])
-    return sparse.diags_array(sizes**-0.5) @ sets
 
 
 @dataclass

@@ -6,7 +6,10 @@ import numpy as np
 
 from xmodal._core.work import Work
 from xmodal._solvers.label_similarity import approximate_product, similarity_product
-from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes, top_singular_triple
+from xmodal._solvers.linalg import (
+    singular_pairs,
+    top_singular_triple,
+)
 from xmodal._solvers.summary import ViewSummary
 
 #: In float64, ψ counts as used up below this share of its first singular value.
@@ -57,12 +60,9 @@ def leading_pairs(
     sides: list[Side], core: np.ndarray, n_components: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The leading singular vectors of ψ, along each side's axes, and its singular values."""
-    if core.shape[0] > core.shape[1]:
-        pairs, values = leading_pairs(sides[::-1], core.T, n_components)
-        return pairs[::-1], values
-    squares, left = principal_axes(core @ core.T, RANK_TOLERANCE**2)
-    values, left = np.sqrt(squares[:n_components]), left[:, :n_components]
-    return [sides[0].basis @ left, sides[1].basis @ (core.T @ left / values)], values
+    values, vectors = singular_pairs(core)
+    kept = slice(n_components)
+    return [side.basis @ v[:, kept] for side, v in zip(sides, vectors, strict=True)], values[kept]
 
 
 def faint_pairs(

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from xmodal._core.memory import require_memory
-from xmodal._solvers.linalg import principal_axes
+from xmodal._solvers.linalg import label_vectors, principal_axes
 from xmodal._solvers.mdll.common_space import Side
 from xmodal._solvers.summary import Summary
 
@@ -31,14 +31,12 @@ class LabelSpace:
             "Keep only the commoner labels.",
         )
         self.anchor, self.counts, self.sides = anchor, summary.counts, sides
-        self.sets = summary.sets.astype(np.float64)
-        if anchor is not None:
-            self.sets = sparse.diags_array(self.sets.sum(axis=1) ** -0.5) @ self.sets
+        self.sets = label_vectors(summary.sets, unit=anchor is not None)
         gram = 2 * (self.sets.T @ sparse.diags_array(self.counts * 1.0) @ self.sets).toarray()
-        self.mu = float(np.trace(gram) / np.count_nonzero(np.diag(gram))) if mu is None else mu
-        gram[np.diag_indices(n_labels)] += self.mu
+        mu = float(np.trace(gram) / np.count_nonzero(np.diag(gram))) if mu is None else mu
+        gram[np.diag_indices(n_labels)] += mu
         # Labels that always occur together, or never, make the matrix singular when μ is 0.
-        self.inverse = linalg.inv(gram) if self.mu > 1e-9 * gram.max() else linalg.pinvh(gram)
+        self.inverse = linalg.inv(gram) if mu > 1e-9 * gram.max() else linalg.pinvh(gram)
         self.label_sums = [(self.sets.T @ side.factor) @ side.basis.T for side in sides]  # LᵀX, LᵀZ
 
     def start(self, n_components: int) -> np.ndarray:

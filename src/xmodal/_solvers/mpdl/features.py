@@ -59,9 +59,8 @@ class Features:
         self.space = replace(space, weights=np.ascontiguousarray(space.weights, exact))
         self.leading = np.empty((len(view), n_held), dtype)
         self.factors, self.squares = np.empty((len(view), 1), dtype), np.empty(len(view))
-        self.blocks = split(len(view), min(BLOCK_ROWS, block_rows(len(space.gains))))
-        if not view.sparse:
-            self.blocks = split(len(view), min(BLOCK_ROWS, block_rows(view.shape[1])))
+        width = len(space.gains) if view.sparse else view.shape[1]
+        self.blocks = split(len(view), min(BLOCK_ROWS, block_rows(width)))
         # Sparse rows yield terms as large as the view is wide, so they are taken in long blocks.
         self.spans = split(len(view), 4 * BLOCK_ROWS) if view.sparse else self.blocks
 

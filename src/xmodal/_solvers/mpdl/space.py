@@ -8,9 +8,7 @@ import numpy as np
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import project
-from xmodal._solvers.moments import accumulate
-from xmodal._solvers.summary import Summary, ViewSummary, from_moments
-from xmodal._solvers.wide import reduce_if_wide
+from xmodal._solvers.summary import Summary, ViewSummary, summarize_with_rows
 
 #: The regression encoder's ridge as a share of the whitening ridge, and without whitening in mean
 #: eigenvalues.
@@ -68,15 +66,7 @@ def whiten(
     A wide view of few rows is replaced by its coordinates in their span, since weights for so
     many coordinates would be as large as a dense copy of it.
     """
-    found = [
-        reduce_if_wide(views, i, None, work, standardize=standardize) for i in range(len(views))
-    ]
-    rows = [r.rows if r else view for r, view in zip(found, views, strict=True)]
-    moments = accumulate(
-        rows, None, work, cross=cross, projections=[r.projection if r else None for r in found]
-    )
-    subjects = [view.what for view in views]
-    summary = from_moments(moments, subjects, standardize=standardize, reductions=found)
+    summary, rows = summarize_with_rows(views, None, work, cross=cross, standardize=standardize)
 
     def space(i: int) -> Space:
         return Space.of(summary.views[i], ridges[i], reduced=rows[i] is not views[i])
