@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -65,6 +66,47 @@ def test_overlapping_callers_share_the_blas_limit():
         assert blas_threads() == {1}
         second.__exit__(None, None, None)
         assert blas_threads() == {2}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+def test_the_limit_is_lifted_by_another_thread_than_set_it():
+    """The threads live on, as those of Dask or of a web server do."""
+    first, second = single_threaded_blas(), single_threaded_blas()
+    before = blas_threads()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        assert blas_threads() == {1}
+        other.submit(second.__exit__, None, None, None).result()
+        assert blas_threads() == before
+        with threadpool_limits(3, "blas"):
+            assert blas_threads() == {3}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+def test_a_blas_with_a_limit_for_each_thread_is_held_in_all_of_them():
+    """As MKL has, and the OpenBLAS that comes with faiss."""
+    pytest.importorskip("faiss")
+    program = """
+import faiss
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import ThreadpoolController
+from xmodal._core.threads import single_threaded_blas
+from xmodal._core.work import Work
+
+library = ThreadpoolController().select(threading_layer="openmp").lib_controllers[0]
+count = lambda _=None: library.get_num_threads()
+with ThreadPoolExecutor(1) as other:
+    held = single_threaded_blas()
+    other.submit(held.__enter__).result()
+    print(count(), *Work(1).map(count, "a"), *Work(2).map(count, "ab"), count())
+    other.submit(held.__exit__, None, None, None).result()
+    print(other.submit(count).result())
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "3"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert printed.split() == ["3", "1", "1", "1", "3", "3"]
 
 
 def test_results_come_in_order_and_a_failure_stops_the_rest():

@@ -9,12 +9,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from xmodal._core.params import check_int
 
@@ -32,12 +32,16 @@ def resolve_threads(n_threads: int | None) -> int:
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas(*, per_thread: bool) -> ThreadpoolController:
+    """The libraries with a limit for each thread (MKL, OpenMP builds), or those with one in all."""
+    blas = ThreadpoolController().select(user_api="blas")
+    local = blas.select(internal_api="mkl", threading_layer="openmp").lib_controllers
+    paths = [each.filepath for each in blas.lib_controllers if (each in local) == per_thread]
+    return blas.select(filepath=paths)
 
 
 class _SharedLimit:
-    """The limit is process-wide, so the first caller sets it and the last one restores it."""
+    """The process-wide limit: the first caller sets it, and the last one restores it."""
 
     def __init__(self) -> None:
         self.reset()
@@ -45,7 +49,30 @@ class _SharedLimit:
     def reset(self) -> None:
         self.lock = threading.Lock()
         self.holders: set[object] = set()
-        self.undo = ExitStack()
+        self.before: list[tuple[LibController, int]] = []
+
+    def hold(self, holder: object) -> None:
+        with self.lock:
+            if not self.holders:
+                libraries = _blas(per_thread=False).lib_controllers
+                self.before = [(library, library.get_num_threads()) for library in libraries]
+                self._set([(library, 1) for library in libraries])
+            self.holders.add(holder)
+
+    def release(self, holder: object) -> None:
+        with self.lock:
+            self.holders.discard(holder)
+            if not self.holders:
+                self._set(self.before)
+                self.before = []
+
+    @staticmethod
+    def _set(limits: list[tuple[LibController, int]]) -> None:
+        for library, count in limits:
+            library.set_num_threads(count)
+        # threadpoolctl now ignores all other threads until this one leaves a `limit` block.
+        with _blas(per_thread=False).limit(limits=None):
+            pass
 
 
 _limit = _SharedLimit()
@@ -53,21 +80,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_limit.reset)
 
 
+def _limit_this_thread() -> AbstractContextManager[object]:
+    """The limit holds at once, and until the result is left as a context."""
+    limit: AbstractContextManager[object] = _blas(per_thread=True).limit(limits=1)
+    return limit
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS at one thread. It may be nested, and entered from several threads."""
     holder = object()
     try:
-        with _limit.lock:
-            if not _limit.holders:
-                _limit.undo.enter_context(_blas().limit(limits=1))
-            _limit.holders.add(holder)
-        yield
+        _limit.hold(holder)
+        with _limit_this_thread():
+            yield
     finally:
-        with _limit.lock:
-            _limit.holders.discard(holder)
-            if not _limit.holders:
-                _limit.undo.close()
+        _limit.release(holder)
 
 
 def split(n_rows: int, size: int) -> list[slice]:
@@ -85,7 +113,7 @@ def imap(
         if workers <= 1:
             yield from map(function, items)
             return
-        pool = ThreadPoolExecutor(workers)
+        pool = ThreadPoolExecutor(workers, initializer=_limit_this_thread)
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.text import label_name
+from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import Views
 from xmodal.plot._style import COLOURS, GREY, MARKERS, axes, holder, legend, literal
 
@@ -128,7 +129,8 @@ def _flattened(embeddings: np.ndarray, method: str, seed: int) -> np.ndarray:
     if method == "pca":
         return np.asarray(PCA(2, random_state=seed).fit_transform(padded))
     tsne = TSNE(perplexity=min(30, (len(padded) - 1) / 3), max_iter=500, random_state=seed)
-    with threadpool_limits(1):  # OpenMP's threads would change the result, and hang after a fork
+    # OpenMP's threads would change the result, and hang after a fork.
+    with single_threaded_blas(), threadpool_limits(1, "openmp"):
         return np.asarray(tsne.fit_transform(padded))
 
 
