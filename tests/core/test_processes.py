@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -45,11 +46,18 @@ raise SystemExit(child.exitcode)
 def test_an_interrupt_stops_a_fit_and_restores_blas():
     model = xm.MDLL(max_iter=10**9, tol=0, n_threads=2)
     views, labels = paired(3000, n_labels=14, multilabel=True)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous, stopped = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Event()
+
+    def press_ctrl_c():
+        stopped.wait(0.5)
+        while not stopped.is_set():  # Python drops an interrupt that arrives during a finaliser
+            os.kill(os.getpid(), signal.SIGINT)
+            stopped.wait(10)
+
     with threadpool_limits(2, "blas"):
-        timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
+        with pytest.raises(KeyboardInterrupt), ExitStack() as stack:
+            stack.callback(stopped.set)
+            threading.Thread(target=press_ctrl_c).start()
             model.fit(views, labels)
         assert blas_threads() == {2}
     signal.signal(signal.SIGINT, previous)
@@ -57,20 +65,19 @@ def test_an_interrupt_stops_a_fit_and_restores_blas():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
-def test_overlapping_callers_share_the_blas_limit():
-    first, second = single_threaded_blas(), single_threaded_blas()
+def test_the_outermost_call_restores_blas_even_if_a_nested_one_never_ends():
+    abandoned = single_threaded_blas()
     with threadpool_limits(2, "blas"):
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        assert blas_threads() == {1}
-        second.__exit__(None, None, None)
+        with single_threaded_blas():
+            with single_threaded_blas():
+                abandoned.__enter__()
+            assert blas_threads() == {1}
         assert blas_threads() == {2}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
-def test_the_limit_is_lifted_by_another_thread_than_set_it():
-    """The threads live on, as those of Dask or of a web server do."""
+def test_overlapping_callers_share_the_blas_limit():
+    """One thread sets it and another lifts it. They live on, as Dask's or a server's do."""
     first, second = single_threaded_blas(), single_threaded_blas()
     before = blas_threads()
     with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:

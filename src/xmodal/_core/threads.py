@@ -48,10 +48,10 @@ class _SharedLimit:
 
     def reset(self) -> None:
         self.lock = threading.Lock()
-        self.holders: set[object] = set()
+        self.holders: set[int] = set()
         self.before: list[tuple[LibController, int]] = []
 
-    def hold(self, holder: object) -> None:
+    def hold(self, holder: int) -> None:
         with self.lock:
             if not self.holders:
                 libraries = _blas(per_thread=False).lib_controllers
@@ -59,7 +59,7 @@ class _SharedLimit:
                 self._set([(library, 1) for library in libraries])
             self.holders.add(holder)
 
-    def release(self, holder: object) -> None:
+    def release(self, holder: int) -> None:
         with self.lock:
             self.holders.discard(holder)
             if not self.holders:
@@ -89,7 +89,10 @@ def _limit_this_thread() -> AbstractContextManager[object]:
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS at one thread. It may be nested, and entered from several threads."""
-    holder = object()
+    holder = threading.get_ident()
+    if holder in _limit.holders:  # nested calls keep no record, which Ctrl-C could leave behind
+        yield
+        return
     try:
         _limit.hold(holder)
         with _limit_this_thread():
