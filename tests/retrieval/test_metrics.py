@@ -8,6 +8,7 @@ from sklearn.metrics import average_precision_score, ndcg_score
 
 from tests.reference import retrieval as reference
 from xmodal import metrics
+from xmodal._kernels import load
 from xmodal._retrieval import ranking
 from xmodal._retrieval.spaces import METRICS
 from xmodal.metrics import mean_average_precision
@@ -120,6 +121,8 @@ SPREADS = {
     "normal": lambda random, n: random.standard_normal(n),
     "heavy tails": lambda random, n: random.standard_cauchy(n),
     "lumpy": lambda random, n: random.integers(150, size=n) + 1e-3 * random.integers(9, size=n),
+    "rare ties": lambda random, n: random.integers(1 << 19, size=n),
+    "a rare crowd": lambda random, n: random.random(n) * np.where(np.arange(n) < 60, 1e-4, 1),
     "near zero": lambda random, n: random.random(n) ** 40,
     "few values": lambda random, n: random.integers(7, size=n),
     "one outlier": lambda random, n: np.append(random.random(n - 1), 1e20),
@@ -143,6 +146,32 @@ def test_any_spread_of_scores(spread, dtype):
         for query, row in zip(queries, wanted, strict=True)
     ]
     np.testing.assert_allclose(found, plain, rtol=1e-12)
+
+
+@pytest.mark.parametrize("k", [63, 64, 65, 128, 500, 999])
+@pytest.mark.parametrize("share", [0.6, 1])
+def test_a_cut_among_many_untied_hits(share, k):
+    hits = np.random.default_rng(k).random(1000) < share
+    assert of_scores(-np.arange(1000), hits, k=k, divisor="min") == pytest.approx(
+        reference.average_precision(hits, k, "min"), rel=1e-12
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_kernel_adds_products_to_its_own_columns(variant, dtype):
+    queries, gallery = (rows.astype(dtype) for rows in problem()[:2])
+    out, wanted = np.ones((2, 30, 310), dtype)
+    wanted[:, 7:307] += queries @ gallery.T
+    load(variant, "scores").add_products(queries, gallery, out, 7)
+    np.testing.assert_allclose(out, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_column_major_input_changes_nothing(metric):
+    queries, gallery, *labels = problem()
+    sides = np.sign(queries), np.sign(gallery)
+    found = mean_average_precision(*map(np.asfortranarray, sides), *labels, metric=metric)
+    assert found == mean_average_precision(*sides, *labels, metric=metric)
 
 
 def test_one_large_tie_follows_the_hypergeometric_laws():

@@ -10,10 +10,11 @@ from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
+from xmodal._kernels import scores
 from xmodal._retrieval import spaces
 
 #: The most queries, and the most gallery rows, in one matrix multiply.
-TILE_QUERIES, TILE_ITEMS = 1024, 2048
+TILE_QUERIES, TILE_ITEMS = 2048, 2048
 
 
 class Layout(NamedTuple):
@@ -76,7 +77,7 @@ class Gallery:
         return spaces.pack_bits(queries) if self.metric == "hamming" else queries.load()
 
     def score(self, queries: np.ndarray, out: np.ndarray, work: Work) -> None:
-        """Write to the first columns of `out` costs that order `rows` as the metric does."""
+        """Fill the first columns of a zeroed `out` with costs that order `rows` by the metric."""
         probes = queries if self.metric == "hamming" else self._probes(queries)
 
         def fill(tile: tuple[slice, slice]) -> None:
@@ -84,8 +85,9 @@ class Gallery:
             if self.metric == "hamming":
                 spaces.hamming_distances(probes[rows], self.rows[columns], out[rows], columns.start)
                 return
-            costs = np.matmul(probes[rows], self.rows[columns].T, out=out[tile])
+            scores.add_products(probes[rows], self.rows[columns], out[rows], columns.start)
             if self.squares is not None:
+                costs = out[tile]
                 # Tags and binary codes have many equal cosines, which unit rows would round apart.
                 for few in split(len(costs), 16):
                     costs[few] *= np.abs(costs[few])
@@ -100,7 +102,7 @@ class Gallery:
             with np.errstate(over="ignore"):
                 queries = np.nan_to_num(np.ldexp(queries, self.exponent)) - self.centre
             queries = np.column_stack([queries, np.ones(len(queries), self.dtype)])
-        return -np.ldexp(queries, spaces.near_one(queries))
+        return -np.ldexp(queries, spaces.near_one(queries), order="C")
 
     def _arrange(self, rows: np.ndarray, labels: Labels) -> np.ndarray:
         keys = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()

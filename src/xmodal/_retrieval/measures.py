@@ -76,10 +76,10 @@ def _cuts(k: Any, n_items: int) -> np.ndarray:
 
 
 def _sum_precisions(ties: Ties, k: int) -> np.ndarray:
-    from xmodal._retrieval.kernels.ranks import sum_precisions
+    from xmodal._retrieval.kernels.ranks import STRETCH, sum_precisions
 
     sums = np.empty((3, len(ties.counts)))
-    sum_precisions(*ties, k, sums)
+    sum_precisions(*ties, k, np.empty(STRETCH, np.int32), sums)
     return sums
 
 

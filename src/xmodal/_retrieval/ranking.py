@@ -22,7 +22,7 @@ from xmodal._retrieval.ties import Batch, Scratch
 #: The costs of a block of queries, which all threads share, take at most this many bytes.
 BLOCK_BYTES = 224 << 20
 #: The costs in one thread's task, and those it ranks together, which stay in the processor's cache.
-TASK_VALUES, BATCH_VALUES = 1 << 21, 1 << 17
+TASK_VALUES, BATCH_VALUES = 1 << 21, 1 << 18
 BATCH_QUERIES = 64
 
 
@@ -147,11 +147,11 @@ def measure_rows(
     facts = np.column_stack([*label_spans(labels, labels.index[order]), own])
 
     row_bytes = n_items * gallery.dtype.itemsize
-    size = max(2 * TILE_QUERIES, 8 * TASK_VALUES // n_items)
+    size = max(TILE_QUERIES, 8 * TASK_VALUES // n_items)
     size = min(size, BLOCK_BYTES // row_bytes + 1, len(order))
     batch_size = min(size, BATCH_VALUES // n_items + 1, BATCH_QUERIES)
     require_memory(size * row_bytes + 64 * n_items, f"Ranking {n_items:,} items")
-    costs = np.empty(size * n_items + WINDOW, gallery.dtype)[:-WINDOW].reshape(size, n_items)
+    costs = np.zeros(size * n_items + WINDOW, gallery.dtype)[:-WINDOW].reshape(size, n_items)
     spare: list[Scratch] = []
 
     def rank(task: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
@@ -163,6 +163,7 @@ def measure_rows(
         for rows in split(len(task[0]), batch_size):
             batch = Batch(task[0][rows], task[1][rows], members, scratch)
             values.append([batch.ties.n_relevant, *(measure(batch) for measure in measures)])
+            batch.costs.view(np.uint8).fill(0)  # for the next block, while they are in the cache
         spare.append(scratch)
         return join(values)
 

@@ -30,6 +30,6 @@ def measure_shards(ranking: Ranking, measures: Sequence[Measure]) -> list[np.nda
 
 def _shards(rows: Rows) -> list[tuple[slice, Any]]:
     if not rows.distributed:
-        array = da.from_array(rows.data, (4 * TILE_QUERIES, -1), name=False, asarray=False)
+        array = da.from_array(rows.data, (2 * TILE_QUERIES, -1), name=False, asarray=False)
         rows = Rows(array, rows.what)
     return [(bounds, local) for bounds, (local,) in partitions([rows])]

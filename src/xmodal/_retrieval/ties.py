@@ -20,12 +20,12 @@ class Scratch:
     """One thread's working memory, for batches of at most `n_queries`."""
 
     def __init__(self, gallery: Gallery, n_queries: int) -> None:
-        room = len(gallery.columns) + WINDOW
+        room = len(gallery.columns) + 2 * WINDOW
         self.layout = tuple(gallery.layout)
         self.sides = np.empty((n_queries, 2, room), gallery.dtype)
         self.shared = np.zeros(len(gallery.layout.runs) - 1, np.int32)
-        numbers = np.empty((5, room), np.uint32)
-        self.placing = np.empty(room, gallery.dtype), numbers[:2], *numbers[2:]
+        table = np.empty(room, gallery.dtype), *np.empty((3, room), np.uint32)
+        self.placing = np.empty((2, room), np.uint32), table
 
 
 @dataclass
@@ -54,9 +54,9 @@ class Batch:
         width = max(sizes[1].tolist())
         counts = np.empty((n_queries, 3, width + 1), np.int32)
         flat = counts.reshape(n_queries, -1)
-        done = place(sides, sizes, 0, False, scratch.placing, flat)
+        done = place(sides, sizes, 0, False, *scratch.placing, flat)
         if done < n_queries:
             for near, size in zip(sides[done:, 1], sizes[1, done:].tolist(), strict=True):
                 near[:size].sort()
-            place(sides, sizes, done, True, scratch.placing, flat)
+            place(sides, sizes, done, True, *scratch.placing, flat)
         return Ties(counts, sizes[1])

@@ -4,6 +4,7 @@ LLVM turns these into whatever instructions the processor has.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -18,13 +19,14 @@ STRIDE = 32
 intrinsic: Any = extending.intrinsic
 
 
-def kernel(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
+def kernel(*liberties: str, inner: bool = False) -> Callable[[Callable[..., Any]], Any]:
     """Compile on the first call, without the GIL, with some of LLVM's fast-math flags.
 
-    Kernels allocate nothing, and compile faster without Numba's reference counting.
+    Kernels allocate nothing, and compile faster without Numba's reference counting. An
+    `inner` one, which only kernels may call, also goes without the code that reads Python objects.
     """
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": set(liberties)}
-    options |= {"no_cfunc_wrapper": True, "_nrt": False}
+    options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": inner, "_nrt": False}
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:
@@ -50,6 +52,10 @@ def _repeated(builder: Any, value: Any, vector: Any) -> Any:
     return copies
 
 
+def _mask(builder: Any, truths: Any) -> Any:
+    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), ir.IntType(64))
+
+
 @intrinsic
 def popcount(_: Any, word: Any) -> Any:
     """The number of bits set in an integer."""
@@ -70,20 +76,47 @@ def copy_window(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
 
 @intrinsic
 def compare_window(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """How many of the window at `start` are below `value`, and whether one equals it."""
+    """Two masks of the window at `start`: a bit for each value below `value`, and each equal."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         window = builder.load(_window(context, builder, array, *args[:2]), align=1)
         copies = _repeated(builder, args[2], window.type)
-        below, equal = (
-            builder.bitcast(builder.fcmp_ordered(test, window, copies), ir.IntType(WINDOW))
-            for test in ("<", "==")
-        )
-        count = builder.ctpop(builder.zext(below, ir.IntType(64)))
-        tied = builder.icmp_unsigned("!=", equal, equal.type(0))
-        return context.make_tuple(builder, signature.return_type, [count, tied])
+        masks = [_mask(builder, builder.fcmp_ordered(test, window, copies)) for test in ("<", "==")]
+        return context.make_tuple(builder, signature.return_type, masks)
 
-    return types.Tuple([types.int64, types.boolean])(array, types.int64, array.dtype), generate
+    return types.UniTuple(types.int64, 2)(array, types.int64, array.dtype), generate
+
+
+@intrinsic
+def mask_repeated(_: Any, array: Any, start: Any) -> Any:
+    """A bit for each value of the window at `start` that occurs again in the WINDOW after it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = (builder.add(args[1], args[1].type(shift)) for shift in range(WINDOW + 1))
+        window, *later = (
+            builder.load(_window(context, builder, array, args[0], at), align=1) for at in starts
+        )
+        equal = [builder.fcmp_ordered("==", window, other) for other in later]
+        return _mask(builder, reduce(builder.or_, equal))
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def accumulate_window(_: Any, source: Any, start: Any, target: Any, at: Any, total: Any) -> Any:
+    """Like `copy_window`, but of `total` plus the running sums of integers. Returns the last."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = builder.load(_window(context, builder, source, *args[:2]), align=1)
+        lane = ir.IntType(32)
+        for shift in (1 << power for power in range(WINDOW.bit_length() - 1)):
+            moved = ir.VectorType(lane, WINDOW)([WINDOW - shift + i for i in range(WINDOW)])
+            sums = builder.add(sums, builder.shuffle_vector(sums.type(None), sums, moved))
+        running = builder.add(sums, _repeated(builder, args[4], sums.type))
+        builder.store(running, _window(context, builder, target, *args[2:4]), align=1)
+        return builder.add(args[4], builder.extract_element(sums, lane(WINDOW - 1)))
+
+    return source.dtype(source, types.int64, target, types.int64, source.dtype), generate
 
 
 @intrinsic
@@ -96,7 +129,7 @@ def mask_below(_: Any, row: Any, scales: Any, offsets: Any, start: Any, limit: A
             for kind, array in zip((row, scales, offsets), args, strict=False)
         )
         sums = builder.fadd(builder.fmul(values, factors), terms)
-        below = builder.fcmp_ordered("<", sums, _repeated(builder, args[4], sums.type))
-        return builder.zext(builder.bitcast(below, ir.IntType(STRIDE)), ir.IntType(64))
+        limits = _repeated(builder, args[4], sums.type)
+        return _mask(builder, builder.fcmp_ordered("<", sums, limits))
 
     return types.int64(row, scales, offsets, types.int64, row.dtype), generate

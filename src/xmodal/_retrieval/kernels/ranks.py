@@ -5,19 +5,32 @@ below each other cost. Those counts are all that any metric needs.
 """
 
 import numpy as np
-from numpy import float32, int32, uint64
+from numpy import float32, int32, uint32, uint64
 
 from xmodal._retrieval.kernels import WINDOW
-from xmodal._retrieval.kernels.jit import compare_window, copy_window, kernel
+from xmodal._retrieval.kernels.jit import (
+    accumulate_window,
+    compare_window,
+    copy_window,
+    kernel,
+    mask_repeated,
+    popcount,
+)
 
 Array = np.ndarray
 
 #: The rows of a query's `counts`. Column g has the items with exactly g relevant items ahead of
 #: them: the irrelevant ones that beat the next relevant one, those that tie with it, and the
-#: relevant ones of that tie. So the next tie is at column g + HITS, and those between mean nothing.
+#: relevant ones of that tie. So the next tie is at column g + HITS; those between are lone hits.
 BEFORE, TIED, HITS = 0, 1, 2
 #: Relevant costs must be sorted first if each shares its bin with more than this, on average.
 CROWD = 24
+#: The masks of a whole window, and of its last value.
+ALL, LAST = (1 << WINDOW) - 1, 1 << (WINDOW - 1)
+#: Ties are rare if fewer than one relevant cost in so many is repeated.
+RARE = 64
+#: Precisions are summed so many at a time where no hit ties with a miss.
+STRETCH = 8 * WINDOW
 
 
 @kernel()
@@ -63,12 +76,95 @@ def separate(
         sizes[1, q] = found
 
 
-@kernel()
+@kernel(inner=True)
 def _bin(excess: float, scale: float, top: float) -> int32:
     """Bin 0 is below all the relevant costs, and the top bin above them."""
     at = float32(excess) * scale + float32(1)
     at = at if at > float32(0) else float32(0)
     return int32(at if at < top else top)
+
+
+@kernel(inner=True)
+def _range(costs: Array, size: int) -> tuple[float, float]:
+    low = high = costs[0]
+    for group in range(0, size, WINDOW):
+        if compare_window(costs, group, low)[0] or compare_window(costs, group, high)[0] != ALL:
+            for i in range(group, min(group + WINDOW, size)):
+                cost = costs[uint64(i)]
+                low, high = cost if cost < low else low, cost if cost > high else high
+    return low, high
+
+
+@kernel(inner=True)
+def _deal(costs: Array, bins: Array, size: int, ordered: bool, table: tuple[Array, ...]) -> bool:
+    """Copy the costs to `edges`, bin by bin, and sort the bins that fill a window.
+
+    Returns False, having done nothing of use, if they are too crowded and not `ordered`.
+    """
+    edges, starts, slots, full = table
+    for i in range(size + 4):
+        starts[i] = 0
+    crowding = n_full = 0
+    for i in range(size):  # counted one place on, so that running sums give the starts
+        slots[i] = held = starts[bins[i] + uint64(1)]
+        starts[bins[i] + uint64(1)] = held + 1
+        crowding += held
+        if held == WINDOW - 1:
+            full[n_full] = bins[i]
+            n_full += 1
+    if 2 * crowding > CROWD * size and not ordered:
+        return False
+    total = uint32(0)
+    for i in range(0, size + 4, WINDOW):
+        total = accumulate_window(starts, i, starts, i, total)
+    for i in range(size):
+        slots[i] += starts[bins[i]]
+    for i in range(size):
+        edges[slots[i]] = costs[i]
+    for i in range(2 * WINDOW):
+        edges[uint64(size + i)] = np.nan  # neither below nor equal to anything
+    for i in range(n_full):
+        bottom = np.int64(starts[full[i]])
+        for j in range(bottom, np.int64(starts[full[i] + uint64(1)])):
+            cost, to = edges[uint64(j)], j
+            while to > bottom and edges[uint64(to - 1)] > cost:
+                edges[uint64(to)], to = edges[uint64(to - 1)], to - 1
+            edges[uint64(to)] = cost
+    return True
+
+
+@kernel(inner=True)
+def _look_up(
+    costs: Array, bins: Array, size: int, if_tied: int, hasty: bool, table: tuple[Array, ...]
+) -> None:
+    """Set `slots` to the number of edges below each cost, plus `if_tied` where one equals it.
+
+    A `hasty` pass takes a group without a branch, and again if it met a tie or a full bin.
+    """
+    edges, starts, slots, _ = table
+    for group in range(0, size, WINDOW):
+        if hasty and group + WINDOW <= size:
+            any_below = any_equal = 0
+            for j in range(WINDOW):
+                i = uint64(group + j)
+                start = np.int64(starts[bins[i]])
+                below, equal = compare_window(edges, start, costs[i])
+                slots[i] = start + popcount(below)
+                any_below, any_equal = any_below | below, any_equal | equal
+            if not any_equal and any_below < LAST:
+                continue
+        for j in range(group, min(group + WINDOW, size)):
+            i = uint64(j)
+            start = np.int64(starts[bins[i]])
+            below, equal = compare_window(edges, start, costs[i])
+            if below == ALL:
+                span = starts[bins[i] + uint64(1)] - start
+                while span >= WINDOW:
+                    half = span >> 1
+                    start += half * (edges[uint64(start + half)] < costs[i])
+                    span -= half
+                below, equal = compare_window(edges, start, costs[i])
+            slots[i] = start + popcount(below) + if_tied * (equal != 0)
 
 
 @kernel()
@@ -77,7 +173,8 @@ def place(
     sizes: Array,
     first: int,
     ordered: bool,
-    scratch: tuple[Array, ...],
+    bins: Array,
+    table: tuple[Array, ...],
     counts: Array,
 ) -> int:
     """Fill each query's flattened `counts`, from `first` on. Return the first that was not done.
@@ -88,7 +185,7 @@ def place(
 
     Finding an address and storing to it are separate loops, which runs three times as fast.
     """
-    edges, bins, starts, slots, full = scratch
+    edges, _, slots, _ = table
     width = counts.shape[1] // 3
     for q in range(first, len(sides)):
         n_edges = sizes[1, q]
@@ -97,10 +194,7 @@ def place(
             counts[q, uint64(2 * width + i)] = 1
         if n_edges == 0:
             continue
-        low = high = sides[q, 1, 0]
-        for i in range(n_edges):
-            cost = sides[q, 1, i]
-            low, high = cost if cost < low else low, cost if cost > high else high
+        low, high = _range(sides[q, 1], n_edges)
         if low == high:  # as for an item's own pair: one tie, and nothing to look up
             ahead = level = 0
             for i in range(sizes[0, q]):
@@ -112,71 +206,49 @@ def place(
         for side in range(len(sizes)):
             for i in range(sizes[side, q]):
                 bins[side, i] = _bin(sides[q, side, i] - low, scale, top)
-
-        for i in range(n_edges + 4):
-            starts[i] = 0
-        crowding = total = n_full = 0
-        for i in range(n_edges):
-            slots[i] = held = starts[bins[1, i]]
-            starts[bins[1, i]] = held + 1
-            crowding += held
-        if 2 * crowding > CROWD * n_edges and not ordered:
+        if not _deal(sides[q, 1], bins[1], n_edges, ordered, table):
             return q
-        for i in range(n_edges + 4):
-            held, starts[i] = starts[i], total
-            total += held
-            if held >= WINDOW:
-                full[n_full] = i
-                n_full += 1
-        for i in range(n_edges):
-            slots[i] += starts[bins[1, i]]
-        for i in range(n_edges):
-            edges[slots[i]] = sides[q, 1, i]
-        for i in range(WINDOW):
-            edges[uint64(n_edges + i)] = np.inf
-        for i in range(n_full):
-            bottom = np.int64(starts[full[i]])
-            for j in range(bottom, np.int64(starts[full[i] + uint64(1)])):
-                cost, to = edges[uint64(j)], j
-                while to > bottom and edges[uint64(to - 1)] > cost:
-                    edges[uint64(to)], to = edges[uint64(to - 1)], to - 1
-                edges[uint64(to)] = cost
 
         # A tie has one hit, and another for each relevant cost that is repeated further on.
         n_repeats = 0
-        for i in range(n_edges):
-            if compare_window(edges, i + 1, edges[i])[1]:
-                sides[q, 1, uint64(n_repeats)] = edges[i]
-                bins[1, uint64(n_repeats)] = _bin(edges[i] - low, scale, top)
-                n_repeats += 1
+        for i in range(0, n_edges, WINDOW):
+            repeated = mask_repeated(edges, i)
+            while repeated:
+                cost = edges[uint64(i + popcount(~repeated & (repeated - 1)))]
+                sides[q, 1, uint64(n_repeats)] = cost
+                bins[1, uint64(n_repeats)] = _bin(cost - low, scale, top)
+                n_repeats, repeated = n_repeats + 1, repeated & (repeated - 1)
 
         for side in range(len(sizes)):
-            n_costs, row = n_repeats if side else sizes[0, q], (side + 1) * width
-            for i in range(n_costs):
-                cost, start = sides[q, side, i], np.int64(starts[bins[side, i]])
-                below, tied = compare_window(edges, start, cost)
-                if below == WINDOW:
-                    span = starts[bins[side, i] + uint64(1)] - start
-                    while span >= WINDOW:
-                        half = span >> 1
-                        start += half * (edges[uint64(start + half)] < cost)
-                        span -= half
-                    below, tied = compare_window(edges, start, cost)
-                slots[i] = start + below + row * tied
+            n_costs, hasty = n_repeats if side else sizes[0, q], n_repeats * RARE < n_edges
+            _look_up(sides[q, side], bins[side], n_costs, (side + 1) * width, hasty, table)
             for i in range(n_costs):
                 counts[q, slots[i]] += 1
     return len(sides)
 
 
 @kernel("reassoc", "nsz")
-def sum_precisions(counts: Array, n_relevant: Array, k: int, out: Array) -> None:
+def sum_precisions(counts: Array, n_relevant: Array, k: int, ahead: Array, out: Array) -> None:
     """The expected sum of the precisions at the relevant items, over the ties within the top k.
 
     A row of `out` gets that sum, the items before the next tie, and the relevant ones among them.
+    `ahead` is room for STRETCH counts.
     """
+    width = counts.shape[2]
     for q in range(len(counts)):
-        total, rank, found = 0.0, 0, 0
+        total, rank, found, careful = 0.0, 0, 0, 0
         while found < n_relevant[q]:
+            if careful <= found <= n_relevant[q] - STRETCH:
+                careful, tied, misses = found + STRETCH, int32(0), int32(0)
+                for i in range(len(ahead)):
+                    tied = int32(tied | counts[q, TIED, uint64(found + i)])
+                for i in range(0, STRETCH, WINDOW):
+                    misses = accumulate_window(counts, 3 * q * width + found + i, ahead, i, misses)
+                if not tied and rank + misses + STRETCH <= k:
+                    for i in range(len(ahead)):
+                        total += int32(found + 1 + i) / int32(rank + 1 + i + ahead[i])
+                    rank, found = rank + int(misses) + STRETCH, found + STRETCH
+                    continue
             rank += counts[q, BEFORE, uint64(found)]
             hits = counts[q, HITS, uint64(found)]
             size = counts[q, TIED, uint64(found)] + hits

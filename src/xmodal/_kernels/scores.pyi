@@ -1,0 +1,3 @@
+import numpy as np
+
+def add_products(queries: np.ndarray, items: np.ndarray, out: np.ndarray, first: int) -> None: ...
