@@ -1,5 +1,7 @@
 """Small generated data, and writers for the layouts that no library writes."""
 
+from itertools import count
+
 import h5py
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from scipy.io import savemat
 
 from xmodal.datasets import load
 
+_NUMBERS = count()
 _random = np.random.default_rng(0)
 IMAGE = _random.standard_normal((20, 5)).round(4)
 TEXT = (_random.random((20, 7)) < 0.4).astype(float)
@@ -79,7 +82,7 @@ def _for_scipy(value):
 def _write_73(group, name, value):
     def links(parent, name, members):
         store = group.file.require_group("#refs#")
-        written = [_write_73(store, str(len(store)), member).ref for member in members]
+        written = [_write_73(store, str(next(_NUMBERS)), member).ref for member in members]
         return parent.create_dataset(name, data=np.array(written, h5py.ref_dtype)[:, None])
 
     if isinstance(value, list):

@@ -96,7 +96,7 @@ def test_class_ids_between_commas_and_columns_picked_by_pattern(tmp_path):
     table = pd.concat([numbered(IMAGE, "img_"), numbered(TEXT, "txt_")], axis=1)
     table.assign(labels=["1,2,3", "1,3", "2", "3"] * 5).to_csv(tmp_path / "a.csv", index=False)
     data = load(tmp_path / "a.csv", views={"image": "img_*", "text": "txt_*"})
-    assert data.train.labels[:3].tolist() == [{"1", "2", "3"}, {"1", "3"}, {"2"}]
+    assert data.train.labels[:3].tolist() == [{1, 2, 3}, {1, 3}, {2}]
     assert "ignored" not in str(data)
 
 

@@ -76,6 +76,19 @@ def test_cells_for_train_and_test_and_repeated_labels(save):
     assert_part(data.test, TEST)
 
 
+@pytest.mark.parametrize(
+    "cells, labels",
+    [
+        ([np.array([1.0, 4]), np.array([2.0]), np.zeros((0, 0))], [{1, 4}, {2}, set()]),
+        ([["sky", "sea"], "sky", []], [{"sky", "sea"}, {"sky"}, set()]),
+        ([np.array(row) for row in ([1.0, 0], [1.0, 1], [0.0, 1])], [[1, 0], [1, 1], [0, 1]]),
+    ],
+)
+def test_a_cell_of_labels_for_each_item(save, cells, labels):
+    path = save(I=np.tile(IMAGE, (3, 1)), T=np.tile(TEXT, (3, 1)), labels=cells * 20)
+    assert load(path).train.labels.tolist() == labels * 20
+
+
 def test_structs(save):
     parts = {
         name: {"image": IMAGE[rows], "text": TEXT[rows], "label": CLASSES[rows]}

@@ -14,6 +14,11 @@ IDS = [f"{row:03}" for row in range(20)]
 HEADER = ["a", "b", "c", "d", "e"]
 
 
+ID_SETS, ID_PAIRS = np.array([{3, 14}, {7}] * 10), np.array([{3, 14}, {3}] * 10)
+WORD_SETS = np.array([*map(set, ["ab", "b", "bc", "c", "abc", "a"] * 3 + ["a", "b"])])
+PHRASES = ["hot dog", "dog", "polar bear", "cat"]
+
+
 def text(rows, separator=",", end="\n"):
     return "".join(separator.join(map(str, row)) + end for row in rows)
 
@@ -186,6 +191,10 @@ def test_frames_saved_with_their_default_headers(tmp_path):
         (text([["id", "class"], *zip(IDS, NAMES, strict=True)]), NAMES),
         (text([["cat", "train", "bus"], *MULTI]), MULTI),
         (text([range(3), *MULTI]), MULTI),
+        ("a b\nb\nb c\nc\nc b a\na\n\n" * 3 + "a\nb", WORD_SETS),
+        ("id,labels\n" + text(zip(IDS, ["3 14", "7"] * 10, strict=True)), ID_SETS),
+        ("id,labels\n" + text(zip(IDS, ["3;14", "3"] * 10, strict=True)), ID_PAIRS),
+        ("hot dog\ndog\npolar bear\ncat\n" * 5, np.array(PHRASES * 5)),
         ("a;b\nb\n" * 10, np.array([{"a", "b"}, {"b"}] * 10)),
     ],
 )
@@ -193,6 +202,49 @@ def test_label_files(tmp_path, content, labels):
     np.savez(tmp_path / "features.npz", image=IMAGE, text=TEXT)
     write(tmp_path / "labels.txt", content)
     assert_part(load(tmp_path).train, labels=labels)
+
+
+def test_words_that_only_recur_are_classes_with_a_warning(tmp_path):
+    np.savez(tmp_path / "features.npz", image=IMAGE, text=TEXT)
+    names = np.array(["red car", "red bus", "blue car", "blue bus"] * 5)
+    write(tmp_path / "labels.txt", text(names[:, None]))
+    with pytest.warns(UserWarning, match="'blue bus', which is read as one class"):
+        assert_part(load(tmp_path).train, labels=names)
+
+
+def test_the_parts_decide_together_that_labels_are_sets(tmp_path):
+    for part, rows in (("train", TRAIN), ("test", TEST)):
+        np.savez(tmp_path / f"{part}.npz", image=IMAGE[rows], text=TEXT[rows])
+    write(tmp_path / "labels_train.txt", "a\nb\nc\nd\na b\nb c\na d\n" * 2)
+    write(tmp_path / "labels_test.txt", "c d\na\n" * 3)
+    assert load(tmp_path).test.labels.tolist() == [{"c", "d"}, {"a"}] * 3
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [("0\n" + "0\n1\n" * 10, "first line is a heading"), ('a\n""\nb\n\n' * 5, "Empty lines")],
+)
+def test_a_list_of_labels_of_another_length(tmp_path, content, cause):
+    np.savez(tmp_path / "features.npz", image=IMAGE, text=TEXT)
+    write(tmp_path / "labels.csv", content)
+    assert cause in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("place, is_tag", [(0, False), (3, True), (6, False)])
+def test_a_tag_called_label(tmp_path, place, is_tag):
+    words = ["cat", "dog", "sky", "sea", "car", "bus"]
+    words.insert(place, "label")
+    matrix, _, _ = read_matrix(write(tmp_path / "a.csv", text([words, *TEXT.astype(int)])))
+    assert_array_equal(matrix, TEXT if is_tag else np.delete(TEXT, place, axis=1))
+
+
+@pytest.mark.parametrize("columns", [None, list("abcde")])
+@pytest.mark.parametrize("name", [17, "query.jpg"])
+def test_one_row_with_its_index(tmp_path, columns, name):
+    pd.DataFrame(IMAGE[:1], [name], columns).to_csv(tmp_path / "query.csv")
+    matrix, ids, _ = read_matrix(tmp_path / "query.csv")
+    assert_array_equal(matrix, IMAGE[:1])
+    assert ids.tolist() == [name]
 
 
 def test_tables_are_paired_by_their_ids(tmp_path):

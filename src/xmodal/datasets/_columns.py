@@ -33,6 +33,8 @@ class Table:
     header : list of str or None
     doubtful : bool
         The first row was read as values, but may be a header.
+    line_by_line : bool
+        It is text with one value a line.
     lists : dict
         The columns that hold a list in each row.
     shared : dict
@@ -44,6 +46,7 @@ class Table:
     header: list[str] | None
     notes: list[str] = field(default_factory=list)
     doubtful: bool = False
+    line_by_line: bool = False
     lists: dict[str, np.ndarray] = field(default_factory=dict)
     shared: dict[int, str] = field(default_factory=dict)
 
@@ -106,6 +109,7 @@ class _Columns:
         fresh_index = ids is not None and self._is_fresh_index(id_columns[0], ids)
         for variable in variables:
             variable.ids, variable.fresh_index = ids, fresh_index
+            variable.line_by_line = self.table.line_by_line
         return variables
 
     def _is_fresh_index(self, i: int, ids: np.ndarray) -> bool:
@@ -159,10 +163,15 @@ class _Columns:
         beside = [j for j in (i - 1, i + 1) if 0 <= j < len(self.names)]
         if self.names[i] == "y" and len(beside) == 2 and self.names[i - 1] == "x":
             return True
-        return self._counts_a_word(i) and any(map(self._counts_a_word, beside))
+        # Labels are often called "label" and put beside the tags, but seldom in their midst.
+        needed = 2 if self.names[i].lower() == "label" else 1
+        return self._counts_a_word(i) and sum(map(self._is_tag, beside)) >= needed
+
+    def _is_tag(self, i: int) -> bool:
+        return self.names[i].lower() != "label" and self._counts_a_word(i)
 
     def _counts_a_word(self, i: int) -> bool:
-        if i in self.text or not self.names[i].isalpha() or self.names[i].lower() == "label":
+        if i in self.text or not self.names[i].isalpha():
             return False
         values = self.frame.iloc[:, i]
         return bool(values.isin((0, 1)).all() or 2 * (values == 0).sum() > len(values))
@@ -173,9 +182,9 @@ class _Columns:
         return 2 * numbers >= len(cells[:1000])
 
     def _lists(self, i: int) -> bool:
-        """Whether some cell, such as 1,4,7, can only be several class ids."""
+        """Whether some cell, such as 1,4,7 or 1;4 or 1 4, can only be several class ids."""
         cells = self.frame.iloc[:, i].dropna().astype(str)
-        return bool(cells.str.fullmatch(r"\d+(, ?\d{1,2}){2,}").any())
+        return bool(cells.str.fullmatch(r"\d+((, ?\d{1,2}){2,}|( \d{1,2})+|( ?[;|] ?\d+)+)").any())
 
     def _numbers_rows(self, i: int, features: list[int]) -> bool:
         """Whether a column has a different whole number in each row, unlike the others."""

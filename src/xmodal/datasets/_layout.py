@@ -54,9 +54,9 @@ def _part(selection: Selection, key: str, folder: Path, notes: list[str]) -> Par
     labels, ids = None, None if selection.ids is None else values(selection.ids)
     if selection.labels and key in selection.labels.members:
         origin = selection.labels.members[key].origin
-        labels = read_labels(
-            values(selection.labels), None if views is None else len(views), origin
-        )
+        parts = [member.value for member in selection.labels.members.values()]
+        n_rows = None if views is None else len(views)
+        labels = read_labels(values(selection.labels), n_rows, origin, parts)
     images = {
         view.name: _paired(view.members[key].images, view.members[key], lead, notes)
         for view in selection.views

@@ -104,7 +104,8 @@ def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple
         if variable is not None:
             found = find(variable, variables, "views")
         else:
-            found = groups if len(groups) == 1 else [g for g in groups if g.role == "view"]
+            found = [g for g in groups if g.role == "view"]
+            found = found or [g for g in groups if g.role != "ids"] or groups
         matrices = [member for group in found for member in group.members.values()]
         if len(matrices) != 1:
             raise ValueError(f"Name the variable to read, among {listing(matrices or variables)}.")

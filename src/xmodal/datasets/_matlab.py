@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal.datasets._labels import from_rows
 from xmodal.datasets._matlab5 import read_version5
 from xmodal.datasets._matlab73 import read_version73
+from xmodal.datasets._names import role_named, split_name
 from xmodal.datasets._on_disk import OnDisk
 from xmodal.datasets._variables import Variable, reading
 
@@ -43,15 +45,25 @@ def _flatten(name: str, value: Any, depth: int) -> Iterator[Variable]:
             yield from _flatten(f"{name}/{field}", member, depth - 1)
     elif not isinstance(value, list):
         yield Variable(name, None if isinstance(value, dict) else value)
-    elif not value or not all(map(_is_array, value)):
-        yield Variable(name, None)
-    elif all(member.shape in ((1,), (1, 1)) for member in value):
+    elif value and all(_is_array(member) and member.shape in ((1,), (1, 1)) for member in value):
         yield Variable(name, np.concatenate([_vector(member) for member in value]))
-    elif len(value) <= _MOST_VIEWS:
+    elif 0 < len(value) <= _MOST_VIEWS and all(map(_is_array, value)):
         for number, member in enumerate(value, 1):
             yield Variable(f"{name}{{{number}}}", member, cell=name)
+    elif value and role_named(split_name(name)[0]) == "labels":
+        rows = [row for member in value if (row := _label_list(member)) is not None]
+        yield Variable(name, from_rows(rows) if len(rows) == len(value) else None)
     else:
         yield Variable(name, None)
+
+
+def _label_list(member: Any) -> list[Any] | None:
+    """One item's labels, from a vector of ids or a cell array of names."""
+    pieces = member if isinstance(member, list) else [member]
+    if not all(_is_array(piece) and sum(n > 1 for n in piece.shape) < 2 for piece in pieces):
+        return None
+    labels = [label for piece in pieces for label in _vector(piece).tolist() if label != ""]
+    return [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
 
 
 def _is_array(value: Any) -> bool:

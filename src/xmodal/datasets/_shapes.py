@@ -79,6 +79,19 @@ def _mismatch(groups: list[Group], parts: tuple[str, ...]) -> str:
             lack = "is split, unlike" if missing == ["all"] else f"has no {missing[0]} part, unlike"
             others = listing(other for other in groups if missing[0] in other.members)
             return f"{group} {lack} {others}. {HOW_TO_NAME}"
+    for part in parts:
+        *views, last = (group.members[part] for group in groups)
+        lengths = {length for view in views for length in view.shape[:1]}
+        if not last.line_by_line or len(lengths) != 1:
+            continue
+        counts = f"{last.origin} has {last.size:,} values, which does not fit {listing(views)}."
+        if (surplus := last.size - lengths.pop()) == 1:
+            return f"{counts} If its first line is a heading, make that 'label'."
+        if surplus < 0:
+            return (
+                f"{counts} Empty lines are skipped: to leave an item without a label, "
+                "give the file a column of ids too."
+            )
     return (
         f"The shapes of {listing(groups)} do not fit together: each needs one row an item, and "
         f"the same columns in every part. {HOW_TO_NAME}"

@@ -59,7 +59,8 @@ def read_text(path: Path, *, has_header: bool = False) -> Table:
     notes = [f"{path.name}: line {line.number} is a title" for line in lines[:n_titles]]
     if verdict and names and all(map(_is_number, names)):
         notes.append(f"{path.name}: line {first.number} is a header of column numbers")
-    return Table(frame, path, [names[i] for i in frame] if names else None, notes, verdict is None)
+    header = [names[i] for i in frame] if names else None
+    return Table(frame, path, header, notes, verdict is None, frame.shape[1] == 1)
 
 
 def _is_number(cell: str) -> bool:

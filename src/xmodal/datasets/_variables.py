@@ -37,6 +37,8 @@ class Variable:
         The names of its columns; the ids of its rows; the image file of each row.
     fresh_index : bool
         Its ids are an unnamed column that just counts the rows, as pandas and R write by default.
+    line_by_line : bool
+        It is a text file with one value a line.
     problem : str or None
         The error to raise if it is used.
     sources : list of Variable
@@ -54,6 +56,7 @@ class Variable:
     ids: np.ndarray | None = None
     images: np.ndarray | None = None
     fresh_index: bool = False
+    line_by_line: bool = False
     problem: str | None = None
     sources: list["Variable"] = field(default_factory=list)
 
