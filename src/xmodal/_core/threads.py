@@ -102,8 +102,10 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def split(n_rows: int, size: int) -> list[slice]:
-    """Consecutive, nearly equal blocks of at most `size` rows."""
+    """Consecutive, nearly equal blocks of at most `size` rows: one, or an even number to share."""
     count = -(-n_rows // size)
+    if 1 < count < n_rows:
+        count += count % 2
     return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
 
 

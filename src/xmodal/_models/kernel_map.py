@@ -14,7 +14,7 @@ from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Matrix, Rows, dense
-from xmodal._core.threads import resolve_threads, single_threaded_blas
+from xmodal._core.threads import resolve_threads, single_threaded_blas, split
 from xmodal._core.work import Work
 from xmodal._solvers.distances import Distances, chi_squared, squared_euclidean
 from xmodal._solvers.linalg import principal_axes
@@ -25,6 +25,8 @@ KERNELS = ("auto", "chi2", "hellinger", "rbf", "linear")
 BANDWIDTH_ROWS = 256
 #: Eigenvalues of the landmarks' kernel below this share of the largest would amplify rounding.
 TOLERANCE = 1e-6
+#: Rows are slow to map, so threads share them in small blocks.
+BLOCK_ROWS = 1024
 
 
 class KernelMap(TransformerMixin, BaseEstimator):
@@ -112,7 +114,9 @@ class KernelMap(TransformerMixin, BaseEstimator):
             raise ValueError("X must have the same columns as in training, in the same order.")
         if self._keeps_sparse(rows):
             return self._prepare(rows.load())
-        return map_rows(self._mapping(rows), rows, self.n_components_, self._work, "Mapping")
+        size = None if self.kernel_ == "linear" else BLOCK_ROWS
+        mapping, width = self._mapping(rows), self.n_components_
+        return map_rows(mapping, rows, width, self._work, "Mapping", size=size)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names kernelmap0, kernelmap1 and so on."""
@@ -184,7 +188,8 @@ class KernelMap(TransformerMixin, BaseEstimator):
             points.eliminate_zeros()
         else:
             points = dense(points)
-        distances = self._distances(points)(points)
+        to_points, blocks = self._distances(points), split(len(sample), BANDWIDTH_ROWS)
+        distances = np.vstack(self._work.map(lambda block: to_points(points[block]), blocks))
         apart = distances[distances > 1e-10 * distances.max()]  # not a row and its copies
         self.gamma_ = self.gamma / float(np.median(apart)) if len(apart) else 1.0
 

@@ -123,7 +123,7 @@ def _accumulate(
     products = {(i, j): np.zeros((widths[i], widths[j])) for i, j in pairs}
     sums = [np.zeros((len(counts), width)) for width in widths]
 
-    def block_terms(rows: slice) -> tuple[np.ndarray, list[Any], list[Any]]:
+    def block_terms(rows: slice) -> list[Callable[[], Any]]:
         index = np.zeros(rows.stop - rows.start, int) if labels is None else labels.index[rows]
         kept = index >= 0
         blocks = [reader.read(rows, kept) for reader in readers]
@@ -133,21 +133,17 @@ def _accumulate(
             shape=(len(sets), len(places)),
         )
         with np.errstate(over="ignore", invalid="ignore"):
-            second = [blocks[i].T @ blocks[j] for i, j in pairs]
-        return sets, [dense(member @ block) for block in blocks], second
-
-    def add(terms: tuple[np.ndarray, list[Any], list[Any]]) -> None:
-        sets, first, second = terms
-        for i, by_set in enumerate(first):
-            totals[i] += by_set.sum(axis=0, dtype=np.float64)
+            adders = [_adder(products[i, j], blocks[i].T @ blocks[j]) for i, j in pairs]
+        for i, block in enumerate(blocks):
+            by_set = member @ block
+            adders.append(_adder(totals[i], by_set.sum(axis=0, dtype=np.float64)))
             if labels is not None:
-                sums[i][sets] += by_set
-        for pair, product in zip(pairs, second, strict=True):
-            if sparse.issparse(product):
-                entries = product.tocoo()
-                products[pair][entries.row, entries.col] += entries.data
-            else:
-                products[pair] += product
+                adders.append(_adder(sums[i], by_set, sets))
+        return adders
+
+    def add(adders: list[Callable[[], Any]]) -> None:
+        for adder in adders:
+            adder()
 
     size = block_rows(max(reader.held for reader in readers) // 2)
     work.each(block_terms, split(n_rows, size), add, "Reading rows")
@@ -175,6 +171,17 @@ def _accumulate(
         sums=sums,
         single=any(reader.dtype == np.float32 for reader in readers),
     )
+
+
+def _adder(total: np.ndarray, term: Matrix, rows: np.ndarray | None = None) -> Callable[[], Any]:
+    """``total[rows] += term``, made ready to call: one thread does all the adding."""
+    if sparse.issparse(term):
+        entries = term.tocoo()
+        at = entries.row.astype(np.int64) if rows is None else rows[entries.row].astype(np.int64)
+        return partial(np.add.at, total.ravel(), at * total.shape[1] + entries.col, entries.data)
+    if rows is None:
+        return partial(np.add, total, term, total)
+    return lambda: total.__setitem__(rows, total[rows] + term)
 
 
 class _Reader:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,16 +43,20 @@ class ViewSummary:
     n_varying: int
     noise: float
     lift: Callable[[np.ndarray], np.ndarray]
+    _axes: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False, repr=False)
 
     @property
     def mean_eigenvalue(self) -> float:
         """The unit in which ridges are given."""
         return self.total_variance / self.n_varying
 
-    @cached_property
+    @property
     def axes(self) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues of the covariance within its numerical rank, and their vectors."""
-        return principal_axes(self.covariance, self.noise)
+        # In Python 3.11 a cached_property has one lock for all views, which would take turns.
+        if self._axes is None:
+            self._axes = principal_axes(self.covariance, self.noise)
+        return self._axes
 
     def whitener(self, ridge: float) -> np.ndarray:
         """W, of shape (r, rank), with Wᵀ (covariance + ridge × mean eigenvalue × I) W = I."""
