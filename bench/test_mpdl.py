@@ -17,6 +17,8 @@ from xmodal._solvers.mpdl.features import N_LEADING
 from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph
 
 ALPHA, GAMMA = 0.05, 0.2
+SOFT_THRESHOLD = "Soft-threshold step, 2 × 20,000 × 64"
+PACING = "Pacing losses and selection, 2 × 20,000 × 500"
 THREADS = {"xmodal": 1, "xmodal, 2 threads": 2}
 
 
@@ -98,7 +100,7 @@ def test_soft_threshold_step(race, step, who):
 
     with threadpool_limits(1):
         function = {"NumPy": residuals, "xmodal": kernel}.get(who, from_grams)
-        found = race("Soft-threshold step, 2 × 20,000 × 64", who, function, rounds=20)
+        found = race(SOFT_THRESHOLD, who, function, rounds=20)
     assert_allclose(found[0], from_grams()[0], atol=1e-4)
 
 
@@ -121,8 +123,28 @@ def test_pacing(race, step, who):
 
     function = {"NumPy": residuals, "xmodal": kernel}.get(who, from_grams)
     with threadpool_limits(1):
-        found = race("Pacing losses and selection, 2 × 20,000 × 500", who, function, rounds=20)
+        found = race(PACING, who, function, rounds=20)
     assert np.mean(found == residuals()) > 0.999
+
+
+@pytest.mark.parametrize("who", ["matrix multiply", "memory traffic"])
+@pytest.mark.parametrize("work", [SOFT_THRESHOLD, PACING], ids=["soft_threshold", "pacing"])
+def test_limits_of_the_steps(race, step, work, who):
+    """The product with the Gram matrices, kept in the cache; and the reads and writes alone."""
+    codes, following = step.codes.copy(), np.empty_like(step.point)
+    tile, out = codes[:, :500].copy(), following[:, :500].copy()
+
+    def multiply():
+        for _ in range(step.n // 500):
+            np.matmul(tile, step.atoms.grams, out=out)
+
+    def traffic():
+        if work == PACING:
+            return np.vdot(codes, step.correlations)
+        return np.add(step.point, step.correlations, following), np.negative(codes, codes)
+
+    with threadpool_limits(1):
+        race(work, who, multiply if who == "matrix multiply" else traffic, rounds=20)
 
 
 @pytest.mark.parametrize("who", ["xmodal", "exact"])
