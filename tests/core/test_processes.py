@@ -93,8 +93,10 @@ def test_overlapping_callers_share_the_blas_limit():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
 def test_a_blas_with_a_limit_for_each_thread_is_held_in_all_of_them():
-    """As MKL has, and the OpenBLAS that comes with faiss."""
+    """As MKL has, and the OpenBLAS that comes with recent wheels of faiss."""
     pytest.importorskip("faiss")
+    if not any(info.get("threading_layer") == "openmp" for info in threadpool_info()):
+        pytest.skip("this faiss has no OpenMP build of BLAS")
     program = """
 import faiss
 from concurrent.futures import ThreadPoolExecutor
