@@ -32,12 +32,12 @@ def resolve_threads(n_threads: int | None) -> int:
 
 
 @cache
-def _blas(*, per_thread: bool) -> ThreadpoolController:
-    """The libraries with a limit for each thread (MKL, OpenMP builds), or those with one in all."""
+def _blas() -> tuple[ThreadpoolController, ThreadpoolController]:
+    """The libraries with one limit in all, and those with one a thread (MKL, OpenMP builds)."""
     blas = ThreadpoolController().select(user_api="blas")
-    local = blas.select(internal_api="mkl", threading_layer="openmp").lib_controllers
-    paths = [each.filepath for each in blas.lib_controllers if (each in local) == per_thread]
-    return blas.select(filepath=paths)
+    local = blas.select(internal_api="mkl", threading_layer="openmp")
+    paths = [each.filepath for each in blas.lib_controllers if each not in local.lib_controllers]
+    return blas.select(filepath=paths), local
 
 
 class _SharedLimit:
@@ -54,7 +54,7 @@ class _SharedLimit:
     def hold(self, holder: int) -> None:
         with self.lock:
             if not self.holders:
-                libraries = _blas(per_thread=False).lib_controllers
+                libraries = _blas()[0].lib_controllers
                 self.before = [(library, library.get_num_threads()) for library in libraries]
                 self._set([(library, 1) for library in libraries])
             self.holders.add(holder)
@@ -71,7 +71,7 @@ class _SharedLimit:
         for library, count in limits:
             library.set_num_threads(count)
         # threadpoolctl now ignores all other threads until this one leaves a `limit` block.
-        with _blas(per_thread=False).limit(limits=None):
+        with _blas()[0].limit(limits=None):
             pass
 
 
@@ -82,7 +82,7 @@ if hasattr(os, "register_at_fork"):
 
 def _limit_this_thread() -> AbstractContextManager[object]:
     """The limit holds at once, and until the result is left as a context."""
-    limit: AbstractContextManager[object] = _blas(per_thread=True).limit(limits=1)
+    limit: AbstractContextManager[object] = _blas()[1].limit(limits=1)
     return limit
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.labels import Labels
@@ -139,8 +139,7 @@ class ViewPipeline(Model):
                 features[name] = step.fit_transform(_own_copy(rows), y)
             else:
                 kept = np.flatnonzero(labels.index >= 0)
-                given = y[kept] if isinstance(y, Labels) else _safe_indexing(indexable(y)[0], kept)
-                features[name] = step.fit(rows[kept], given).transform(_own_copy(rows))
+                features[name] = step.fit(rows[kept], _take(y, kept)).transform(_own_copy(rows))
         return features
 
     def _partial_labels(self, y: Any, n_rows: int) -> Labels | None:
@@ -184,6 +183,14 @@ def _apply(step: Any, rows: Rows) -> Rows:
 
 def _skipped(step: Any) -> bool:
     return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+def _take(y: Any, rows: np.ndarray) -> Any:
+    """Some rows of labels, in the form that they were given in."""
+    y = y if isinstance(y, Labels) else indexable(y)[0]
+    if hasattr(y, "iloc"):
+        return y.iloc[rows]
+    return [y[row] for row in rows] if isinstance(y, Sequence) else y[rows]
 
 
 def _own_copy(rows: Rows) -> Any:

@@ -90,7 +90,8 @@ def _search_span(
         rows = items.rows[tile]
         products = buffer[: n_queries * len(rows)].reshape(n_queries, len(rows))
         if items.metric == "hamming":
-            spaces.hamming_distances(probes, rows, products)
+            products.fill(0)
+            spaces.add_hamming_distances(probes, rows, products)
             rows = products  # never read
         elif n_queries <= FEW_QUERIES and items.rows.size >= LEAST_WORK:
             multiply(probes, rows, products)

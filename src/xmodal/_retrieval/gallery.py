@@ -79,13 +79,11 @@ class Gallery:
     def score(self, queries: np.ndarray, out: np.ndarray, work: Work) -> None:
         """Fill the first columns of a zeroed `out` with costs that order `rows` by the metric."""
         probes = queries if self.metric == "hamming" else self._probes(queries)
+        add = spaces.add_hamming_distances if self.metric == "hamming" else scores.add_products
 
         def fill(tile: tuple[slice, slice]) -> None:
             rows, columns = tile
-            if self.metric == "hamming":
-                spaces.hamming_distances(probes[rows], self.rows[columns], out[rows], columns.start)
-                return
-            scores.add_products(probes[rows], self.rows[columns], out[rows], columns.start)
+            add(probes[rows], self.rows[columns], out[rows], columns.start)
             if self.squares is not None:
                 costs = out[tile]
                 # Tags and binary codes have many equal cosines, which unit rows would round apart.

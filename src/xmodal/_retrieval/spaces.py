@@ -66,13 +66,12 @@ def pack_bits(rows: Rows) -> np.ndarray:
     return packed.view(np.uint64)
 
 
-def hamming_distances(
+def add_hamming_distances(
     queries: np.ndarray, gallery: np.ndarray, out: np.ndarray, first: int = 0
 ) -> None:
-    """Write the distances between packed codes to `out`, from column `first` on."""
+    """Add the distances between packed codes to `out`, from column `first` on."""
     from xmodal._retrieval.kernels.search import hamming
 
-    out[:, first : first + len(gallery)] = 0
     hamming(queries, np.ascontiguousarray(gallery.T), out, first)
 
 
