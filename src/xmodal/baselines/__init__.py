@@ -1,7 +1,7 @@
 """The methods that the MDLL and MPDL papers compare with, under the contract of every model."""
 
+from xmodal._models.cca import CCA
 from xmodal.baselines._bilinear import Bilinear
-from xmodal.baselines._cca import CCA
 from xmodal.baselines._cdl import CDL
 from xmodal.baselines._cfa import CFA
 from xmodal.baselines._cvh import CVH

@@ -6,9 +6,9 @@ from scipy.linalg import eigh
 from xmodal._core.params import check_float
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, fix_signs
+from xmodal._solvers.ridges import between
+from xmodal._solvers.subspace import within_rank
 from xmodal._solvers.summary import Summary
-from xmodal.baselines._ridge import between
-from xmodal.baselines._subspace import within_rank
 
 
 class Bilinear(LinearModel):

@@ -4,8 +4,8 @@ import numpy as np
 
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.linalg import Scaling
+from xmodal._solvers.subspace import coupled_directions
 from xmodal._solvers.summary import Summary
-from xmodal.baselines._subspace import coupled_directions
 
 
 class CFA(LinearModel):

@@ -9,7 +9,7 @@ from xmodal._solvers.dictionary import update_dictionary
 from xmodal._solvers.dictionary_learning import replace_atoms
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.linalg import Scaling
-from xmodal.baselines._ridge import Penalty
+from xmodal._solvers.ridges import Penalty
 from xmodal.baselines._sparse_coding import DictionaryModel
 
 

@@ -11,10 +11,10 @@ from xmodal._core.params import check_float
 from xmodal._core.rows import Rows
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.linalg import Scaling
+from xmodal._solvers.ridges import Penalty, check_penalty, label_ridges, pair_ridges
+from xmodal._solvers.subspace import canonical_directions
 from xmodal._solvers.summary import Summary
 from xmodal.baselines._affinity import Affinity
-from xmodal.baselines._ridge import Penalty, check_penalty, label_ridges, pair_ridges
-from xmodal.baselines._subspace import canonical_directions
 
 
 class CVH(LinearModel):

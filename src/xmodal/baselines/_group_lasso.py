@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._solvers.ridges import Penalty, for_each_view, label_ridges
 from xmodal._solvers.summary import Summary, ViewSummary
-from xmodal.baselines._ridge import Penalty, for_each_view, label_ridges
 
 #: A group's norm is smoothed by this share of the largest that the start has.
 SMOOTHING = 1e-6

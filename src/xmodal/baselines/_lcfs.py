@@ -4,9 +4,9 @@ import numpy as np
 
 from xmodal._core.params import check_float, check_int
 from xmodal._solvers.linalg import Scaling, label_vectors
+from xmodal._solvers.ridges import Penalty, between, check_penalty
 from xmodal._solvers.summary import Summary
 from xmodal.baselines._group_lasso import start_regressions
-from xmodal.baselines._ridge import Penalty, between, check_penalty
 from xmodal.baselines._supervised import SupervisedLinearModel
 
 #: Added to the squared singular values in the trace norm, in the units of the labels.

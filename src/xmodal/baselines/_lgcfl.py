@@ -11,9 +11,9 @@ from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.rows import Matrix, block_rows
 from xmodal._solvers.linalg import Scaling, label_vectors, project
+from xmodal._solvers.ridges import Penalty, check_each, check_penalty, for_each_view
 from xmodal._solvers.summary import Summary
 from xmodal.baselines._group_lasso import start_regressions
-from xmodal.baselines._ridge import Penalty, check_each, check_penalty, for_each_view
 from xmodal.baselines._supervised import SummaryWithRows, SupervisedLinearModel
 
 #: The mean of the relaxed labels, and each view's covariance with them.

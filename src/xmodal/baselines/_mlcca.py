@@ -10,10 +10,10 @@ from xmodal._core.params import check_choice, check_float
 from xmodal._core.rows import Matrix, Rows, block_rows
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import Scaling, project
+from xmodal._solvers.ridges import Penalty, check_penalty, label_ridges
+from xmodal._solvers.subspace import canonical_directions
 from xmodal._solvers.summary import Summary, ViewSummary
 from xmodal.baselines._affinity import Affinity
-from xmodal.baselines._ridge import Penalty, check_penalty, label_ridges
-from xmodal.baselines._subspace import canonical_directions
 from xmodal.baselines._supervised import SummaryWithRows, SupervisedLinearModel
 
 

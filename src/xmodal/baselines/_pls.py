@@ -7,8 +7,8 @@ import numpy as np
 from xmodal._core.params import check_choice
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, fix_signs, top_singular_triple
+from xmodal._solvers.subspace import within_rank
 from xmodal._solvers.summary import Summary
-from xmodal.baselines._subspace import within_rank
 
 
 class PLS(LinearModel):

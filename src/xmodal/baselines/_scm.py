@@ -9,10 +9,10 @@ from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views
 from xmodal._models.base import Model
+from xmodal._models.cca import CCA
 from xmodal._models.semantic_matching import SemanticMatching
 from xmodal._solvers.linalg import Scaling
-from xmodal.baselines._cca import CCA
-from xmodal.baselines._ridge import Penalty
+from xmodal._solvers.ridges import Penalty
 
 
 class SCM(Model):

@@ -16,8 +16,8 @@ from xmodal._models.linear import warn_fewer_components
 from xmodal._solvers.dictionary_learning import learn_dictionary
 from xmodal._solvers.lasso import Lasso
 from xmodal._solvers.linalg import Scaling, project
+from xmodal._solvers.ridges import Penalty, check_penalty, pair_ridges
 from xmodal._solvers.summary import Summary, summarize
-from xmodal.baselines._ridge import Penalty, check_penalty, pair_ridges
 
 #: The most atoms that are chosen by default.
 N_ATOMS = 32

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from xmodal._auto.candidates import Recipe
-from xmodal._auto.sample import landmarks_for, values_a_row
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
+from xmodal._models.auto.candidates import Recipe
+from xmodal._models.auto.sample import landmarks_for, values_a_row
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._solvers.scaling import Columns
 

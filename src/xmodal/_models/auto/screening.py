@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xmodal._auto.candidates import Features, feature_options
-from xmodal._auto.sample import Sample
 from xmodal._core.rows import dense
 from xmodal._core.work import Work
+from xmodal._models.auto.candidates import Features, feature_options
+from xmodal._models.auto.sample import Sample
 from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, best_on_path
 

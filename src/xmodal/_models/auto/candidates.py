@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from xmodal._core.work import Work
+from xmodal._models.cca import CCA
 from xmodal._models.kernel_map import KernelMap
 from xmodal._models.mdll import MDLL
 from xmodal._models.semantic_matching import SemanticMatching
 from xmodal._solvers.scaling import Columns, unit_rows
-from xmodal.baselines._cca import CCA
 
 #: The ridge of a broad model's anchor view, as a share of its total variance.
 ANCHOR_RIDGE = 0.3

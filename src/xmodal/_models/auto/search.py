@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from xmodal._auto.candidates import LINEAR, Candidate, Features, Recipe, feature_options
-from xmodal._auto.sample import Sample
-from xmodal._auto.screening import Screened, labels_recur, screen
-from xmodal._auto.validation import Trial, Validation
 from xmodal._core.work import Work
+from xmodal._models.auto.candidates import LINEAR, Candidate, Features, Recipe, feature_options
+from xmodal._models.auto.sample import Sample
+from xmodal._models.auto.screening import Screened, labels_recur, screen
+from xmodal._models.auto.validation import Trial, Validation
 
 #: Fewer pairs than this cannot tell candidates apart.
 MIN_PAIRS = 12

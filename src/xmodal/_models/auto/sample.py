@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from xmodal._auto.candidates import Features
-from xmodal._auto.clock import Clock
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import SERIAL
+from xmodal._models.auto.candidates import Features
+from xmodal._models.auto.clock import Clock
 from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes
 from xmodal._solvers.scaling import Columns
 

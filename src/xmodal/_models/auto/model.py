@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from xmodal._auto.candidates import MAX_LANDMARKS, Candidate, blend
-from xmodal._auto.clock import Clock
-from xmodal._auto.refit import refit
-from xmodal._auto.sample import Sample
-from xmodal._auto.search import Search
 from xmodal._core.blocks import map_rows
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_float, check_int
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import SERIAL
+from xmodal._models.auto.candidates import MAX_LANDMARKS, Candidate, blend
+from xmodal._models.auto.clock import Clock
+from xmodal._models.auto.refit import refit
+from xmodal._models.auto.sample import Sample
+from xmodal._models.auto.search import Search
 from xmodal._models.base import Model
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._solvers.scaling import Columns

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from xmodal._auto.candidates import Candidate, Features, Recipe, blend
-from xmodal._auto.clock import TimedWork
-from xmodal._auto.sample import Sample
 from xmodal._core.rows import Rows, dense
 from xmodal._core.work import SERIAL, Work
+from xmodal._models.auto.candidates import Candidate, Features, Recipe, blend
+from xmodal._models.auto.clock import TimedWork
+from xmodal._models.auto.sample import Sample
 from xmodal._retrieval import measures
 from xmodal._retrieval.ranking import Ranking, own_pairs
 from xmodal._solvers.linalg import project
