@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from xmodal._comparison.splits import Part, Trial
+from xmodal._comparison.splits import Split, Subset
 from xmodal._comparison.tuning import Grid, tune
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL
@@ -38,30 +38,30 @@ class Run:
     query_seconds: float
 
 
-def warm_up(part: Part) -> None:
+def warm_up(part: Subset) -> None:
     """Compile the ranking, which a model that validates inside its fit would be charged for."""
     for dtype in {Rows(array, "A view").dtype for array in part.views.arrays}:
         cross_modal_map([np.eye(4, dtype=dtype)] * 2, [0, 0, 1, 1], "cosine", SERIAL)
 
 
 def measure(
-    model: Model, grid: Grid, trial: Trial, n_candidates: int, n_threads: int | None
+    model: Model, grid: Grid, split: Split, n_candidates: int, n_threads: int | None
 ) -> Run:
     """Nothing is learned from the test items, and `model` is left as it is."""
-    model = _prepared(model, trial.seed, n_threads)
+    model = _prepared(model, split.seed, n_threads)
     start = perf_counter()
     params, n_tried = dict[str, Any](), 1
     if n_candidates > 1 and grid:
-        params, n_tried = tune(model, grid, n_candidates, *trial.validation_split())
-        model = _prepared(model.set_params(**params), trial.seed, n_threads)
+        params, n_tried = tune(model, grid, n_candidates, *split.validation_split())
+        model = _prepared(model.set_params(**params), split.seed, n_threads)
     tuned = perf_counter()
     with warnings.catch_warnings():
         if any(name.endswith("n_components") for name in params):  # not the user's request
             warnings.filterwarnings("ignore", "n_components=")
-        model.fit(trial.train.views, trial.train.labels)
+        model.fit(split.train.views, split.train.labels)
     fitted = perf_counter()
 
-    test, gallery = trial.test, trial.gallery
+    test, gallery = split.test, split.gallery
     report = evaluate(
         model,
         test.views,
@@ -94,7 +94,7 @@ def _prepared(model: Model, seed: int, n_threads: int | None) -> Model:
     return clone(model).set_params(**{p: settings[n] for p, n in names.items() if n in settings})
 
 
-def _query_seconds(model: Model, test: Part, gallery: Part) -> float:
+def _query_seconds(model: Model, test: Subset, gallery: Subset) -> float:
     """Embedding and searching, per query. The better of two runs, since the first may compile."""
     queries, seconds = test.views[:TIMED_QUERIES], []
     for name in queries.names:

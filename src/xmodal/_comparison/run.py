@@ -96,11 +96,11 @@ def compare(
     runs: dict[str, list[Run]] = {name: [] for name in named}
     errors: dict[str, str] = {}
     with Work(n_threads, verbose).bar("Comparing", n_repeats * len(named)) as step:
-        for trial in design.trials(n_repeats, random_state):
+        for split in design.splits(n_repeats, random_state):
             for name, model in named.items():
                 try:
                     if name not in errors:
-                        run = measure(model, searched[name], trial, n_candidates, n_threads)
+                        run = measure(model, searched[name], split, n_candidates, n_threads)
                         runs[name].append(run)
                 except Exception as error:
                     errors[name] = " ".join(f"{type(error).__name__}: {error}".split())

@@ -21,7 +21,7 @@ MAX_VALIDATION = 5000
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     """Some items."""
 
     views: Views
@@ -30,25 +30,25 @@ class Part:
     def __len__(self) -> int:
         return len(self.views)
 
-    def divide(self, n_held_out: int, random: np.random.Generator) -> tuple["Part", "Part"]:
+    def divide(self, n_held_out: int, random: np.random.Generator) -> tuple["Subset", "Subset"]:
         """The rest, and a random sample of the items."""
         held_out = random.permutation(len(self)) < n_held_out
         return self._take(~held_out), self._take(held_out)
 
-    def _take(self, rows: np.ndarray) -> "Part":
-        return Part(self.views[rows], None if self.labels is None else self.labels[rows])
+    def _take(self, rows: np.ndarray) -> "Subset":
+        return Subset(self.views[rows], None if self.labels is None else self.labels[rows])
 
 
 @dataclass(frozen=True)
-class Trial:
+class Split:
     """What every model gets in one repeat. Without a `gallery`, the test items are searched."""
 
-    train: Part
-    test: Part
-    gallery: Part | None
+    train: Subset
+    test: Subset
+    gallery: Subset | None
     seed: int
 
-    def validation_split(self) -> tuple[Part, Part]:
+    def validation_split(self) -> tuple[Subset, Subset]:
         """The training items, divided for tuning."""
         size = min(round(VALIDATION_SHARE * len(self.train)), MAX_VALIDATION)
         return self.train.divide(size, np.random.default_rng(self.seed))
@@ -58,9 +58,9 @@ class Trial:
 class Design:
     """The data, and how many of its items are tested in each repeat."""
 
-    data: Part
-    test: Part | None
-    gallery: Part | None
+    data: Subset
+    test: Subset | None
+    gallery: Subset | None
     n_test: int
 
     @classmethod
@@ -70,7 +70,7 @@ class Design:
         Faults in the data are found here, where rows still have the user's numbers, and so that
         they are not reported as the failure of every model.
         """
-        parts: list[Part | None] = []
+        parts: list[Subset | None] = []
         for names, (views, labels) in given.items():
             parts.append(_read_part(views, labels, names, parts[0] if parts else None))
         data, test, gallery = parts
@@ -99,15 +99,15 @@ class Design:
         """Each (query view, gallery view)."""
         return list(permutations(self.data.views.names, 2))
 
-    def trials(self, n_repeats: int, random_state: Any) -> Iterator[Trial]:
+    def splits(self, n_repeats: int, random_state: Any) -> Iterator[Split]:
         """Each repeat in turn, so that only one split is in memory."""
         random = np.random.default_rng(random_state)
         for _ in range(n_repeats):
             seed = int(random.integers(2**31))
             if self.test is None:
-                yield Trial(*self.data.divide(self.n_test, random), None, seed)
+                yield Split(*self.data.divide(self.n_test, random), None, seed)
             else:
-                yield Trial(self.data, self.test, self.gallery, seed)
+                yield Split(self.data, self.test, self.gallery, seed)
 
 
 def _count(test_size: Any, n_rows: int) -> int:
@@ -117,8 +117,8 @@ def _count(test_size: Any, n_rows: int) -> int:
 
 
 def _read_part(
-    views: Any, labels: Any, keywords: tuple[str, str], data: Part | None
-) -> Part | None:
+    views: Any, labels: Any, keywords: tuple[str, str], data: Subset | None
+) -> Subset | None:
     keyword, labels_keyword = keywords
     if views is None:
         if labels is not None:
@@ -134,7 +134,7 @@ def _read_part(
         if len(rows):
             size = block_rows(1 if rows.sparse else rows.shape[1])
             sum_blocks(lambda *_: [0], [rows], None, SERIAL, size=size)
-    return Part(
+    return Subset(
         views, None if labels is None else encode_labels(labels, len(views), labels_keyword)
     )
 

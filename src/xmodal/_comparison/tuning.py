@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from sklearn.base import clone
 
-from xmodal._comparison.splits import Part
+from xmodal._comparison.splits import Subset
 from xmodal._models.base import Model
 
 Grid: TypeAlias = dict[str, list[Any]]
@@ -58,7 +58,7 @@ def grid_for(model: Model, given: Mapping[str, Iterable[Any]] | None) -> Grid:
 
 
 def tune(
-    model: Model, grid: Grid, n_candidates: int, train: Part, validation: Part
+    model: Model, grid: Grid, n_candidates: int, train: Subset, validation: Subset
 ) -> tuple[dict[str, Any], int]:
     """The best changes to the model's parameters, and the number of candidates tried.
 
@@ -83,7 +83,7 @@ def tune(
     return best, len(tried)
 
 
-def _score(model: Model, changes: dict[str, Any], train: Part, validation: Part) -> float:
+def _score(model: Model, changes: dict[str, Any], train: Subset, validation: Subset) -> float:
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         candidate = clone(model).set_params(**clone(changes, safe=False))
         return candidate.fit(train.views, train.labels).score(validation.views, validation.labels)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.matrices import checked_sparse
+
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
@@ -43,12 +45,7 @@ class Codec:
             items = [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
             return items if type(value) is list else {"type": "tuple", "items": items}
         if type(value) is dict:
-            pairs = [
-                [self.encode(key, where), self.encode(item, f"{where}[{key!r}]")]
-                for key, item in value.items()
-            ]
-            plain = "type" not in value and all(isinstance(key, str) for key in value)
-            return dict(pairs) if plain else {"type": "dict", "items": pairs}
+            return self._encode_dict(value, where)
         if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in self.KINDS + "OT":
             return self._encode_array(value, where)
         if sparse.issparse(value):
@@ -80,12 +77,18 @@ class Codec:
                 return np.fromiter(self.decode(items), object, len(items)).reshape(shape)
             case {"type": "sparse", "layout": "csr" | "csc" as layout, "shape": [rows, columns]}:
                 parts = tuple(self.decode(node[name]) for name in _SPARSE_PARTS)
-                return _checked_sparse(parts, (rows, columns), layout)
+                form = sparse.csr_array if layout == "csr" else sparse.csc_array
+                return checked_sparse(form(parts, shape=(rows, columns)))
             case {"type": _}:
                 return self._decode_other(node)
             case dict():
                 return {key: self.decode(item) for key, item in node.items()}
         return node
+
+    def _encode_dict(self, value: dict[Any, Any], where: str) -> dict[Any, Any]:
+        pairs = [[self.encode(k, where), self.encode(value[k], f"{where}[{k!r}]")] for k in value]
+        plain = "type" not in value and all(isinstance(key, str) for key in value)
+        return dict(pairs) if plain else {"type": "dict", "items": pairs}
 
     def _encode_array(self, array: np.ndarray, where: str) -> dict[str, Any]:
         shape = list(array.shape)
@@ -120,12 +123,3 @@ def _as_slice(matrix: np.ndarray) -> np.ndarray:
     if not matrix.flags.c_contiguous:
         return _as_slice(matrix.T).T
     return np.pad(matrix, ((0, 0), (0, min(1, matrix.shape[1]))))[:, : matrix.shape[1]]
-
-
-def _checked_sparse(parts: tuple[Any, ...], shape: tuple[int, int], layout: str) -> Any:
-    """SciPy's compiled loops trust the indices, so check them all first."""
-    matrix = (sparse.csr_array if layout == "csr" else sparse.csc_array)(parts, shape=shape)
-    matrix.check_format(full_check=True)
-    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
-        raise ValueError("the pointers of a sparse matrix are out of order.")
-    return matrix

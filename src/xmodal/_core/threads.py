@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from importlib import import_module
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
@@ -26,9 +27,13 @@ def resolve_threads(n_threads: int | None) -> int:
     """The number of threads to use; None means all the cores that the process may use."""
     if n_threads is not None:
         return check_int("n_threads", n_threads)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
+
+
+@cache
+def _cores(n_allowed: int | None) -> int:
+    """joblib also reads a container's quota. That is too slow to repeat for every query."""
+    return int(import_module("joblib").cpu_count())
 
 
 @cache

@@ -19,7 +19,7 @@ _STYLE = {
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """Rows under a header. The first `n_names` columns are text and the others figures."""
 
     header: Sequence[str]
@@ -43,7 +43,7 @@ class Section:
     title: str
     notes: Sequence[str] = ()
     pictures: Sequence[Picture] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[PageTable] = ()
 
 
 def require_libraries() -> None:

@@ -10,7 +10,7 @@ from xmodal import plot
 from xmodal._core.labels import encode_labels
 from xmodal._core.text import label_lists
 from xmodal._report import tables
-from xmodal._report.page import Picture, Section, Table, picture, render
+from xmodal._report.page import PageTable, Picture, Section, picture, render
 from xmodal.datasets import Dataset, Part
 from xmodal.plot import _results
 from xmodal.plot._history import history_of
@@ -38,14 +38,16 @@ def evaluation_page(
     labelled = parts[0].labels is not None
     match = "shares a label with the query" if labelled else "is the query's own pair"
     rule = f"An item is relevant if it {match}. Embeddings are compared by {report.metric}."
-    folded = [Table(*tables.cut_table(results), 2, "Scores of the top k")]
+    folded = [PageTable(*tables.cut_table(results), 2, "Scores of the top k")]
     if not labelled:
         curves = [picture(partial(pair_recall, report), "How far down the true pairs rank.")]
     else:
         curves = [
             picture(partial(plot.precision_recall, report), "Mean precision as recall grows.")
         ]
-        by_label = Table(*tables.label_table(results, data.label_names), 1, "MAP of every label")
+        by_label = PageTable(
+            *tables.label_table(results, data.label_names), 1, "MAP of every label"
+        )
         draw = partial(
             plot.map_by_label, report, label_names=data.label_names, max_labels=MAX_LABELS
         )
@@ -53,7 +55,7 @@ def evaluation_page(
         curves.append(picture(draw, "The MAP of the queries that carry each label.", height))
         folded.append(by_label)
 
-    scores = Table(*tables.score_table(results), 2)
+    scores = PageTable(*tables.score_table(results), 2)
     sections = [
         Section("Scores", [*remarks, rule], curves, [scores, *folded]),
         Section("Example searches", pictures=list(_searches(model, data, parts))),
@@ -84,9 +86,9 @@ def comparison_page(comparison: Any, data: Dataset) -> str:
         for result in comparison.results
         for repeat, params in enumerate(result.params, 1)
     ]
-    changes = Table(["model", "changed", "repeat"], tuned, 2, "What tuning changed")
+    changes = PageTable(["model", "changed", "repeat"], tuned, 2, "What tuning changed")
     sections = [
-        Section("Results", comparison.notes, tables=[Table(*comparison.table()), changes]),
+        Section("Results", comparison.notes, tables=[PageTable(*comparison.table()), changes]),
         Section("Precision and recall", pictures=curves),
         _data_section(data),
     ]
@@ -99,16 +101,16 @@ def _data_section(data: Dataset) -> Section:
     return Section("How the data was read", [line.strip() for line in lines])
 
 
-def _settings(model: Any) -> list[Table]:
+def _settings(model: Any) -> list[PageTable]:
     params = [[name, repr(value)] for name, value in model.get_params(deep=False).items()]
-    found = [Table(["parameter", "value"], params, 2, "Parameters")]
+    found = [PageTable(["parameter", "value"], params, 2, "Parameters")]
     if hasattr(model, "leaderboard_"):
         header = ["", "model", " | ".join(model.view_names_), f"validation {model.criterion_}"]
         rows = [
             ["chosen" * row["chosen"], row["model"], row["features"], row["score"]]
             for row in model.leaderboard_
         ]
-        found.append(Table(header, rows, 3, "The candidates that AutoModel tried"))
+        found.append(PageTable(header, rows, 3, "The candidates that AutoModel tried"))
     return found
 
 
@@ -120,7 +122,7 @@ def _searches(model: Any, data: Dataset, parts: tuple[Any, Any]) -> Iterator[Pic
     first, second = model.view_names_[:2]
     for direction in ((first, second), (second, first)):
         sides = [
-            _results.Items(part.views[view], lists, part.ids, part.images.get(view))
+            _results.Side(part.views[view], lists, part.ids, part.images.get(view))
             for part, lists, view in zip(parts, labels, direction, strict=True)
         ]
         caption = (

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.extras import import_extra
+from xmodal._core.matrices import near_one, unit_rows
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
@@ -38,7 +39,7 @@ class Lists:
         if self.metric == "hamming":
             self.index = faiss.index_binary_factory(64 * width, f"BIVF{self.n_lists}")
         else:
-            self.exponent = spaces.near_one(sample - self.centre, None)
+            self.exponent = near_one(sample - self.centre, None)
             kind = faiss.METRIC_L2 if self.metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
             self.index = faiss.index_factory(width, f"IVF{self.n_lists},SQfp16", kind)
         self.index.cp.min_points_per_centroid = 1
@@ -89,7 +90,7 @@ class Lists:
         if self.metric == "hamming":
             return rows.view(np.uint8)
         if self.metric == "cosine":
-            return spaces.unit_rows(rows).astype(np.float32)
+            return unit_rows(rows).astype(np.float32)
         return np.ldexp(rows - self.centre, self.exponent).clip(-3e4, 3e4).astype(np.float32)
 
     @contextmanager

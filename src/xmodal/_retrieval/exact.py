@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xmodal._core.matrices import near_one, squared_lengths
 from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
 from xmodal._retrieval import spaces
@@ -71,7 +72,7 @@ def in_order(costs: np.ndarray, places: np.ndarray, k: int) -> tuple[np.ndarray,
 def for_scoring(queries: np.ndarray, metric: str) -> np.ndarray:
     """Queries as the kernels take them."""
     exact = queries.astype(np.float64)
-    return np.ldexp(exact, spaces.near_one(exact)) if metric == "cosine" else exact
+    return np.ldexp(exact, near_one(exact)) if metric == "cosine" else exact
 
 
 def _search_span(
@@ -109,7 +110,7 @@ def _probes(items: Items, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         return margins[:, None].copy(), queries, margins
     exact = for_scoring(queries, items.metric)
     probes = exact - items.centre
-    lengths = np.sqrt(spaces.squared_lengths(probes))
+    lengths = np.sqrt(squared_lengths(probes, np.float64))
     if items.metric == "cosine":
         probes /= np.where(lengths > 0, lengths, 1)[:, None]
         sizes = (lengths > 0) * 1.0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xmodal._core.labels import Labels
+from xmodal._core.matrices import near_one, squared_lengths, unit_rows
 from xmodal._core.rows import Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
@@ -17,7 +18,7 @@ from xmodal._retrieval import spaces
 TILE_QUERIES, TILE_ITEMS = 2048, 2048
 
 
-class Layout(NamedTuple):
+class CostColumns(NamedTuple):
     """What the columns of costs stand for."""
 
     #: For each duplicate, the column that it copies.
@@ -40,7 +41,7 @@ class Gallery:
     ----------
     columns : array
         Each item's column.
-    layout : Layout
+    layout : CostColumns
     dtype : dtype
         Of the costs.
     """
@@ -58,18 +59,18 @@ class Gallery:
         whole = metric == "cosine" and all(_is_whole(rows[block]) for block in blocks)
         if metric == "cosine":
             for block in blocks:
-                rows[block] = (_lowest_terms if whole else spaces.unit_rows)(rows[block])
+                rows[block] = (_lowest_terms if whole else unit_rows)(rows[block])
         rows += 0.0  # −0 becomes 0
         self.rows = rows = self._arrange(rows, labels)
         if whole:
-            self.squares = np.maximum(spaces.squared_lengths(rows), 1).astype(dtype)
+            self.squares = np.maximum(squared_lengths(rows, np.float64), 1).astype(dtype)
         if metric != "cosine":
-            self.exponent = spaces.near_one(rows, None)
+            self.exponent = near_one(rows, None)
             np.ldexp(rows, self.exponent, out=rows)
         if metric == "euclidean":
             self.centre = spaces.centre_of(rows)
             rows -= self.centre
-            halves = (spaces.squared_lengths(rows) / -2).astype(dtype)
+            halves = (squared_lengths(rows, np.float64) / -2).astype(dtype)
             self.rows = np.column_stack([rows, halves])
 
     def read(self, queries: Rows) -> np.ndarray:
@@ -100,7 +101,7 @@ class Gallery:
             with np.errstate(over="ignore"):
                 queries = np.nan_to_num(np.ldexp(queries, self.exponent)) - self.centre
             queries = np.column_stack([queries, np.ones(len(queries), self.dtype)])
-        return -np.ldexp(queries, spaces.near_one(queries), order="C")
+        return -np.ldexp(queries, near_one(queries), order="C")
 
     def _arrange(self, rows: np.ndarray, labels: Labels) -> np.ndarray:
         keys = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
@@ -117,7 +118,7 @@ class Gallery:
         copied = self.columns[originals[by_set[n_distinct:]]].astype(np.uint32)
         sets = labels.index[order]
         runs = np.flatnonzero(np.diff(sets, prepend=-2, append=-2)).astype(np.int64)
-        self.layout = Layout(copied, runs, *_by_label(labels, sets[runs[:-1]]))
+        self.layout = CostColumns(copied, runs, *_by_label(labels, sets[runs[:-1]]))
         return rows[order[:n_distinct]]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from xmodal._core.matrices import squared_lengths
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.rows import Rows
@@ -188,7 +189,7 @@ class Index:
         values, dtype = store.read(rows, self.metric, rows.dtype), items.scales.dtype
         if self.metric != "hamming":
             if self.metric != "cosine":
-                store.check_lengths(spaces.squared_lengths(values), dtype, "queries")
+                store.check_lengths(squared_lengths(values, np.float64), dtype, "queries")
             dtype = np.result_type(dtype, rows.dtype)
         work = Work(self.n_threads, self.verbose)
         if not approximate:

@@ -79,25 +79,3 @@ def centre_of(gallery: np.ndarray) -> np.ndarray:
     """Column medians that are values of the data, so that whole numbers stay whole around them."""
     sample = gallery[:: -(-len(gallery) // CENTRE_ROWS)]
     return np.sort(sample, axis=0)[len(sample) // 2]
-
-
-def near_one(values: np.ndarray, axis: int | None = 1) -> np.ndarray:
-    """The power of two that brings each row's largest magnitude near 1, as its exponent.
-
-    Scaling by it is exact, and keeps products clear of overflow and underflow.
-    """
-    largest = np.maximum(values.max(axis, keepdims=True), -values.min(axis, keepdims=True))
-    return -np.frexp(largest)[1]
-
-
-def squared_lengths(rows: np.ndarray) -> np.ndarray:
-    """In float64."""
-    return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """The rows at length 1, in float64. A zero row stays zero."""
-    rows = rows.astype(np.float64) if rows.itemsize == 4 else np.ldexp(rows, near_one(rows))
-    lengths = np.sqrt(squared_lengths(rows))
-    rows /= np.where(lengths > 0, lengths, 1)[:, None]
-    return rows

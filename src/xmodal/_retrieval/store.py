@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.matrices import near_one, squared_lengths
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Rows, block_rows
 from xmodal._core.threads import split
@@ -71,19 +72,19 @@ def describe(rows: np.ndarray, metric: str, centre: np.ndarray | None = None) ->
     if centre is None:
         centre = spaces.centre_of(rows) if metric == "euclidean" else np.zeros(width)
     centre = centre.astype(np.float64)
-    squares = spaces.squared_lengths(rows)
+    squares = squared_lengths(rows, np.float64)
     if metric == "cosine":  # which scaling by a power of two leaves alone
         longest = LONGEST[rows.itemsize]
         extreme = np.flatnonzero((squares > longest**2) | (squares < longest**-2))
-        rows[extreme] = np.ldexp(rows[extreme], spaces.near_one(rows[extreme]))
-        squares[extreme] = spaces.squared_lengths(rows[extreme])
+        rows[extreme] = np.ldexp(rows[extreme], near_one(rows[extreme]))
+        squares[extreme] = squared_lengths(rows[extreme], np.float64)
     check_lengths(squares, rows.dtype, "the gallery")
     scales, halves = np.full(n_rows, -1.0), np.zeros(n_rows)
     if metric == "cosine":
         scales /= np.sqrt(np.where(squares > 0, squares, 1))
     if metric == "euclidean":
         for block in split(n_rows, block_rows(width)):
-            halves[block] = spaces.squared_lengths(rows[block] - centre) / 2
+            halves[block] = squared_lengths(rows[block] - centre, np.float64) / 2
     reach = float(np.sqrt(squares.max())), float(np.sqrt(2 * halves.max()))
     return Items(metric, rows, scales.astype(rows.dtype), halves.astype(rows.dtype), centre, reach)
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.matrices import squared_lengths
 from xmodal._core.rows import Matrix, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._solvers.dictionary import update_dictionary
-from xmodal._solvers.distances import squared_lengths
 from xmodal._solvers.lasso import Lasso, solve_lasso
 
 #: Early atoms are rough, and a sample moves them as well as all the rows would.

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.matrices import squared_lengths
 from xmodal._core.rows import Matrix, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._kernels import chi2
@@ -64,13 +65,6 @@ def chi_squared(landmarks: Matrix) -> Distances:
         return out[:, :count] * unit
 
     return partial(_densely, to_dense)
-
-
-def squared_lengths(block: Matrix) -> np.ndarray:
-    """‖x‖² for each row."""
-    if sparse.issparse(block):
-        return block.multiply(block).sum(axis=1)
-    return np.einsum("ij,ij->i", block, block)
 
 
 def _densely(function: Distances, block: Matrix) -> np.ndarray:

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from xmodal._core.blocks import sum_blocks
 from xmodal._core.labels import Labels
+from xmodal._core.matrices import squared_lengths
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.work import Work
-from xmodal._solvers.distances import squared_lengths
 from xmodal._solvers.linalg import column_scales
 
 SCALINGS = (None, "standard", "soft", "unit", "pearson", "tfidf")
@@ -90,7 +90,7 @@ def rescale(
             block -= block.mean(axis=1, keepdims=True)
     if scales is not None:
         block = _times(block, scales.astype(dtype))
-    return unit_rows(block) if scaling in ("unit", "pearson", "tfidf") else block
+    return damp_lengths(block) if scaling in ("unit", "pearson", "tfidf") else block
 
 
 def signed_root(block: Matrix) -> Matrix:
@@ -100,8 +100,8 @@ def signed_root(block: Matrix) -> Matrix:
     return np.copysign(np.sqrt(np.abs(block)), block)
 
 
-def unit_rows(block: Matrix, power: float = 1.0) -> Matrix:
-    """Rows divided by their length to a power. A zero row stays zero."""
+def damp_lengths(block: Matrix, power: float = 1.0) -> Matrix:
+    """Rows divided by their length to a power, in their own float type. A zero row stays zero."""
     lengths = squared_lengths(block) ** (power / 2)
     return _times(block, np.reciprocal(np.where(lengths > 0, lengths, np.inf))[:, None])
 

@@ -24,7 +24,7 @@ _THUMBNAIL = 160
 
 
 @dataclass(frozen=True)
-class Items:
+class Side:
     """One view of some items, with what can be shown of them."""
 
     features: Any
@@ -82,12 +82,12 @@ def top_results(
         lists = label_lists(encode_labels(labels, len(views), "labels"), label_names)
     features = model._known_views(views)
     positions = [view_position(view, names) for view in direction]
-    sides = [Items(features[i].data, lists, ids, images.get(names[i])) for i in positions]
+    sides = [Side(features[i].data, lists, ids, images.get(names[i])) for i in positions]
     return draw(model, (names[positions[0]], names[positions[1]]), sides, rows, k, ax)
 
 
 def draw(
-    model: Any, direction: tuple[str, str], sides: Sequence[Items], rows: Any, k: int, ax: Any
+    model: Any, direction: tuple[str, str], sides: Sequence[Side], rows: Any, k: int, ax: Any
 ) -> Any:
     """`top_results`, where the queries and the gallery may be different items."""
     queries, gallery = sides
@@ -120,7 +120,7 @@ def draw(
 
 
 def _cell(
-    ax: Any, x: float, y: float, items: Items, row: int, colours: tuple[str, str], caption: str
+    ax: Any, x: float, y: float, items: Side, row: int, colours: tuple[str, str], caption: str
 ) -> None:
     edge, fill = colours
     corners = [x, x + _SIDE, x + _SIDE, x], [y, y, y + _SIDE, y + _SIDE]

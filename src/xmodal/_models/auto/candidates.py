@@ -11,7 +11,7 @@ from xmodal._models.cca import CCA
 from xmodal._models.kernel_map import KernelMap
 from xmodal._models.mdll import MDLL
 from xmodal._models.semantic_matching import SemanticMatching
-from xmodal._solvers.scaling import Columns, unit_rows
+from xmodal._solvers.scaling import Columns, damp_lengths
 
 #: The ridge of a broad model's anchor view, as a share of its total variance.
 ANCHOR_RIDGE = 0.3
@@ -147,7 +147,7 @@ def blend(
     posteriors, parts = [], []
     for rows, weight, power in zip(embeddings, weights, length_powers, strict=True):
         if power:
-            parts.append(weight**0.5 * unit_rows(rows, power))
+            parts.append(weight**0.5 * damp_lengths(rows, power))
         else:
             posteriors.append((weight, rows))
     if posteriors:
