@@ -1,34 +1,154 @@
-"""Adds to format1/ a saved file, and its expected output, for each case that has none.
+"""Adds to format1/ the files, pickles and checkpoints that it lacks, with what they must give.
 
     python -m tests.storage.write_format1
 
 The files that are there stand for users' files, so they are never written again.
 """
 
+import hashlib
+import json
+import pickle
+from contextlib import chdir, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
+from scipy import sparse
 
 import xmodal as xm
 from tests.storage.zoo import CASES, LABELS, VIEWS, fitted, outputs
 
 FOLDER = Path(__file__).parent / "format1"
-EXPECTED = FOLDER / "expected.npz"
+EXPECTED, STATES = FOLDER / "expected.npz", FOLDER / "states.json"
 N_ROWS = 5
+PICKLED = [
+    *(case for case in CASES if "-" not in case),
+    *("Index-cosine", "Index-hamming", "Index-approximate", "ViewPipeline-columns", "CCA-solved"),
+]
+#: The parameters of each interrupted fit, and the rounds that it had run, over all its stages.
+SHORT = {"n_components": 3, "pace_rounds": 3, "max_iter": 6, "tol": 0}
+CHECKPOINTS = {
+    "checkpoint-loss": (SHORT, 2),
+    "checkpoint-agreement": (SHORT | {"pace": "agreement", "keep": 0.7}, 4),
+}
+
+
+def digests(value, where=""):
+    """A short digest of each fitted attribute, by its path, and of the parameters likewise."""
+    if isinstance(value, xm.Index):
+        fields = value._state()
+    elif hasattr(value, "get_params"):
+        fields = {name: item for name, item in vars(value).items() if name.endswith("_")}
+        if type(value).__module__.startswith("sklearn"):
+            fields = {name: item for name, item in fields.items() if not name.startswith("_")}
+            fields |= {"steps": value.steps} if hasattr(value, "steps") else {}
+        else:
+            fields |= value.get_params(deep=False)
+    elif _holds_estimators(value):
+        fields = value if isinstance(value, dict) else dict(enumerate(value))
+    else:
+        return {where: hashlib.sha256(repr(_plain(value)).encode()).hexdigest()[:8]}
+    found = {where: type(value).__name__}
+    for name, item in fields.items():
+        found |= digests(item, f"{where}.{name}")
+    return found
+
+
+def _holds_estimators(value):
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_estimators, value.values() if isinstance(value, dict) else value))
+    return hasattr(value, "get_params")
+
+
+def _plain(value):
+    if sparse.issparse(value):
+        return "sparse", _plain(value.toarray())
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.str, value.shape, value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return type(value)(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def results():
+    """An object of each public class that is no model, and of those that functions return."""
+    with TemporaryDirectory() as folder, chdir(folder):
+        np.savez("data.npz", image=VIEWS["image"][:8], text=VIEWS["text"][:8], labels=LABELS[:8])
+        data = xm.datasets.load("data.npz", split=0.25)
+    models = [xm.baselines.CCA(2), xm.baselines.CFA(2)]
+    return {
+        "Views": VIEWS[:N_ROWS],
+        "Dataset": data,
+        "Report": xm.evaluate(fitted("CCA"), VIEWS[:20], LABELS[:20]),
+        "Comparison": xm.compare(models, VIEWS, LABELS, n_repeats=2, n_candidates=1),
+    }
+
+
+def figures(name, result):
+    """The numbers in one of `results`, including some that are worked out only when asked for."""
+    assert repr(result)
+    if name == "Views":
+        return list(result[1:].arrays)
+    if name == "Dataset":
+        return [result.train.views["text"], result.test.labels, np.array(result.notes)]
+    directions = result.to_dict().get("directions")
+    if name == "Report":
+        lazy = [[d.map_at_k(5), d.ndcg(), d.recall_at_k(5)] for d in result.values()]
+        return [np.array([d["map"] for d in directions]), np.array(lazy)]
+    return [result["CCA"].maps, np.array([result.p_value("CCA", "CFA"), result.chance])]
+
+
+def interrupt(params, n_rounds, views, folder):
+    """Leave the checkpoint of a fit that was stopped after some rounds."""
+    from xmodal._solvers.mpdl import checkpoint
+
+    save, rounds = checkpoint.Checkpoint.save, []
+
+    def save_and_stop(*arguments):
+        rounds.append(save(*arguments))
+        if len(rounds) > n_rounds:
+            raise KeyboardInterrupt
+
+    with (
+        mock.patch.object(checkpoint, "WORK_RATIO", -1),
+        mock.patch.object(checkpoint.Checkpoint, "save", save_and_stop),
+        suppress(KeyboardInterrupt),
+    ):
+        xm.MPDL(**params, checkpoint=folder).fit(views)
 
 
 def main():
-    FOLDER.mkdir(exist_ok=True)
-    arrays = {"image": VIEWS["image"], "text": VIEWS["text"], "labels": LABELS}
-    if EXPECTED.exists():
-        with np.load(EXPECTED) as earlier:
-            arrays = dict(earlier)
-    views = xm.Views(image=arrays["image"], text=arrays["text"])[:N_ROWS]
+    with np.load(EXPECTED) as earlier:
+        arrays = dict(earlier)
+    states = json.loads(STATES.read_text())
+    views = xm.Views(image=arrays["image"], text=arrays["text"])
+
+    def expect(name, values):
+        arrays.update({f"{name}/{i}": value for i, value in enumerate(values)})
+
     for case in CASES:
         if not (path := FOLDER / f"{case}.xmodal").exists():
             xm.save(fitted(case), path)
-            arrays |= {f"{case}/{i}": a for i, a in enumerate(outputs(fitted(case), views))}
+            states[path.name] = digests(fitted(case))
+            expect(case, outputs(fitted(case), views[:N_ROWS]))
+    for case in PICKLED:
+        if not (path := FOLDER / f"{case}.pickle").exists():
+            path.write_bytes(pickle.dumps(fitted(case), 4))
+            states[path.name] = digests(fitted(case))
+            expect(path.name, outputs(fitted(case), views[:N_ROWS]))
+    for name, result in results().items():
+        if not (path := FOLDER / f"{name}.pickle").exists():
+            path.write_bytes(pickle.dumps(result, 4))
+            expect(path.name, figures(name, result))
+    for name, (params, n_rounds) in CHECKPOINTS.items():
+        if not (FOLDER / name).exists():
+            interrupt(params, n_rounds, views, FOLDER / name)
+            whole = xm.MPDL(**params).fit(views)
+            expect(name, [*whole.transform(views[:N_ROWS]), whole.selected_])
     np.savez_compressed(EXPECTED, **arrays)
+    lines = (f"{json.dumps(name)}: {json.dumps(states[name])}" for name in sorted(states))
+    STATES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

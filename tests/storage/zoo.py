@@ -1,18 +1,31 @@
 """One small fitted object of every kind that can be saved, on generated data."""
 
+from contextlib import chdir
 from functools import cache
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
+from click.testing import CliRunner
+from scipy import sparse
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import xmodal as xm
 from tests.samples import paired
+from xmodal._cli import main
 from xmodal._storage.classes import OWN, SCIKIT_LEARN, stored_class
 
 _views, LABELS = paired(48, (6, 5), 3, multilabel=True)
 VIEWS = xm.Views(image=np.abs(_views["image"]), text=_views["text"])
 METRICS = ("cosine", "dot", "euclidean", "hamming")
+MAPS = {
+    **{kernel: {"kernel": kernel} for kernel in ("chi2", "hellinger", "rbf", "linear")},
+    **{
+        scaling: {"kernel": "rbf", "scaling": scaling}
+        for scaling in ("standard", "soft", "unit", "pearson", "tfidf")
+    },
+}
 
 
 def small(name):
@@ -35,14 +48,67 @@ def behind(name):
     return xm.ViewPipeline({"image": step}, xm.baselines.CCA(2))
 
 
+def from_the_command_line():
+    with TemporaryDirectory() as folder, chdir(folder):
+        np.savez("data.npz", image=VIEWS["image"], text=VIEWS["text"], labels=LABELS)
+        arguments = "fit data.npz --views image,text --split 0.25 --model mdll -o model"
+        CliRunner().invoke(main, arguments, catch_exceptions=False)
+        return xm.load("model")
+
+
+def with_named_columns():
+    frames = {name: pd.DataFrame(VIEWS[name]).add_prefix(f"{name} é") for name in ("image", "text")}
+    labels = [{"abc"[i] for i in np.flatnonzero(row)} for row in LABELS]
+    return xm.ViewPipeline({"image": small("KernelMap")}, small("MDLL")).fit(frames, labels)
+
+
+def with_sparse_landmarks():
+    rare = sparse.csr_array(VIEWS["image"] * (VIEWS["image"] > np.quantile(VIEWS["image"], 0.91)))
+    model = small("KernelMap").set_params(n_components=12).fit(rare)
+    assert sparse.issparse(model._landmarks_)
+    return model
+
+
+def with_a_note():
+    model = small("CFA").fit(VIEWS)
+    model.note_ = {"trained on": "generated data", "sizes": np.arange(3)}
+    return model
+
+
+def solved_between_batches():
+    model = small("CCA").partial_fit(VIEWS[:30])
+    model.transform(VIEWS)
+    return model
+
+
+def approximate():
+    items = np.random.default_rng(0).standard_normal((170, 5)).astype(np.float32)
+    return xm.Index(items, approximate=True, n_probes=4)
+
+
+SPECIAL = {
+    "MDLL-command": from_the_command_line,
+    "ViewPipeline-columns": with_named_columns,
+    "ViewPipeline-passthrough": lambda: xm.ViewPipeline(
+        dict.fromkeys(VIEWS.names, small("KernelMap")), "passthrough"
+    ).fit(VIEWS),
+    "KernelMap-sparse": with_sparse_landmarks,
+    "CFA-note": with_a_note,
+    "CCA-solved": solved_between_batches,
+    "Index-approximate": approximate,
+}
+
+
 @cache
 def fitted(case):
+    if case in SPECIAL:
+        return SPECIAL[case]()
     name, _, variant = case.partition("-")
     if name == "Index":
         ids = [f"={i}" for i in range(len(VIEWS))] if variant == "cosine" else None
         return xm.Index(gallery(VIEWS, variant), metric=variant, ids=ids)
     if name == "KernelMap":
-        return small(name).fit(VIEWS["image"])
+        return small(name).set_params(**MAPS.get(variant, {})).fit(VIEWS["image"])
     if variant == "partial":
         return small(name).partial_fit(VIEWS[:30], LABELS[:30])
     if variant == "published":
@@ -73,4 +139,6 @@ CASES = [
     *(f"ViewPipeline-{name}" for name in ("KernelMap", *SCIKIT_LEARN)),
     *("AutoModel-unlabelled", "SemanticMatching-MDLL"),
     *("CCA-partial", "MDLL-partial", "MDLL-published", "MPDL-published"),
+    *(f"KernelMap-{name}" for name in MAPS),
+    *SPECIAL,
 ]
