@@ -15,7 +15,8 @@ from scipy import sparse
 
 import xmodal as xm
 from tests.datasets.miniatures import CLASSES, IMAGE, TEST, TEXT, TRAIN, assert_part, refusal
-from xmodal.datasets import _hdf5, _on_disk, load
+from xmodal.datasets import load
+from xmodal.datasets._formats import hdf5, on_disk
 from xmodal.datasets._load import read_matrix, require_pairs
 
 
@@ -59,8 +60,8 @@ def test_groups_or_subfolders_are_parts(save):
 
 
 def test_split_rows_stay_on_disk_and_are_streamed(save, monkeypatch):
-    monkeypatch.setattr(_on_disk, "IN_MEMORY", 0)
-    monkeypatch.setattr(_on_disk, "block_rows", lambda width: 3)
+    monkeypatch.setattr(on_disk, "IN_MEMORY", 0)
+    monkeypatch.setattr(on_disk, "block_rows", lambda width: 3)
     mask = np.arange(20) % 4 > 0
     train = load(save(image=IMAGE, text=TEXT.T, labels=CLASSES, is_train=mask)).train
     assert all(map(is_on_disk, train.views.arrays))
@@ -83,7 +84,7 @@ def test_strings_in_hdf5(tmp_path):
 
 
 def test_damaged_strings_in_hdf5_do_not_hang(tmp_path, monkeypatch):
-    monkeypatch.setattr(_hdf5, "_PATIENCE", 1)
+    monkeypatch.setattr(hdf5, "_PATIENCE", 1)
     path = save_hdf5(tmp_path, image=IMAGE, text=TEXT, ids=["a"] * 20)
     content = bytearray(path.read_bytes())
     heap = content.index(b"GCOL") + 16
@@ -164,3 +165,9 @@ def test_a_damaged_file_of_a_folder_matters_only_if_it_is_needed(tmp_path):
     assert_part(load(tmp_path, views=["image.npy", "text"]).train, labels=None)
     (tmp_path / "labels.npy").write_bytes(b"oops")
     assert "labels.npy cannot be read" in refusal(tmp_path, views=["image", "text"])
+
+
+def test_pickles_that_name_the_first_releases_modules_open(tmp_path):
+    written = pickle.dumps(load(save_hdf5(tmp_path, image=IMAGE, text=TEXT, y=CLASSES)), 0)
+    assert written.count(b"datasets._formats.") == 2
+    assert_part(pickle.loads(written.replace(b"datasets._formats.", b"datasets._")).train)

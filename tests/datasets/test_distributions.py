@@ -21,7 +21,8 @@ from tests.datasets.miniatures import (
     save_matlab,
     split_variables,
 )
-from xmodal.datasets import _nuswide_text, load
+from xmodal.datasets import load
+from xmodal.datasets._known import nuswide_text
 from xmodal.datasets._load import require_pairs
 
 CONCEPTS = ["sunset", "lake", "sun"]
@@ -70,7 +71,7 @@ def assert_nuswide(part, rows):
 
 @pytest.mark.parametrize("form", ["folders", "flat", "zipped"])
 def test_nuswide(tmp_path, form, monkeypatch):
-    monkeypatch.setattr(_nuswide_text, "_BLOCK_LINES", 8)
+    monkeypatch.setattr(nuswide_text, "_BLOCK_LINES", 8)
     data = load(write_nuswide(tmp_path, form))
     assert_nuswide(data.train, TRAIN)
     assert_nuswide(data.test, TEST)
@@ -91,7 +92,7 @@ def test_nuswide_top_concepts_at_random(tmp_path):
 def test_nuswide_is_parsed_once(tmp_path, cache, monkeypatch):
     load(write_nuswide(tmp_path, "flat"))
     with monkeypatch.context() as patch:
-        patch.delattr(_nuswide_text, "_numbers")
+        patch.delattr(nuswide_text, "_numbers")
         assert_nuswide(load(tmp_path).test, TEST)
     for file in cache.iterdir():
         file.write_bytes(b"damaged")

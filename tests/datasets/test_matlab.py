@@ -19,7 +19,8 @@ from tests.datasets.miniatures import (
     save_matlab,
     split_variables,
 )
-from xmodal.datasets import _matlab73, load
+from xmodal.datasets import load
+from xmodal.datasets._formats import matlab73
 
 
 @pytest.fixture(params=["6", "7", "7.3"])
@@ -131,7 +132,7 @@ def test_y_that_could_be_either(save, y):
 
 
 def test_large_73_variables_stay_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(_matlab73, "IN_MEMORY", 0)
+    monkeypatch.setattr(matlab73, "IN_MEMORY", 0)
     images = IMAGE.reshape(20, 5, 1)
     data = load(save_matlab(tmp_path / "a.mat", {"I": images, "T": TEXT.T, "L": CLASSES}, "7.3"))
     assert not any(isinstance(view, np.ndarray) for view in data.train.views.arrays)

@@ -9,20 +9,23 @@ from typing import Any, Literal
 import numpy as np
 
 from xmodal.datasets._dataset import Dataset
-from xmodal.datasets._files import read_file, read_folder
-from xmodal.datasets._groups import find, gather, require_numbers
-from xmodal.datasets._images import read_image_folders
-from xmodal.datasets._layout import assemble
-from xmodal.datasets._nuswide import find_nuswide, read_nuswide
-from xmodal.datasets._on_disk import as_matrix
-from xmodal.datasets._request import Request, check_request
-from xmodal.datasets._selection import select
-from xmodal.datasets._sources import where_to_get
+from xmodal.datasets._formats.on_disk import as_matrix
+from xmodal.datasets._formats.request import Request, check_request
+from xmodal.datasets._formats.variables import Variable, listing
+from xmodal.datasets._formats.zarr import is_zarr
+from xmodal.datasets._guess.files import read_content, read_file, read_folder
+from xmodal.datasets._guess.groups import find, gather, require_numbers
+from xmodal.datasets._guess.images import read_image_folders
+from xmodal.datasets._guess.names import part_of
+from xmodal.datasets._guess.roles import with_role
+from xmodal.datasets._guess.selection import select
+from xmodal.datasets._known.cufs import PAIRING_KEYS, official_split
+from xmodal.datasets._known.nuswide import find_nuswide, read_nuswide
+from xmodal.datasets._known.sources import where_to_get
+from xmodal.datasets._known.voc import is_voc, read_voc
+from xmodal.datasets._known.wikipedia import is_wikipedia, read_wikipedia
+from xmodal.datasets._parts import assemble
 from xmodal.datasets._splits import choose_rows
-from xmodal.datasets._variables import Variable, listing
-from xmodal.datasets._voc import is_voc, read_voc
-from xmodal.datasets._wikipedia import is_wikipedia, read_wikipedia
-from xmodal.datasets._zarr import is_zarr
 
 
 def load(
@@ -101,18 +104,15 @@ def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple
         request = check_request(variable, None, None, None, None)
         variables = read_file(path, request, [])
         groups = gather(variables)
-        if variable is not None:
-            found = find(variable, variables, "views")
-        else:
-            found = [g for g in groups if g.role == "view"]
-            found = found or [g for g in groups if g.role != "ids"] or groups
+        found = with_role(groups, "view") or [g for g in groups if g.role != "ids"] or groups
+        found = found if variable is None else find(variable, variables, "views")
         matrices = [member for group in found for member in group.members.values()]
         if len(matrices) != 1:
             raise ValueError(f"Name the variable to read, among {listing(matrices or variables)}.")
         (matrix,) = matrices
         require_numbers(matrix)
         value = as_matrix(matrix.value if len(matrix.shape) > 1 else matrix.array()[None])
-        named = [g.members.get(matrix.part or "all") for g in groups if g.role == "ids"]
+        named = [g.members.get(part_of(matrix) or "all") for g in with_role(groups, "ids")]
         fitting = [v.array() for v in named if v and v.is_vector and v.size == value.shape[0]]
         ids = matrix.ids if matrix.ids is not None else next(iter(fitting), None)
         return value, ids, matrix.columns
@@ -150,15 +150,15 @@ def _variables(path: Path, request: Request, notes: list[str]) -> list[Variable]
     if (nuswide := find_nuswide(path)) is not None:
         return read_nuswide(path, nuswide, request, notes)
     if path.is_dir() and is_wikipedia(path):
-        return read_wikipedia(path)
+        return read_wikipedia(path, read_content)
     is_folder = path.is_dir() and not is_zarr(path)
     found: list[str] = []
     variables = (read_folder if is_folder else read_file)(path, request, found)
     if is_voc(variables):
-        return read_voc(path, notes)
+        return read_voc(path, read_content, notes)
     if is_folder and not any(group.role in ("view", "either") for group in gather(variables)):
-        if images := read_image_folders(path, request, notes):
-            return images + variables
+        if images := read_image_folders(path, request, PAIRING_KEYS, notes):
+            return images + official_split(images) + variables
         if not variables:
             raise FileNotFoundError(f"{path} holds no data files.{where_to_get(path)}")
     notes += found

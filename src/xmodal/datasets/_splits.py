@@ -9,14 +9,14 @@ from scipy import sparse
 from xmodal._core.labels import encode_labels, share_names
 from xmodal._core.views import Views
 from xmodal.datasets._dataset import Part
-from xmodal.datasets._layout import Layout
-from xmodal.datasets._names import PARTS, part_named
-from xmodal.datasets._on_disk import join, take_rows
-from xmodal.datasets._request import Request
-from xmodal.datasets._variables import Variable, listing
+from xmodal.datasets._formats.on_disk import join, take_rows
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.variables import Variable, listing
+from xmodal.datasets._guess.names import PARTS, part_named
+from xmodal.datasets._parts import Parts
 
 
-def choose_rows(layout: Layout, request: Request, random_state: Any, notes: list[str]) -> Layout:
+def choose_rows(layout: Parts, request: Request, random_state: Any, notes: list[str]) -> Parts:
     """The layout with the parts that were asked for."""
     parts, names, split = layout.parts, layout.label_names, request.split
     markers = layout.markers
@@ -35,7 +35,7 @@ def choose_rows(layout: Layout, request: Request, random_state: Any, notes: list
         parts, names = _top_labels(parts, names, request.top_labels, notes)
     if isinstance(split, int | float) and split is not False:
         parts = _at_random(parts["all"], split, random_state, notes)
-    return Layout(parts, names, {})
+    return Parts(parts, names, {})
 
 
 def _subset(part: Part, rows: np.ndarray) -> Part:
@@ -76,10 +76,8 @@ def _at_random(part: Part, size: float, random_state: Any, notes: list[str]) -> 
         raise ValueError(f"split={size} leaves no training or no test rows among {len(part):,}.")
     order = np.random.default_rng(random_state).permutation(len(part))
     notes.append(f"split: {n_test:,} test rows at random, with random_state={random_state}")
-    return {
-        "train": _subset(part, np.sort(order[n_test:])),
-        "test": _subset(part, np.sort(order[:n_test])),
-    }
+    rows = {"train": order[n_test:], "test": order[:n_test]}
+    return {key: _subset(part, np.sort(numbers)) for key, numbers in rows.items()}
 
 
 def _marked_rows(markers: dict[str, Variable], n_rows: int, trusted: bool) -> dict[str, np.ndarray]:
@@ -90,19 +88,23 @@ def _marked_rows(markers: dict[str, Variable], n_rows: int, trusted: bool) -> di
         raise ValueError(f"The split {what} must be a vector.")
     whole = vectors.get("all")
     if whole is not None and whole.dtype.kind in "UO" and len(whole) == n_rows:
-        words, index = np.unique(whole.astype(str), return_inverse=True)
-        if unknown := [word for word in words.tolist() if not part_named(word)]:
-            raise ValueError(f"{what} holds {unknown[0]!r}, where train or test is expected.")
-        named = np.array([part_named(word) for word in words])[index]
-        rows = {key: np.flatnonzero(named == key) for key in PARTS if key in named}
-        return rows or {"all": np.arange(n_rows)}
-    if whole is not None:
-        if not trusted:
-            raise ValueError(
-                f"{what} does not say which rows are for training. Name it with split= if 1 marks "
-                "them, or pass split=False."
-            )
-        vectors = {"train": whole}
+        return _by_words(whole, what)
+    if whole is not None and not trusted:
+        advice = "Name it with split= if 1 marks them, or pass split=False."
+        raise ValueError(f"{what} does not say which rows are for training. {advice}")
+    return _by_numbers(vectors if whole is None else {"train": whole}, n_rows, what)
+
+
+def _by_words(values: np.ndarray, what: str) -> dict[str, np.ndarray]:
+    words, index = np.unique(values.astype(str), return_inverse=True)
+    if unknown := [word for word in words.tolist() if not part_named(word)]:
+        raise ValueError(f"{what} holds {unknown[0]!r}, where train or test is expected.")
+    named = np.array([part_named(word) for word in words])[index]
+    rows = {key: np.flatnonzero(named == key) for key in PARTS if key in named}
+    return rows or {"all": np.arange(len(values))}
+
+
+def _by_numbers(vectors: dict[str, np.ndarray], n_rows: int, what: str) -> dict[str, np.ndarray]:
     if all(len(v) == n_rows and np.isin(v, (0, 1)).all() for v in vectors.values()):
         rows = {key: np.flatnonzero(values) for key, values in vectors.items()}
     else:
@@ -155,9 +157,7 @@ def _top_labels(
         chosen[key] = _subset(part, rows)
     shown = kept if names is None else [names[label] for label in kept]
     dropped = sum(map(len, parts.values())) - sum(map(len, chosen.values()))
-    notes.append(
-        f"kept the labels {listing(shown, 21)}; dropped {dropped:,} rows with none of them"
-    )
+    notes += [f"kept the labels {listing(shown, 21)}; dropped {dropped:,} rows with none of them"]
     if names is not None:
         names = dict(zip(range(count) if encoded[0].positional else kept, shown, strict=True))
     return chosen, names

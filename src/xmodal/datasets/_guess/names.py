@@ -2,6 +2,8 @@
 
 import re
 
+from xmodal.datasets._formats.variables import Variable
+
 PARTS = ("train", "test", "gallery")
 
 _PART_WORDS = {
@@ -83,3 +85,16 @@ def role_named(stem: str) -> str | None:
     if words[0] in ("label", "labels") and words[-1] in ("matrix", "onehot", "hot"):
         return "labels"
     return roles[-1] if roles[-1] in ("ids", "rows") else None
+
+
+def stem_of(variable: Variable) -> str:
+    return split_name(variable.name)[0]
+
+
+def part_of(variable: Variable) -> str | None:
+    return split_name(variable.name)[1]
+
+
+def role_of(name: str) -> str | None:
+    """What a whole name, which may hold a part, makes of its bearer."""
+    return role_named(split_name(name)[0])

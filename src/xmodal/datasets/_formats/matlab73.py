@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xmodal.datasets._hdf5 import Hdf5Array, open_hdf5, read_whole
-from xmodal.datasets._numpy import checked_sparse
-from xmodal.datasets._on_disk import IN_MEMORY, OnDisk
+from xmodal._core.matrices import checked_sparse
+from xmodal.datasets._formats.hdf5 import Hdf5Array, open_hdf5, read_whole
+from xmodal.datasets._formats.on_disk import IN_MEMORY, OnDisk
 
 
 def read_version73(path: Path) -> dict[str, Any]:

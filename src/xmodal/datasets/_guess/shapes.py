@@ -3,9 +3,9 @@
 from collections import Counter
 from math import prod
 
-from xmodal.datasets._groups import HOW_TO_NAME, Group
-from xmodal.datasets._names import PARTS
-from xmodal.datasets._variables import listing
+from xmodal.datasets._formats.variables import listing
+from xmodal.datasets._guess.groups import HOW_TO_NAME, Group
+from xmodal.datasets._guess.names import PARTS
 
 Counts = tuple[int, ...]
 
@@ -31,20 +31,9 @@ def orient(views: list[Group], labels: Group | None, parts: tuple[str, ...]) -> 
     """The groups that fit together, and for each whether it must be transposed."""
     groups = views + ([labels] if labels else [])
     options = {group: _options(group, parts, group is labels) for group in groups}
-    votes: Counter[Counts] = Counter()
-    for group, choices in options.items():
-        for counts in set(choices.values()):
-            votes[counts] += 100 if group.firm else 1
-    upright = Counter(choices.get(False) for choices in options.values())
-    counts = max(votes, key=lambda counts: (votes[counts], upright[counts], counts), default=())
-    fitting = {
-        group: [turned for turned, found in choices.items() if found == counts]
-        for group, choices in options.items()
-        if counts in choices.values()
-    }
-    misfits = [group for group in groups if group not in fitting]
+    fitting = _fitting(options)
     n_views = sum(view in fitting for view in views)
-    if any(group.firm for group in misfits) or n_views < min(2, len(views)):
+    if any(group.firm and group not in fitting for group in groups) or n_views < min(2, len(views)):
         raise ValueError(_mismatch(groups, parts))
     decided = {ways[0] for group, ways in fitting.items() if len(ways) == 1 and group is not labels}
     # Equal widths are no proof that the columns are the items: the rows may simply differ.
@@ -56,11 +45,21 @@ def orient(views: list[Group], labels: Group | None, parts: tuple[str, ...]) -> 
     return {g: ways[0] if len(ways) == 1 else decided == {True} for g, ways in fitting.items()}
 
 
+def _fitting(options: dict[Group, dict[bool, Counts]]) -> dict[Group, list[bool]]:
+    """The ways in which each group can have the numbers of items that most agree on."""
+    votes: Counter[Counts] = Counter()
+    for group, choices in options.items():
+        votes.update(dict.fromkeys(choices.values(), 100 if group.firm else 1))
+    upright = Counter(choices.get(False) for choices in options.values())
+    best = max(votes, key=lambda counts: (votes[counts], upright[counts], counts), default=())
+    ways = {g: [way for way in found if found[way] == best] for g, found in options.items()}
+    return {group: found for group, found in ways.items() if found}
+
+
 def _options(group: Group, parts: tuple[str, ...], is_labels: bool) -> dict[bool, Counts]:
     """The numbers of items in the parts, as stored and transposed, where the widths then agree."""
-    if not all(part in group.members for part in parts):
+    if len(members := group.at(parts)) < len(parts):
         return {}
-    members = [group.members[part] for part in parts]
     if is_labels and group.main.is_vector:
         return {False: tuple(member.size for member in members)}
     options = {}

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.files import atomic_write
-from xmodal.datasets._numpy import read_npy, read_npz
+from xmodal.datasets._formats.numpy import read_npy, read_npz
 
 #: Raise this when a parser changes what it returns.
 _VERSION = 1

@@ -1,14 +1,15 @@
 """Hwang and Grauman's features of PASCAL VOC 2007."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xmodal.datasets._images import find_images
-from xmodal.datasets._matlab import read_matlab, read_tree
-from xmodal.datasets._sources import VOC
-from xmodal.datasets._variables import Variable, reading
+from xmodal.datasets._formats.images import find_images
+from xmodal.datasets._formats.matlab import read_tree
+from xmodal.datasets._formats.variables import Variable, reading
+from xmodal.datasets._known.sources import VOC
 
 _N_TAGS = 399
 
@@ -18,7 +19,7 @@ def is_voc(variables: list[Variable]) -> bool:
     return any("D1/taglist" in variable.name for variable in variables)
 
 
-def read_voc(path: Path, notes: list[str]) -> list[Variable]:
+def read_voc(path: Path, read: Callable[[Path], Any], notes: list[str]) -> list[Variable]:
     """The folder that holds train.mat and test.mat, or one such file."""
     folder = path if path.is_dir() else path.parent
     files = {part: folder / f"{part}.mat" for part in ("train", "test")}
@@ -26,7 +27,7 @@ def read_voc(path: Path, notes: list[str]) -> list[Variable]:
         files = {"all": path}
     if missing := [file.name for file in files.values() if not file.is_file()]:
         raise FileNotFoundError(f"{folder} lacks {' and '.join(missing)}. {VOC}")
-    n_tags, variables = _count_tags(folder / "voc.mat"), []
+    n_tags, variables = _count_tags(folder / "voc.mat", read), []
     for part, file in files.items():
         tree = read_tree(file)
         with reading(file, "Hwang and Grauman's VOC 2007"):
@@ -35,10 +36,10 @@ def read_voc(path: Path, notes: list[str]) -> list[Variable]:
     return variables
 
 
-def _count_tags(file: Path) -> int:
+def _count_tags(file: Path, read: Callable[[Path], Any]) -> int:
     if not file.is_file():
         return _N_TAGS
-    sizes = [v.size for v in read_matlab(file) if v.is_vector and not v.numeric]
+    sizes = [v.size for v in read(file) if v.is_vector and not v.numeric]
     return max(sizes, default=_N_TAGS)
 
 

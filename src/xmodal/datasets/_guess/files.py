@@ -2,24 +2,32 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from xmodal.datasets._columns import Table, column_role, table_variables
-from xmodal.datasets._hdf5 import read_hdf5
-from xmodal.datasets._matlab import read_matlab
-from xmodal.datasets._names import SEPARATORS, part_named, role_named, split_name
-from xmodal.datasets._numpy import read_npy, read_npz
-from xmodal.datasets._parquet import read_parquet
-from xmodal.datasets._request import Request
-from xmodal.datasets._text import read_text
-from xmodal.datasets._variables import Variable, listing
-from xmodal.datasets._zarr import is_zarr, read_zarr
-
-Content = Table | list[Variable]
+from xmodal.datasets._formats.hdf5 import read_hdf5
+from xmodal.datasets._formats.numpy import read_npy, read_npz
+from xmodal.datasets._formats.parquet import read_parquet
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.variables import Content, Table, Variable, listing, visible
+from xmodal.datasets._formats.zarr import is_zarr, read_zarr
+from xmodal.datasets._guess.cells import read_matlab
+from xmodal.datasets._guess.columns import Columns, column_role
+from xmodal.datasets._guess.names import (
+    SEPARATORS,
+    part_named,
+    part_of,
+    role_named,
+    role_of,
+    split_name,
+    stem_of,
+)
+from xmodal.datasets._guess.text import read_text
 
 _READERS: dict[str, Callable[[Path], Content]] = {
     ".mat": read_matlab,
@@ -32,20 +40,15 @@ _READERS: dict[str, Callable[[Path], Content]] = {
 _PROSE = ("readme", "license", "licence", "copying", "citation", "changelog", "requirements")
 
 
-def visible(folder: Path) -> list[Path]:
-    """What a folder holds, in order, without the leavings of operating systems and editors."""
-    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX", "~$")))
-
-
 def read_file(path: Path, request: Request, notes: list[str]) -> list[Variable]:
     """The variables of one file. The file's name stands in for a name that they lack."""
-    variables = _variables(_read(path), request, notes, whole=False)
+    variables = _variables(read_content(path), request, notes, whole=False)
     file_stem = split_name(path.stem)[0]
     for variable in variables:
         variable.origin = variable.origin or path.name
         if not variable.name:
             variable.name, variable.aliases = path.stem, [path.name]
-        elif not variable.stem and not variable.is_vector:
+        elif not stem_of(variable) and not variable.is_vector:
             variable.aliases.append(variable.name)
             variable.name = f"{file_stem}/{variable.name}"
     return variables
@@ -53,28 +56,21 @@ def read_file(path: Path, request: Request, notes: list[str]) -> list[Variable]:
 
 def read_folder(folder: Path, request: Request, notes: list[str]) -> list[Variable]:
     """The variables of a folder's files, and of its subfolders named train, test and so on."""
-    paths = []
-    for path in visible(folder):
-        is_part = path.is_dir() and part_named(path.name) and not is_zarr(path)
-        paths += visible(path) if is_part else [path]
-    files = [p for p in paths if _reader(p) and not p.name.lower().startswith(_PROSE)]
-    if others := sorted(set(paths) - set(files)):
-        notes.append(f"not read: {listing(p.relative_to(folder) for p in others)}")
+    files = _data_files(folder, notes)
     contents: dict[Path, Content] = {}
     for path in files:
         try:
-            contents[path] = _read(path)
+            contents[path] = read_content(path)
         except ValueError as error:
             # It matters only if the file is needed, which by default it is.
-            role = None if role_named(split_name(path.stem)[0]) else "view"
+            role = None if role_of(path.stem) else "view"
             contents[path] = [Variable("", None, path.name, role, problem=str(error))]
     names = _short_names(folder, files)
     _settle_headers(contents, names)
     _mark_shared_columns(contents, names)
+    whole = {path for path in files if len(files) > 1 and split_name(names[path])[0]}
     found = {
-        path: _variables(content, request, notes, whole=bool(split_name(names[path])[0]))
-        if len(files) > 1
-        else _variables(content, request, notes, whole=False)
+        path: _variables(content, request, notes, path in whole)
         for path, content in contents.items()
     }
     uses = Counter(variable.name for variables in found.values() for variable in variables)
@@ -83,6 +79,17 @@ def read_folder(folder: Path, request: Request, notes: list[str]) -> list[Variab
             alone = len(variables) == 1 and not isinstance(contents[path], Table)
             _rename(variable, path.relative_to(folder), names[path], alone, uses[variable.name] > 1)
     return [variable for variables in found.values() for variable in variables]
+
+
+def _data_files(folder: Path, notes: list[str]) -> list[Path]:
+    paths = []
+    for path in visible(folder):
+        is_part = path.is_dir() and part_named(path.name) and not is_zarr(path)
+        paths += visible(path) if is_part else [path]
+    files = [p for p in paths if _reader(p) and not p.name.lower().startswith(_PROSE)]
+    if others := sorted(set(paths) - set(files)):
+        notes.append(f"not read: {listing(p.relative_to(folder) for p in others)}")
+    return files
 
 
 def _reader(path: Path) -> Callable[[Path], Content] | None:
@@ -94,7 +101,7 @@ def _reader(path: Path) -> Callable[[Path], Content] | None:
     return _READERS.get(path.suffix.lower()) if path.is_file() else None
 
 
-def _read(path: Path) -> Content:
+def read_content(path: Path) -> Content:
     if reader := _reader(path):
         return reader(path)
     if path.suffix.lower() in (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib"):
@@ -107,13 +114,11 @@ def _read(path: Path) -> Content:
     raise ValueError(f"{path} is not a file of a kind that is read: {', '.join(_READERS)} or Zarr.")
 
 
-def _variables(
-    content: Content, request: Request, notes: list[str], *, whole: bool
-) -> list[Variable]:
+def _variables(content: Content, request: Request, notes: list[str], whole: bool) -> list[Variable]:
     if not isinstance(content, Table):
         return content
     notes += content.notes
-    return table_variables(content, request, whole=whole)
+    return Columns(content, request).variables(whole)
 
 
 def _short_names(folder: Path, files: list[Path]) -> dict[Path, str]:
@@ -140,11 +145,11 @@ def _rename(variable: Variable, file: Path, short: str, alone: bool, repeated: b
         return
     variable.aliases += [file.as_posix(), file.with_suffix("").as_posix()]
     stem, part = split_name(short)
-    if role_named(variable.stem) and not repeated and not role_named(stem):
-        variable.name = f"{part}/{own}" if part and not variable.part else own
+    if role_named(stem_of(variable)) and not repeated and not role_named(stem):
+        variable.name = f"{part}/{own}" if part and not part_of(variable) else own
     else:
-        variable.name = f"{variable.part}/{short}" if variable.part and not part else short
-    if variable.numeric and not variable.is_vector and not role_named(variable.stem):
+        variable.name = f"{part_of(variable)}/{short}" if part_of(variable) and not part else short
+    if variable.numeric and not variable.is_vector and not role_named(stem_of(variable)):
         variable.role = variable.role or "view"  # a file of its own is never dropped as a stray
 
 
@@ -154,7 +159,7 @@ def _settle_headers(contents: dict[Path, Content], names: dict[Path, str]) -> No
     for path, content in contents.items():
         part = split_name(names[path])[1]
         if not isinstance(content, Table):
-            lengths |= {(v.part or part, v.shape[0]) for v in content if v.shape}
+            lengths |= {(part_of(v) or part, v.shape[0]) for v in content if v.shape}
         elif not content.doubtful:
             lengths.add((part, len(content.frame)))
             numbered |= "0" in (content.header or ())
@@ -169,21 +174,23 @@ def _settle_headers(contents: dict[Path, Content], names: dict[Path, str]) -> No
 
 def _mark_shared_columns(contents: dict[Path, Content], names: dict[Path, str]) -> None:
     """A first or last column that all the tables of a part repeat is no view's feature."""
-    tables = [c for c in contents.values() if isinstance(c, Table) and c.frame.shape[1] > 1]
-    for part in {split_name(names[table.path])[1] for table in tables}:
-        alike = [table for table in tables if split_name(names[table.path])[1] == part]
-        alike = [t for t in alike if role_named(split_name(names[t.path])[0]) != "labels"]
-        if len(alike) < 2 or alike[0].frame.equals(alike[1].frame):
-            continue
-        for place in (0, -1):
-            first, *others = (table.frame.iloc[:, place].to_numpy() for table in alike)
-            n_values = alike[0].frame.iloc[:, place].nunique()
-            whole = first.dtype.kind != "f" or (first == np.round(first)).all()
-            # Rare tags may agree by chance.
-            common = alike[0].frame.iloc[:, place].value_counts().max() if n_values else 0
-            varied = n_values > 1 and len(first) - common >= min(8, len(first) / 2)
-            if whole and varied and all(np.array_equal(first, other) for other in others):
-                for table in alike:
-                    if not (table.header and column_role(table.header[place])):
-                        role = "ids" if n_values == len(first) else "labels"
-                        table.shared[place % table.frame.shape[1]] = role
+    by_part: dict[str | None, list[Table]] = defaultdict(list)
+    for path, table in contents.items():
+        if isinstance(table, Table) and table.frame.shape[1] > 1:
+            by_part[split_name(names[path])[1]] += [table] * (role_of(names[path]) != "labels")
+    for alike, place in product(by_part.values(), (0, -1)):
+        if len(alike) > 1 and not alike[0].frame.equals(alike[1].frame):
+            role = _shared_role([table.frame.iloc[:, place] for table in alike])
+            for table in alike:
+                if role and not (table.header and column_role(table.header[place])):
+                    table.shared[place % table.frame.shape[1]] = role
+
+
+def _shared_role(columns: list[Any]) -> str | None:
+    first, counts = columns[0].to_numpy(), columns[0].value_counts()
+    whole = first.dtype.kind != "f" or (first == np.round(first)).all()
+    # Rare tags may agree by chance.
+    varied = len(counts) > 1 and len(first) - counts.max() >= min(8, len(first) / 2)
+    if whole and varied and all(np.array_equal(first, other.to_numpy()) for other in columns[1:]):
+        return "ids" if len(counts) == len(first) else "labels"
+    return None

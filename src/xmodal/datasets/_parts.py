@@ -9,17 +9,17 @@ import numpy as np
 
 from xmodal._core.views import Views
 from xmodal.datasets._dataset import Part
-from xmodal.datasets._groups import Group
-from xmodal.datasets._images import find_images
-from xmodal.datasets._labels import read_labels
-from xmodal.datasets._names import role_named
-from xmodal.datasets._on_disk import as_matrix, take_rows, turn
-from xmodal.datasets._selection import Selection
-from xmodal.datasets._variables import Variable
+from xmodal.datasets._formats.images import find_images
+from xmodal.datasets._formats.on_disk import as_matrix, take_rows, turn
+from xmodal.datasets._formats.variables import Variable
+from xmodal.datasets._guess.groups import Group
+from xmodal.datasets._guess.labels import read_labels
+from xmodal.datasets._guess.names import role_named
+from xmodal.datasets._guess.selection import Selection
 
 
 @dataclass
-class Layout:
+class Parts:
     """The parts as the files have them, and the vectors, by part, that may split them further."""
 
     parts: dict[str, Part]
@@ -27,7 +27,7 @@ class Layout:
     markers: dict[str, Variable]
 
 
-def assemble(selection: Selection, folder: Path, notes: list[str]) -> Layout:
+def assemble(selection: Selection, folder: Path, notes: list[str]) -> Parts:
     parts = {key: _part(selection, key, folder, notes) for key in selection.parts}
     markers = {}
     for key, variable in selection.split.members.items() if selection.split else ():
@@ -35,7 +35,7 @@ def assemble(selection: Selection, folder: Path, notes: list[str]) -> Layout:
         if len(parts) == 1:
             values = _paired(values, variable, _lead(selection, *parts), notes)
         markers[key] = Variable(key, values, variable.origin)
-    return Layout(parts, _label_names(selection, list(parts.values()), notes), markers)
+    return Parts(parts, _label_names(selection, list(parts.values()), notes), markers)
 
 
 def _part(selection: Selection, key: str, folder: Path, notes: list[str]) -> Part:

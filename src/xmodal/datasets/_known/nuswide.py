@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from xmodal.datasets._cache import cached
-from xmodal.datasets._images import find_images
-from xmodal.datasets._nuswide_text import TextFile, parse_features, parse_labels
-from xmodal.datasets._request import Request
-from xmodal.datasets._sources import NUS_WIDE
-from xmodal.datasets._variables import Variable, listing, reading
+from xmodal.datasets._formats.images import find_images
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.variables import Variable, listing, reading
+from xmodal.datasets._known.cache import cached
+from xmodal.datasets._known.nuswide_text import TextFile, parse_features, parse_labels
+from xmodal.datasets._known.sources import NUS_WIDE
 
 _LABELS = re.compile(r"labels_(?P<concept>[^_]+)(_(?P<part>train|test))?\.txt")
 _FOLDERS = re.compile("nus|groundtruth|labels|concept|low.?level|tags|imagelist|features", re.I)
@@ -22,11 +22,12 @@ _ARCHIVES = re.compile(r"(.*nus.*|groundtruth|concept.*|low.?level.*|imagelist|t
 _FEATURES = {
     "BoW": ("BoW_int.dat", "BoW_{}_int.dat"),
     "Tags1k": ("AllTags1k.txt", "{}_Tags1k.dat"),
-    **{
-        name: (f"Normalized_{name}.dat", f"{{}}_Normalized_{name}.dat")
-        for name in ("CH", "CM55", "CORR", "EDH", "WT")
-    },
+} | {
+    name: (f"Normalized_{name}.dat", f"{{}}_Normalized_{name}.dat")
+    for name in ("CH", "CM55", "CORR", "EDH", "WT")
 }
+_OWN = {n.format(p).lower() for ns in _FEATURES.values() for n in ns for p in ("Train", "Test")}
+_OWN.add("concepts81.txt")
 _IMAGE_LIST = ("Imagelist.txt", "{}Imagelist.txt")
 _DEFAULT_VIEWS = {"BoW": "image", "Tags1k": "text"}
 #: A folder with such files holds someone's own features, unless the ground truth is there too.
@@ -46,15 +47,9 @@ def find_nuswide(path: Path) -> dict[str, TextFile] | None:
         siblings = sorted(p for p in path.parent.iterdir() if _ARCHIVES.fullmatch(p.name))
         found = [file for sibling in siblings for file in _walk(sibling, 0)] + found
     files = {file.name.lower(): file for file in sorted(found, key=lambda f: f.member is None)}
-    own = {"concepts81.txt"} | {
-        name.format(part).lower()
-        for names in _FEATURES.values()
-        for name in names
-        for part in ("Train", "Test")
-    }
     in_place = any(re.search("AllLabels|TrainTestLabels", f"{f.path}{f.member}") for f in found)
     many = sum(bool(_LABELS.fullmatch(name)) for name in files) >= 81
-    return files if in_place or many or own & files.keys() else None
+    return files if in_place or many or _OWN & files.keys() else None
 
 
 def _walk(path: Path, depth: int) -> Iterator[TextFile]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.extras import import_extra
-from xmodal.datasets._on_disk import OnDisk
-from xmodal.datasets._variables import Variable, reading
+from xmodal.datasets._formats.on_disk import OnDisk
+from xmodal.datasets._formats.variables import Variable, reading
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 #: Groups nested deeper than this are not searched.

@@ -17,8 +17,8 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat
 
+from xmodal._core.matrices import checked_sparse
 from xmodal._core.memory import require_memory
-from xmodal.datasets._numpy import checked_sparse
 
 # The types of data elements, and the classes of arrays.
 _NUMBERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}

@@ -1,4 +1,4 @@
-"""MATLAB files of either version, as variables."""
+"""MATLAB's cell arrays and structs as variables: a cell holds a view, or one item's labels."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,32 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xmodal.datasets._labels import from_rows
-from xmodal.datasets._matlab5 import read_version5
-from xmodal.datasets._matlab73 import read_version73
-from xmodal.datasets._names import role_named, split_name
-from xmodal.datasets._on_disk import OnDisk
-from xmodal.datasets._variables import Variable, reading
+from xmodal.datasets._formats.matlab import read_tree
+from xmodal.datasets._formats.on_disk import OnDisk
+from xmodal.datasets._formats.variables import Variable
+from xmodal.datasets._guess.labels import from_rows
+from xmodal.datasets._guess.names import role_of
 
 #: A cell array with more members than this has one an item, not one a view.
 _MOST_VIEWS = 32
 _DEPTH = 3
-
-
-def read_tree(path: Path) -> dict[str, Any]:
-    """The variables, shaped as in MATLAB.
-
-    A cell array is a list, a struct a dict, a struct array a dict of lists, and text an array of
-    strings. Anything else that is not numbers is None.
-    """
-    with reading(path, "a MATLAB file"):
-        with path.open("rb") as file:
-            version = file.read(128)[124:]
-        if version in (b"\0\1IM", b"\1\0MI"):
-            return read_version5(path)
-        if version in (b"\0\2IM", b"\2\0MI"):
-            return read_version73(path)
-        raise ValueError("it has no header of version 5 to 7.3. Save it again with -v7")
 
 
 def read_matlab(path: Path) -> list[Variable]:
@@ -50,7 +33,7 @@ def _flatten(name: str, value: Any, depth: int) -> Iterator[Variable]:
     elif 0 < len(value) <= _MOST_VIEWS and all(map(_is_array, value)):
         for number, member in enumerate(value, 1):
             yield Variable(f"{name}{{{number}}}", member, cell=name)
-    elif value and role_named(split_name(name)[0]) == "labels":
+    elif value and role_of(name) == "labels":
         rows = [row for member in value if (row := _label_list(member)) is not None]
         yield Variable(name, from_rows(rows) if len(rows) == len(value) else None)
     else:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.labels import encode_labels
-from xmodal.datasets._groups import HOW_TO_NAME, Group, view_name
-from xmodal.datasets._names import role_named, split_name
-from xmodal.datasets._on_disk import OnDisk, turn
-from xmodal.datasets._variables import Variable, listing
+from xmodal.datasets._formats.on_disk import OnDisk, turn
+from xmodal.datasets._formats.variables import Variable, listing
+from xmodal.datasets._guess.groups import HOW_TO_NAME, Group, view_name
+from xmodal.datasets._guess.names import role_named, split_name
 
 #: How many rows of a matrix on disk are looked at.
 _SAMPLE = 1000
@@ -66,10 +66,8 @@ def settle_labels(groups: list[Group], views: list[Group], has_labels: bool) -> 
 
 def refuse_unsettled(groups: list[Group], variables: list[Variable]) -> None:
     for group in with_role(groups, "either"):
-        raise ValueError(
-            f"{group} could be labels or features. The variables are {listing(variables)}. "
-            f"{HOW_TO_NAME}"
-        )
+        advice = f"The variables are {listing(variables)}. {HOW_TO_NAME}"
+        raise ValueError(f"{group} could be labels or features. {advice}")
 
 
 def choose_views(groups: list[Group]) -> list[Group]:
@@ -78,26 +76,26 @@ def choose_views(groups: list[Group]) -> list[Group]:
     cells = _cells(views)
     known = Counter(view_name(view.stem) for view in views if view.firm and not view.main.cell)
     if max(known["image"], known["text"]) > 1 or len(cells) > 1:
-        raise ValueError(
-            f"It holds more than one data set: {listing(views, 6)}. Give one file. Or "
-            f"{HOW_TO_NAME[0].lower()}{HOW_TO_NAME[1:]}"
-        )
+        advice = f"Give one file. Or n{HOW_TO_NAME[1:]}"
+        raise ValueError(f"It holds more than one data set: {listing(views, 6)}. {advice}")
     if len({view.stem for view in views}) < len(views):
         raise ValueError(f"Some of {listing(views)} have the same name. {HOW_TO_NAME}")
     if cells and not known["image"]:
         for view in cells[0]:
             view.firm = True
         return cells[0]
-    # Similarities between the items, and classes under an unknown name, give the answers away.
+    order = {"image": 0, "first": 1, "text": 2}
+    views = _without_answers(views, groups)
+    return sorted(views, key=lambda v: order.get(role_named(v.main.title or v.stem) or "", 3))
+
+
+def _without_answers(views: list[Group], groups: list[Group]) -> list[Group]:
+    """Similarities between the items, and classes under an unknown name, give the answers away."""
     one_hot = [view for view in views if not view.firm and _indicators(view.main)[1]]
     regular = [v for v in views if v.firm or not (v in one_hot or _symmetric(v.main))]
-    if len(regular) > 1:
-        views = regular
-        if not with_role(groups, "labels"):
-            for group in one_hot:
-                group.role = "either"
-    order = {"image": 0, "first": 1, "text": 2}
-    return sorted(views, key=lambda v: order.get(role_named(v.main.title or v.stem) or "", 3))
+    for group in one_hot if len(regular) > 1 and not with_role(groups, "labels") else ():
+        group.role = "either"
+    return regular if len(regular) > 1 else views
 
 
 def choose_labels(candidates: list[Group]) -> Group | None:
@@ -105,9 +103,8 @@ def choose_labels(candidates: list[Group]) -> Group | None:
     if len(candidates) > 1:
         readable = {group: classes for group in candidates if (classes := _classes(group))}
         if len(set(readable.values())) > 1:
-            raise ValueError(
-                f"The labels could be any of {listing(readable)}. Name them with labels=."
-            )
+            choices = listing(readable)
+            raise ValueError(f"The labels could be any of {choices}. Name them with labels=.")
         candidates = list(readable) or candidates
     return candidates[0] if candidates else None
 
@@ -158,9 +155,8 @@ def _indicators(variable: Variable) -> tuple[bool, bool]:
 
 
 def _equal(a: Any, b: Any) -> bool:
-    if a is None or b is None or a.shape != b.shape or sparse.issparse(a) != sparse.issparse(b):
-        return False
-    if isinstance(a, OnDisk) or isinstance(b, OnDisk):
+    in_memory = not any(value is None or isinstance(value, OnDisk) for value in (a, b))
+    if not in_memory or a.shape != b.shape or sparse.issparse(a) != sparse.issparse(b):
         return False
     return not (a != b).nnz if sparse.issparse(a) else np.array_equal(a, b)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from xmodal.datasets._names import PARTS, role_named, split_name
-from xmodal.datasets._on_disk import as_matrix, join, turn
-from xmodal.datasets._request import parse_source
-from xmodal.datasets._variables import Variable, listing
+from xmodal.datasets._formats.on_disk import as_matrix, join, turn
+from xmodal.datasets._formats.request import parse_source
+from xmodal.datasets._formats.variables import Variable, listing
+from xmodal.datasets._guess.names import PARTS, part_of, role_named, role_of, split_name, stem_of
 
 HOW_TO_NAME = "Name them, as in views=['A', 'B'], labels='C' (or labels=False)."
 
@@ -50,7 +50,7 @@ def gather(variables: list[Variable]) -> list[Group]:
     groups: dict[tuple[str, int], Group] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for variable in variables:
-        stem, part = variable.stem, variable.part or "all"
+        stem, part = stem_of(variable), part_of(variable) or "all"
         group = groups.setdefault((stem, seen[stem, part]), Group(stem))
         group.members[part] = variable
         seen[stem, part] += 1
@@ -62,19 +62,23 @@ def gather(variables: list[Variable]) -> list[Group]:
 
 def _role(group: Group) -> tuple[str | None, bool]:
     main = group.main
-    named = role_named(split_name(main.cell)[0] if main.cell else group.stem)
-    if main.problem and not main.role and named not in ("labels", "either") and not main.is_vector:
-        return "view", True
+    named = role_of(main.cell) if main.cell else role_named(group.stem)
     if main.role:
         return main.role, True
+    if main.problem and named not in ("labels", "either") and not main.is_vector:
+        return "view", True
     if main.size <= 1 and not main.problem:
         return ("labels", True) if named == "labels" and main.value is None else (None, False)
+    if named == "either" and main.cell and not main.is_vector:
+        return "view", False
     if named in ("labels", "either", "label names", "view names"):
-        if named == "either" and main.cell and not main.is_vector:
-            return "view", False
         return named, True
-    if main.is_vector and (named in ("ids", "split", "rows") or not group.stem):
-        return named or "split", False
+    return _role_by_shape(main, named if group.stem or named else "split")
+
+
+def _role_by_shape(main: Variable, named: str | None) -> tuple[str | None, bool]:
+    if main.is_vector and named in ("ids", "split", "rows"):
+        return named, False
     known = named in ("image", "text", "first")
     if len(main.shape) > 1 and (known or (main.numeric and (main.cell or not main.is_vector))):
         return "view", known
@@ -116,11 +120,11 @@ def _find(atom: str, variables: list[Variable], argument: str) -> list[Group]:
 
 
 def _exact_keys(variable: Variable) -> list[str]:
-    return [variable.name, variable.stem, *variable.aliases]
+    return [variable.name, stem_of(variable), *variable.aliases]
 
 
 def _loose_keys(variable: Variable) -> list[str]:
-    names = [variable.name, variable.stem, view_name(variable.stem)]
+    names = [variable.name, stem_of(variable), view_name(stem_of(variable))]
     names += [variable.cell, split_name(variable.cell)[0]] if variable.cell else []
     return [*names, *(name.rpartition("/")[2] for name in names)]
 
@@ -140,8 +144,7 @@ def _beside(terms: list[list[Group]]) -> list[Group]:
     joined = Group("+".join(group.stem.rpartition("/")[2] for group in groups), firm=True)
     for part, first in groups[0].members.items():
         members = [group.members[part] for group in groups if part in group.members]
-        for variable in members:
-            require_numbers(variable)
+        require_numbers(*members)
         if len(members) < len(groups) or len({v.shape[0] for v in members}) > 1:
             raise ValueError(f"{listing(groups)} cannot be joined: their rows differ.")
         ids = [variable.ids for variable in members if variable.ids is not None]
@@ -153,9 +156,10 @@ def _beside(terms: list[list[Group]]) -> list[Group]:
     return [joined]
 
 
-def require_numbers(variable: Variable) -> None:
-    if variable.problem or not (variable.numeric and variable.size and variable.shape):
-        raise ValueError(variable.problem or f"{variable} is not a matrix of real numbers.")
+def require_numbers(*variables: Variable) -> None:
+    for variable in variables:
+        if variable.problem or not (variable.numeric and variable.size and variable.shape):
+            raise ValueError(variable.problem or f"{variable} is not a matrix of real numbers.")
 
 
 def view_name(stem: str) -> str:

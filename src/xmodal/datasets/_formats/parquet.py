@@ -8,8 +8,7 @@ import pandas as pd
 
 from xmodal._core.extras import import_extra
 from xmodal._core.memory import require_memory
-from xmodal.datasets._columns import Table
-from xmodal.datasets._variables import reading
+from xmodal.datasets._formats.variables import Table, reading
 
 
 def read_parquet(path: Path) -> Table:

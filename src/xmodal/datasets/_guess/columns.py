@@ -3,16 +3,15 @@
 import re
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from itertools import starmap
 
 import numpy as np
 import pandas as pd
 
-from xmodal.datasets._names import SEPARATORS, role_named, split_name
-from xmodal.datasets._request import Request
-from xmodal.datasets._variables import Variable, listing
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.variables import Table, Variable, listing
+from xmodal.datasets._guess.names import SEPARATORS, role_named, role_of
 
 #: What a spreadsheet may make of a number: 1,234.5, 12 %, (3), $4, −5.
 DRESSED_NUMBER = r"['(]?[-+−–]?[$€£]?\s*[-+]?[\d.,][\d.,'’\s\xa0\u202f]*([eE][-+]?\d+)?[-%)$€£ ]*"
@@ -23,57 +22,26 @@ _DUMMY = re.compile(r"(labels?|class|category)_\D.*", re.I)
 _TOTALS = ("total", "totals", "sum", "mean", "average")
 
 
-@dataclass(eq=False)
-class Table:
-    """A text or Parquet table.
-
-    Attributes
-    ----------
-    frame : DataFrame
-    header : list of str or None
-    doubtful : bool
-        The first row was read as values, but may be a header.
-    line_by_line : bool
-        It is text with one value a line.
-    lists : dict
-        The columns that hold a list in each row.
-    shared : dict
-        The roles of columns, by position, that other tables of the folder repeat.
-    """
-
-    frame: pd.DataFrame
-    path: Path
-    header: list[str] | None
-    notes: list[str] = field(default_factory=list)
-    doubtful: bool = False
-    line_by_line: bool = False
-    lists: dict[str, np.ndarray] = field(default_factory=dict)
-    shared: dict[int, str] = field(default_factory=dict)
-
-
 def column_role(name: str) -> str | None:
     """What a heading makes of its column: "ids", "labels", "split" or None."""
     if _ID_HEADING.fullmatch(name):
         return "ids"
-    role = None if name[-1].isdigit() else role_named(split_name(name)[0])
-    return _COLUMN_ROLES.get(role or "")
+    return None if name[-1].isdigit() else _COLUMN_ROLES.get(role_of(name) or "")
 
 
-def table_variables(table: Table, request: Request, *, whole: bool) -> list[Variable]:
-    """The variables of a table, which is one matrix if `whole`, else one for each prefix."""
-    return _Columns(table, request).variables(whole)
+class Columns:
+    """The rules that give each column of a table its role."""
 
-
-class _Columns:
     def __init__(self, table: Table, request: Request) -> None:
         self.table, self.request, self.file = table, request, table.path.name
         self.frame = table.frame
         width = self.frame.shape[1]
         self.names = table.header or [str(number) for number in range(1, width + 1)]
         self.text = {i for i, dtype in enumerate(self.frame.dtypes) if dtype.kind not in "biuf"}
-        self.is_labels = role_named(split_name(table.path.stem)[0]) in ("labels", "either")
+        self.is_labels = role_of(table.path.stem) in ("labels", "either")
 
     def variables(self, whole: bool) -> list[Variable]:
+        """The features are one matrix if `whole`, else one for each prefix."""
         asked = {atom: found for atom in self.request.atoms() if (found := self._matching(atom))}
         claimed = {
             i: role
@@ -82,35 +50,32 @@ class _Columns:
             for i in asked.get(atom, ())
         }
         roles = self._roles(claimed)
-        id_columns = sorted(
-            (i for i, role in roles.items() if role == "ids"),
-            key=lambda i: (i not in claimed, not self.names[i], i),
-        )
+        id_columns = [i for i, role in roles.items() if role == "ids"]
+        id_columns.sort(key=lambda i: (i not in claimed, not self.names[i], i))
         ids = self._ids(id_columns[0]) if id_columns else None
-        wide = [asked.get(atom, []) for atom in self.request.atoms("labels")]
-        several = {i for columns in wide if len(columns) > 1 for i in columns}
-        variables = [self._column(i, roles[i]) for i in id_columns]
-        variables += [
-            self._column(i, role) for i, role in roles.items() if role != "ids" and i not in several
-        ]
-        free = [i for i in range(len(self.names)) if i not in roles]
-        for name, columns in self._groups(free, whole).items():
-            variables.append(self._matrix(name, columns))
-        taken = {variable.name for variable in variables}
-        for atom, columns in asked.items():
-            if len(columns) > 1 and atom in self.request.atoms("views"):
-                columns = [i for i in columns if i not in roles]
-            if columns and atom.rpartition("/")[2] not in taken:
-                variables.append(self._matrix(atom.rpartition("/")[2], columns, "other"))
-        variables += [
-            Variable(name, values, f"column {name} of {self.file}")
-            for name, values in self.table.lists.items()
-        ]
+        variables = [self._column(i, "ids") for i in id_columns] + self._others(roles, asked, whole)
+        for name, values in self.table.lists.items():
+            variables.append(Variable(name, values, f"column {name} of {self.file}"))
         fresh_index = ids is not None and self._is_fresh_index(id_columns[0], ids)
         for variable in variables:
             variable.ids, variable.fresh_index = ids, fresh_index
             variable.line_by_line = self.table.line_by_line
         return variables
+
+    def _others(self, roles: dict[int, str], asked: dict, whole: bool) -> list[Variable]:
+        """The columns with a role but ids, the matrices, and what else the arguments name."""
+        wide = [asked.get(atom, []) for atom in self.request.atoms("labels")]
+        several = {i for columns in wide if len(columns) > 1 for i in columns}
+        found = [self._column(i, r) for i, r in roles.items() if r != "ids" and i not in several]
+        free = [i for i in range(len(self.names)) if i not in roles]
+        found += starmap(self._matrix, self._groups(free, whole).items())
+        taken = {v.name for v in found} | {self.names[i] or "id" for i in roles.keys() - several}
+        for atom, columns in asked.items():
+            if len(columns) > 1 and atom in self.request.atoms("views"):
+                columns = [i for i in columns if i not in roles]
+            if columns and atom.rpartition("/")[2] not in taken:
+                found.append(self._matrix(atom.rpartition("/")[2], columns, "other"))
+        return found
 
     def _is_fresh_index(self, i: int, ids: np.ndarray) -> bool:
         unnamed = re.fullmatch(r"|Unnamed: \d+", self.names[i])
@@ -144,13 +109,16 @@ class _Columns:
             if not self._holds_numbers(i):
                 is_id = last > 0 and "ids" not in roles.values() and self.frame.iloc[:, i].is_unique
                 roles[i] = "ids" if is_id else "text"
-        free = [i for i in range(last + 1) if i not in roles]
-        if len(free) > 1 and self.request.ids is not False:
+        return roles if self.request.ids is False else self._with_row_numbers(roles)
+
+    def _with_row_numbers(self, roles: dict[int, str]) -> dict[int, str]:
+        """The first and the last feature are ids if they number the rows."""
+        free = [i for i in range(len(self.names)) if i not in roles]
+        for i in (free[0], free[-1]) if len(free) > 1 else ():
             # A short table that has its ids may well have another column of distinct numbers.
-            for i in (free[0], free[-1]):
-                is_first = i == free[0] and "ids" not in roles.values()
-                if (is_first or len(self.frame) >= 8) and self._numbers_rows(i, free):
-                    roles[i] = "ids"
+            is_first = i == free[0] and "ids" not in roles.values()
+            if (is_first or len(self.frame) >= 8) and self._numbers_rows(i, free):
+                roles[i] = "ids"
         return roles
 
     def _is_feature_after_all(self, i: int) -> bool:
@@ -165,10 +133,8 @@ class _Columns:
             return True
         # Labels are often called "label" and put beside the tags, but seldom in their midst.
         needed = 2 if self.names[i].lower() == "label" else 1
-        return self._counts_a_word(i) and sum(map(self._is_tag, beside)) >= needed
-
-    def _is_tag(self, i: int) -> bool:
-        return self.names[i].lower() != "label" and self._counts_a_word(i)
+        tags = (self.names[j].lower() != "label" and self._counts_a_word(j) for j in beside)
+        return self._counts_a_word(i) and sum(tags) >= needed
 
     def _counts_a_word(self, i: int) -> bool:
         if i in self.text or not self.names[i].isalpha():
@@ -279,9 +245,8 @@ class _Columns:
             variable.value = np.broadcast_to(0.0, (len(self.frame), len(columns)))
         else:
             block = self.frame.iloc[:, columns]
-            variable.value = np.ascontiguousarray(
-                block.to_numpy(np.result_type(*set(block.dtypes)))
-            )
+            dtype = np.result_type(*set(block.dtypes))
+            variable.value = np.ascontiguousarray(block.to_numpy(dtype))
         if self.table.header and not all(map(str.isdecimal, names)):
             variable.columns = names
         return variable

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from xmodal._core.memory import require_memory
 from xmodal._core.work import Work
-from xmodal.datasets._variables import reading
+from xmodal.datasets._formats.variables import reading
 
 _BLOCK_LINES = 4096
 

@@ -3,9 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from xmodal.datasets._groups import HOW_TO_NAME, Group, find, gather, require_numbers, view_name
-from xmodal.datasets._request import Request
-from xmodal.datasets._roles import (
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.variables import Variable, listing
+from xmodal.datasets._guess.groups import (
+    HOW_TO_NAME,
+    Group,
+    find,
+    gather,
+    require_numbers,
+    view_name,
+)
+from xmodal.datasets._guess.names import part_of
+from xmodal.datasets._guess.roles import (
     choose_labels,
     choose_views,
     give_titles,
@@ -13,8 +22,7 @@ from xmodal.datasets._roles import (
     settle_labels,
     with_role,
 )
-from xmodal.datasets._shapes import choose_parts, orient
-from xmodal.datasets._variables import Variable, listing
+from xmodal.datasets._guess.shapes import choose_parts, orient
 
 
 @dataclass
@@ -64,38 +72,38 @@ def select(variables: list[Variable], request: Request) -> Selection:
     taken = _lineage([v for groups in asked.values() for g in groups for v in g.members.values()])
     groups = gather([variable for variable in variables if variable not in taken])
     views, labels = _views_and_labels(groups, asked, request, variables)
-    leaders = views or ([labels] if labels else [])
-    if not leaders:
+    if not (first := views[0] if views else labels):
         raise ValueError(f"No features were found among {listing(variables)}. {HOW_TO_NAME}")
-    parts = choose_parts(leaders, request.keeps_split)
-    for member in (member for view in views if view.firm for member in view.at(parts)):
-        require_numbers(member)  # a fault within a file says more than the shapes would
-    if views and labels and "labels" not in asked:
-        labels = _following(labels, views[0])
+    parts = choose_parts(views or [first], request.keeps_split)
+    turned = _oriented(views, labels, parts)
+    views = _named([view for view in views if view in turned])
+    first = views[0] if views else first
+    counts = _counts(first, parts, turned, first is labels)
+    ids = None if request.ids is False else _ids(groups, asked.get("ids"), first, counts)
+    split = _split(groups, asked.get("split", []), counts, request.keeps_split)
+    spare = [v for v in variables if v not in suppliers and not (v.role == "ids" and ids)]
+    return Selection(parts, views, labels, ids, labels and _names(groups), split, turned, spare)
+
+
+def _oriented(views: list[Group], labels: Group | None, parts: tuple[str, ...]) -> dict:
+    """What `orient` finds, unless a fault within a file says more than the shapes would."""
+    require_numbers(*(member for view in views if view.firm for member in view.at(parts)))
     if labels and (labels.main.problem or labels.main.value is None):
         labels.main.array()
     test_is_unlabelled = labels is not None and [*labels.members] == ["train"] != [*parts]
     turned = orient(views, None if test_is_unlabelled and "train" in parts else labels, parts)
-    views = _named([view for view in views if view in turned])
-    for member in (member for view in views for member in view.at(parts)):
-        require_numbers(member)
-    first = (views or leaders)[0]
-    counts = {
-        part: first.members[part].size
-        if first is labels and first.main.is_vector
-        else first.members[part].shape[-1 if turned[first] else 0]
-        for part in parts
-    }
-    ids = None if request.ids is False else _ids(groups, asked.get("ids"), first, counts)
-    split = asked.get("split", [])
-    if not split and len(parts) == 1 and request.keeps_split:
-        split = _markers(groups, counts[parts[0]])
-    if len(split) > 1:
-        raise ValueError(f"The split could be any of {listing(split)}. Name it with split=.")
-    names = [g for g in with_role(groups, "label names") if g.main.is_vector and not g.main.numeric]
-    spare = [v for v in variables if v not in suppliers and not (v.role == "ids" and ids)]
-    label_names, marker = names[0] if names and labels else None, split[0] if split else None
-    return Selection(parts, views, labels, ids, label_names, marker, turned, spare)
+    require_numbers(*(member for view in views if view in turned for member in view.at(parts)))
+    return turned
+
+
+def _counts(group: Group, parts: tuple[str, ...], turned: dict, is_labels: bool) -> dict[str, int]:
+    axis, is_vector = -1 if turned[group] else 0, is_labels and group.main.is_vector
+    return {p: group.members[p].size if is_vector else group.members[p].shape[axis] for p in parts}
+
+
+def _names(groups: list[Group]) -> Group | None:
+    named = with_role(groups, "label names")
+    return next((g for g in named if g.main.is_vector and not g.main.numeric), None)
 
 
 def _asked(variables: list[Variable], request: Request) -> dict[str, list[Group]]:
@@ -104,9 +112,7 @@ def _asked(variables: list[Variable], request: Request) -> dict[str, list[Group]
     for argument in ("labels", "ids", "split"):
         source = getattr(request, argument)
         is_own_split = argument == "split" and request.keeps_split
-        if isinstance(source, str) and not (
-            is_own_split and all(v.name != source for v in variables)
-        ):
+        if isinstance(source, str) and (not is_own_split or source in (v.name for v in variables)):
             asked[argument] = find(source, variables, argument)
     for name, source in request.views:
         groups = find(source, variables, "views")
@@ -131,12 +137,14 @@ def _views_and_labels(
     candidates = asked.get("labels") or with_role(groups, "labels")
     if not candidates:
         refuse_unsettled(groups, variables)
-    return views, choose_labels(candidates)
+    labels = choose_labels(candidates)
+    follows = views and "labels" not in asked
+    return views, _following(labels, views[0]) if labels and follows else labels
 
 
 def _following(group: Group, view: Group) -> Group:
     """The group's members under the parts that the user gave to the view's."""
-    own = {key: member.part or "all" for key, member in view.members.items()}
+    own = {key: part_of(member) or "all" for key, member in view.members.items()}
     if len(set(own.values())) < len(own):
         return group
     members = {key: group.members[part] for key, part in own.items() if part in group.members}
@@ -160,9 +168,8 @@ def _ids(
 ) -> Group | None:
     found = asked or [_following(group, first) for group in with_role(groups, "ids")]
     # The ids in the first view's own table come before any others.
-    for group in sorted(
-        found, key=lambda g: g.main.ids is None or g.main.ids is not first.main.ids
-    ):
+    found.sort(key=lambda g: g.main.ids is None or g.main.ids is not first.main.ids)
+    for group in found:
         if counts.items() <= {(part, v.size) for part, v in group.members.items() if v.is_vector}:
             return group
     if asked:
@@ -170,14 +177,15 @@ def _ids(
     return None
 
 
-def _markers(groups: list[Group], n_rows: int) -> list[Group]:
-    """The masks, row numbers or words that would split data which is in one piece."""
-    return [
-        group
-        for group in with_role(groups, "split", "rows")
-        if {"train", "test"} & group.members.keys()
-        or (group.role == "split" and group.main.size == n_rows)
-    ]
+def _split(groups: list[Group], found: list[Group], counts: dict, wanted: bool) -> Group | None:
+    """The masks, row numbers or words that split data which is in one piece."""
+    if not found and wanted and len(counts) == 1:
+        for group in with_role(groups, "split", "rows"):
+            fits = group.role == "split" and group.main.size in counts.values()
+            found += [group] * bool(fits or {"train", "test"} & group.members.keys())
+    if len(found) > 1:
+        raise ValueError(f"The split could be any of {listing(found)}. Name it with split=.")
+    return found[0] if found else None
 
 
 def _lineage(variables: list[Variable]) -> set[Variable]:

@@ -3,13 +3,14 @@
 import zipfile
 from math import prod
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.matrices import checked_sparse
 from xmodal._core.memory import require_memory
-from xmodal.datasets._variables import Variable, reading
+from xmodal.datasets._formats.variables import Variable, reading
 
 
 def read_npy(path: Path) -> list[Variable]:
@@ -36,15 +37,6 @@ def read_npz(path: Path) -> list[Variable]:
         if {"format", "shape", "data"} <= arrays.keys():
             return [Variable("", checked_sparse(sparse.load_npz(path)))]
     return [Variable(name, value) for name, value in arrays.items()]
-
-
-def checked_sparse(matrix: Any) -> Any:
-    """A sparse matrix whose indices are safe to hand to compiled code."""
-    if hasattr(matrix, "indptr"):
-        if (np.diff(matrix.indptr) < 0).any():
-            raise ValueError("the index pointers of a sparse matrix decrease")
-        matrix.check_format(full_check=True)
-    return matrix
 
 
 def _check_header(file: IO[bytes], n_bytes: int, name: str) -> None:

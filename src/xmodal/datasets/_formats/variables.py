@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from xmodal._core.memory import require_memory
-from xmodal.datasets._names import split_name
 
 
 @dataclass(eq=False)
@@ -62,14 +62,6 @@ class Variable:
 
     def __post_init__(self) -> None:
         self.origin = self.origin or self.name
-
-    @property
-    def stem(self) -> str:
-        return split_name(self.name)[0]
-
-    @property
-    def part(self) -> str | None:
-        return split_name(self.name)[1]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,3 +120,40 @@ def reading(file: object, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
         raise ValueError(f"{file} cannot be read as {kind}: {cause}.") from error
+
+
+@dataclass(eq=False)
+class Table:
+    """A text or Parquet table.
+
+    Attributes
+    ----------
+    frame : DataFrame
+    header : list of str or None
+    doubtful : bool
+        The first row was read as values, but may be a header.
+    line_by_line : bool
+        It is text with one value a line.
+    lists : dict
+        The columns that hold a list in each row.
+    shared : dict
+        The roles of columns, by position, that other tables of the folder repeat.
+    """
+
+    frame: Any
+    path: Path
+    header: list[str] | None
+    notes: list[str] = field(default_factory=list)
+    doubtful: bool = False
+    line_by_line: bool = False
+    lists: dict[str, np.ndarray] = field(default_factory=dict)
+    shared: dict[int, str] = field(default_factory=dict)
+
+
+#: What a file holds.
+Content = Table | list[Variable]
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, in order, without the leavings of operating systems and editors."""
+    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX", "~$")))

@@ -1,0 +1,1 @@
+"""From bytes to arrays and tables. Nothing here gives a name a meaning."""

@@ -1,0 +1,1 @@
+"""From names and shapes to roles: the rules that docs/data.md promises."""
