@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from xmodal._registry import CLASSES as _CLASSES
+
 if TYPE_CHECKING:
     from xmodal import baselines as baselines
     from xmodal import datasets as datasets
@@ -27,13 +29,7 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that the command line starts without scikit-learn or Numba.
 _MODULES = ("baselines", "datasets", "metrics", "plot")
 _HOMES = {
-    "AutoModel": "_models.auto",
-    "Index": "_retrieval.index",
-    "KernelMap": "_models.kernel_map",
-    "MDLL": "_models.mdll",
-    "MPDL": "_models.mpdl",
-    "SemanticMatching": "_models.semantic_matching",
-    "ViewPipeline": "_models.pipeline",
+    **{name: entry.module for name, entry in _CLASSES.items() if entry.module != "baselines"},
     "Views": "_core.views",
     "compare": "_comparison",
     "evaluate": "_retrieval.evaluation",

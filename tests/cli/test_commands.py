@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xmodal as xm
 from tests.samples import paired
+from xmodal import _registry
 from xmodal._cli import embed, main, models
-from xmodal._storage.classes import OWN
 
 
 def read_csv(path):
@@ -52,7 +52,7 @@ def test_demo_beats_chance_without_the_extras(xmodal, monkeypatch):
 
 def test_every_model_has_a_name():
     classes = {type(models.new_model(name)[1]).__name__ for name in models.NAMES}
-    assert classes == set(OWN) - {"Index", "KernelMap", "ViewPipeline"}
+    assert classes == set(_registry.CLASSES) - {"Index", "KernelMap", "ViewPipeline"}
 
 
 def test_fit_and_evaluate_agree_with_the_library(xmodal, pairs):

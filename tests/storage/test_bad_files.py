@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xmodal as xm
-from tests.storage.zoo import VIEWS, fitted, outputs
+from tests.storage.write_format1 import FOLDER
+from tests.storage.zoo import CASES, VIEWS, fitted, outputs
 
 FUZZED = (
     *("MDLL", "MDLL-partial", "MPDL", "MPDL-published", "SemanticMatching-MDLL", "KernelMap"),
@@ -113,6 +114,28 @@ def test_a_file_sets_only_parameters_and_fitted_attributes(part, key):
 def test_other_formats_are_refused(change, reason):
     manifest, members = unpacked()
     assert_refused(packed(manifest | change, members), reason)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("Index")])
+def test_a_file_that_lacks_a_field_is_refused_by_its_name(case):
+    with zipfile.ZipFile(FOLDER / f"{case}.xmodal") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(members.pop("manifest.json"))
+    state = manifest["content"]["model"]["state"]
+    optional = {"_source_", "note_", "_batches_", *["weights_"] * ("_batches_" in state)}
+    for name in set(state) - optional:
+        state["renamed_"] = state.pop(name)
+        assert_refused(packed(manifest, members), f"lacks '{name}'")
+        state[name] = state.pop("renamed_")
+
+
+def test_fields_are_required_inside_a_pipeline_and_on_saving(tmp_path):
+    manifest, members = unpacked("ViewPipeline-KernelMap")
+    del manifest["content"]["model"]["state"]["model_"]["state"]["correlations_"]
+    assert_refused(packed(manifest, members), "CCA lacks 'correlations_'")
+    del (model := load(saved())).classes_
+    with pytest.raises(ValueError, match="MDLL lacks 'classes_'"):
+        xm.save(model, tmp_path / "model")
 
 
 def test_declared_sizes_are_refused_before_anything_is_allocated():

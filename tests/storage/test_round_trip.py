@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 
 import xmodal as xm
 from tests.storage.zoo import CASES, LABELS, VIEWS, fitted, outputs, small
-from xmodal._storage.classes import OWN
+from xmodal import _registry
 
 
 @pytest.fixture
@@ -43,10 +43,34 @@ def test_outputs_are_identical_after_loading(case, again):
         assert_same_outputs(model, loaded, views)
 
 
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if not c.startswith("Index") and "partial" not in c]
+)
+def test_a_class_declares_all_that_it_learns(case):
+    model = fitted(case)
+    learned = {name for name in vars(model) if name.endswith("_")}
+    assert learned - {"_source_", "_batches_", "note_"} == set(model._fields)
+
+
+def test_only_declared_fields_make_batches_be_solved():
+    model = xm.MDLL().partial_fit(VIEWS[:5], [0] * 5)
+    assert not hasattr(model, "anything_") and "MDLL" in model._repr_html_()
+    with pytest.raises(ValueError, match="same labels"):
+        model.transform(VIEWS)
+
+
+def test_new_parameters_apply_to_batches_that_were_solved():
+    model = xm.baselines.CCA(4).partial_fit(VIEWS)
+    model.note_ = "mine"
+    assert model.n_components_ == 4
+    assert model.set_params(n_components=2).transform(VIEWS)[0].shape[1] == 2
+    assert model.note_ == "mine"
+
+
 def test_every_public_estimator_can_be_saved():
     public = [getattr(xm, name) for name in xm.__all__]
     names = {cls.__name__ for cls in public if hasattr(cls, "fit")} | set(xm.baselines.__all__)
-    assert names <= set(OWN)
+    assert names <= set(_registry.CLASSES)
 
 
 def test_a_search_is_saved_as_its_best_model(again):
@@ -135,6 +159,7 @@ def test_the_file_is_as_documented_and_always_the_same(tmp_path):
     with zipfile.ZipFile(tmp_path / "a") as archive:
         manifest = json.loads(archive.read("manifest.json"))
     assert (manifest["format"], manifest["format_version"]) == ("xmodal model", 1)
+    assert manifest["libraries"]["numpy"] == np.__version__
     entry = manifest["content"]["model"]
     assert entry["class"] == "MDLL"
     with np.load(tmp_path / "a") as arrays:

@@ -14,7 +14,8 @@ from sklearn.preprocessing import StandardScaler
 import xmodal as xm
 from tests.samples import paired
 from xmodal._cli import main
-from xmodal._storage.classes import OWN, SCIKIT_LEARN, stored_class
+from xmodal._registry import CLASSES
+from xmodal._storage.classes import SCIKIT_LEARN, stored_class
 
 _views, LABELS = paired(48, (6, 5), 3, multilabel=True)
 VIEWS = xm.Views(image=np.abs(_views["image"]), text=_views["text"])
@@ -134,7 +135,7 @@ def outputs(saved, views):
 
 
 CASES = [
-    *sorted(name for name in OWN if name not in ("Index", "ViewPipeline")),
+    *sorted(name for name in CLASSES if name not in ("Index", "ViewPipeline")),
     *(f"Index-{metric}" for metric in METRICS),
     *(f"ViewPipeline-{name}" for name in ("KernelMap", *SCIKIT_LEARN)),
     *("AutoModel-unlabelled", "SemanticMatching-MDLL"),

@@ -3,22 +3,15 @@
 import ast
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import xmodal as xm
 from xmodal._cli.console import notes
+from xmodal._registry import CLASSES, COMMANDS
 
-_OWN = {"auto": "AutoModel", "mdll": "MDLL", "mpdl": "MPDL", "semantic": "SemanticMatching"}
-_BASELINES = {
-    name.lower(): name
-    for name in (
-        *("CCA", "PLS", "CFA", "Bilinear", "MLCCA", "LCFS", "LGCFL", "SCM", "CVH"),
-        *("JDL", "SCDL", "CDL", "Eigentransform"),
-    )
-}
-_PUBLISHED = {"mdll-published": "MDLL", "mpdl-published": "MPDL"}
-NAMES = (*_OWN, *_PUBLISHED, *_BASELINES)
+NAMES = tuple(COMMANDS)
 _ALIASES = {"automodel": "auto", "semanticmatching": "semantic", "semantic-matching": "semantic"}
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -27,11 +20,11 @@ def new_model(typed: str) -> tuple[str, Any]:
     """The display name and an unfitted model for a name on the command line."""
     name = typed.strip().lower().replace("_", "-")
     name = _ALIASES.get(name, name)
-    if name in _PUBLISHED:
-        return f"{_PUBLISHED[name]} as published", getattr(xm, _PUBLISHED[name]).as_published()
     if name not in NAMES:
         raise ValueError(f"There is no model {typed!r}. Choose from: {', '.join(NAMES)}.")
-    cls = getattr(xm, _OWN[name]) if name in _OWN else getattr(xm.baselines, _BASELINES[name])
+    cls = getattr(import_module(f"xmodal.{CLASSES[COMMANDS[name]].module}"), COMMANDS[name])
+    if name.endswith("-published"):
+        return f"{cls.__name__} as published", cls.as_published()
     return cls.__name__, cls()
 
 

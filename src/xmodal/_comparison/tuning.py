@@ -5,40 +5,13 @@ import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any
 
 from sklearn.base import clone
 
 from xmodal._comparison.splits import Subset
 from xmodal._models.base import Model
-
-Grid: TypeAlias = dict[str, list[Any]]
-
-_SCALINGS = [False, True, "soft"]
-_RIDGES = [1.0, 0.1, 10.0]
-_REGRESSION: Grid = {"max_iter": [1, 15], "alpha": [0.01, 0.003, 0.03], "standardize": _SCALINGS}
-_SIZES = [16, 64, 8, 128, 4]
-_ATOMS: Grid = {"n_components": [16, 64, 8], "standardize": [False], "alpha": [0.005, 0.08]}
-
-#: What is tried for each class, the likeliest gains first. AutoModel does its own search.
-GRIDS: dict[str, Grid] = {
-    "Bilinear": {"n_components": _SIZES, "coupling": [100.0, 1.0], "standardize": _SCALINGS},
-    "CCA": {"weighting": [1.0, 3.0], "ridge": _RIDGES, "standardize": _SCALINGS},
-    "CDL": _ATOMS | {"gamma": [3.0, 1.0]},
-    "CFA": {"n_components": _SIZES, "standardize": _SCALINGS},
-    "CVH": {"n_components": [8, 4, 32, 64], "ridge": _RIDGES, "standardize": _SCALINGS},
-    "Eigentransform": {"n_components": _SIZES, "standardize": _SCALINGS},
-    "JDL": _ATOMS | {"l2": [0.3, 30.0]},
-    "LCFS": _REGRESSION | {"beta": [0.1, 0.001]},
-    "LGCFL": _REGRESSION,
-    "MDLL": {"ridge": _RIDGES, "weighting": [0.25, 0.75], "sigma": [10.0, 1.0], "mu": [1.0]},
-    "MLCCA": {"ridge": _RIDGES, "weighting": [0.25, 0.75], "sigma": [32.0, 1.0]},
-    "MPDL": {"n_components": [16, 64, 8], "gamma": [2.0, 0.1], "alpha": [0.3], "beta": [0.0, 0.3]},
-    "PLS": {"n_components": _SIZES, "mode": ["regression"], "standardize": _SCALINGS},
-    "SCDL": _ATOMS | {"gamma": [3.0, 1.0]},
-    "SCM": {"n_components": _SIZES, "ridge": _RIDGES, "standardize": _SCALINGS},
-    "SemanticMatching": {"ridge": _RIDGES, "discount": [0.25, 1.0], "standardize": _SCALINGS},
-}
+from xmodal._registry import GRIDS, Grid
 
 
 def grid_for(model: Model, given: Mapping[str, Iterable[Any]] | None) -> Grid:

@@ -9,7 +9,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, TypeAlias
@@ -22,6 +23,7 @@ from xmodal._core.memory import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+#: That of models. Another kind of archive counts its own versions.
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 #: Archives are written uncompressed. One that was zipped again may unpack to this many times its
@@ -46,6 +48,8 @@ _DAMAGE = (
     TypeError,
     ValueError,
 )
+
+_version_of = cache(metadata.version)
 
 
 @contextmanager
@@ -79,11 +83,17 @@ def atomic_write(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
             draft.unlink()
 
 
-def write_archive(path: PathLike, kind: str, content: Any, codec: type[Codec] = Codec) -> None:
+def write_archive(
+    path: PathLike,
+    kind: str,
+    content: Any,
+    codec: type[Codec] = Codec,
+    version: int = FORMAT_VERSION,
+) -> None:
     """Write, atomically, a ZIP file of a JSON manifest and one .npy file an array.
 
     `content` is made of arrays, sparse matrices, numbers, strings, None, lists, tuples and dicts.
-    `kind` says what it is, as in "checkpoint".
+    `kind` says what it is, as in "checkpoint", and `version` is that kind's format.
     """
     arrays: dict[str, np.ndarray] = {}
 
@@ -94,8 +104,9 @@ def write_archive(path: PathLike, kind: str, content: Any, codec: type[Codec] = 
 
     manifest = {
         "format": f"xmodal {kind}",
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "written_by": f"xmodal {__version__}",
+        "libraries": {name: _version_of(name) for name in ("numpy", "scipy", "scikit-learn")},
         "content": codec(keep).encode(content, kind),
     }
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -112,15 +123,17 @@ def read_archive(
     kind: str,
     codec: type[Codec] = Codec,
     finish: Callable[[Any], Any] = lambda content: content,
+    version: int = FORMAT_VERSION,
 ) -> Any:
     """The content of a file from `write_archive`, passed through `finish`.
 
-    Any other file, and content on which `finish` fails, is a ValueError that names the file.
+    Any other file, one newer than `version`, and content on which `finish` fails, is a ValueError
+    that names the file.
     """
     with open(path, "rb") as file:
         try:
             with _open_zip(file) as archive:
-                content = _read_manifest(archive, kind)["content"]
+                content = _read_manifest(archive, kind, version)["content"]
                 unread = set(archive.namelist())
                 return finish(codec(partial(_read_array, archive, unread)).decode(content))
         except _DAMAGE as error:
@@ -151,7 +164,7 @@ def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
     return archive
 
 
-def _read_manifest(archive: zipfile.ZipFile, kind: str) -> dict[str, Any]:
+def _read_manifest(archive: zipfile.ZipFile, kind: str, newest: int) -> dict[str, Any]:
     if MANIFEST not in archive.namelist():
         raise ValueError(f"it has no {MANIFEST}.")
     size = archive.getinfo(MANIFEST).file_size
@@ -163,9 +176,9 @@ def _read_manifest(archive: zipfile.ZipFile, kind: str) -> dict[str, Any]:
     version = manifest["format_version"]
     if type(version) is not int or version < 1:
         raise ValueError(f"{version!r} is not a format version.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise ValueError(
-            f"it has format version {version}, newer than the version {FORMAT_VERSION} that "
+            f"it has format version {version}, newer than the version {newest} that "
             f"xmodal {__version__} reads. Upgrade xmodal."
         )
     return dict(manifest)

@@ -21,7 +21,7 @@ class Model(BaseEstimator):
 
     A subclass writes `_fit`, `_embed` and `_check_params`. It keeps all that it learns in
     attributes whose names end in an underscore, as arrays, numbers, strings, other estimators, or
-    lists, tuples and dicts of those: that is what `xmodal.save` writes.
+    lists, tuples and dicts of those, and names them in `_saved`.
 
     Attributes
     ----------
@@ -32,6 +32,9 @@ class Model(BaseEstimator):
         The width of each view.
     """
 
+    #: The fitted fields that a class adds to those of its bases. A file that lacks one is refused,
+    #: so a field that is newer than the class needs a default, as a class attribute.
+    _saved: ClassVar[str] = "view_names_ n_features_ _columns_"
     #: Labels are "required", "optional" or "ignored".
     _label_use: ClassVar[str] = "ignored"
     #: The model takes exactly two views, rather than two or more.
@@ -107,6 +110,10 @@ class Model(BaseEstimator):
 
     def _embed(self, rows: Rows, position: int) -> Any:
         raise NotImplementedError
+
+    @property
+    def _fields(self) -> list[str]:
+        return " ".join(vars(cls).get("_saved", "") for cls in type(self).__mro__).split()
 
     @property
     def _work(self) -> Work:

@@ -48,6 +48,8 @@ class CCA(LinearModel):
     array([1., 1.])
     """
 
+    _saved = "ridges_ correlations_"
+
     def __init__(
         self,
         n_components: int | None = None,

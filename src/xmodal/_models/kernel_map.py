@@ -131,6 +131,14 @@ class KernelMap(TransformerMixin, BaseEstimator):
         return tags
 
     @property
+    def _fields(self) -> list[str]:
+        """What a file must hold."""
+        names = "kernel_ n_features_in_ n_components_ _strict_ _centre_ _scaling_ _scales_"
+        if vars(self).get("kernel_") != "linear":
+            names += " gamma_ landmark_indices_ _landmarks_ _mixing_"
+        return names.split()
+
+    @property
     def _work(self) -> Work:
         return Work(self.n_threads, self.verbose)
 

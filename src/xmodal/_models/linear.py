@@ -19,7 +19,7 @@ from xmodal._solvers.summary import Summary, from_moments, summarize
 from xmodal._solvers.wide import MAX_FEATURES
 
 _SOLVING = threading.RLock()
-_INPUT = ("view_names_", "n_features_", "_columns_")
+_INPUT = Model._saved.split()
 
 
 def warn_fewer_components(requested: int | None, found: int) -> None:
@@ -46,6 +46,7 @@ class LinearModel(Model):
         The training rows that a supervised fit left out for having no label.
     """
 
+    _saved = "means_ weights_ n_components_ n_unlabelled_"
     #: `_solve` reads the covariances between views.
     _needs_cross: ClassVar[bool] = True
 
@@ -90,6 +91,12 @@ class LinearModel(Model):
                 "labels": None if moments.labels is None else dict(vars(moments.labels)),
             }
         return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. After `partial_fit`, the batches are solved again with them."""
+        if "_batches_" in vars(self):
+            self._forget(keep=[*_INPUT, *(set(vars(self)) - set(self._fields))])
+        return super().set_params(**params)
 
     def _solve(self, summary: Summary) -> list[np.ndarray]:
         """Each view's directions, as columns in its summary's coordinates."""
@@ -153,7 +160,7 @@ class LinearModel(Model):
 
         def __getattr__(self, name: str) -> Any:
             state = vars(self)
-            if "_batches_" in state and name.endswith("_") and not name.startswith("__"):
+            if "_batches_" in state and name in self._fields:
                 with _SOLVING:
                     if "weights_" not in state:
                         self._solve_batches()

@@ -98,6 +98,7 @@ class MDLL(LinearModel):
     (797, 9)
     """
 
+    _saved = "label_projection_ classes_ history_ n_iter_ ridges_ similarity_error_"
     _label_use = "required"
     _two_views = True
     _needs_cross = False

@@ -114,6 +114,9 @@ class MPDL(Model):
     (100, 4)
     """
 
+    _saved = "dictionaries_ selected_ history_ n_components_ ridges_ standardize_ "
+    _saved += "_means_ _weights_ _normalized_ _lasso_alpha_"
+
     def __init__(
         self,
         n_components: int | None = None,

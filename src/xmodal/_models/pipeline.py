@@ -50,6 +50,8 @@ class ViewPipeline(Model):
     4
     """
 
+    _saved = "transformers_ model_"
+
     transformers_: dict[str, Any]
     model_: Any
 

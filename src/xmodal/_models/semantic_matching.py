@@ -76,6 +76,8 @@ class SemanticMatching(Model):
     array([0, 1])
     """
 
+    _saved = "embedding_ ridges_ weights_ intercepts_ means_ "
+    _saved += "classes_ multilabel_ n_components_ n_unlabelled_"
     _label_use = "required"
 
     embedding_: Any

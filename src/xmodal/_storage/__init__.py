@@ -6,7 +6,8 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from xmodal._core.files import PathLike, read_archive, write_archive
-from xmodal._storage.classes import OWN, stored_name
+from xmodal._registry import CLASSES
+from xmodal._storage.classes import stored_name
 from xmodal._storage.consistency import check_loaded, trial_widths
 from xmodal._storage.objects import ObjectCodec
 
@@ -36,7 +37,7 @@ def save(model: Any, path: PathLike) -> None:
         if not hasattr(model, "best_estimator_"):
             raise ValueError("This search kept no model to save: fit it with refit=True.")
         model = model.best_estimator_
-    if stored_name(type(model)) not in OWN:
+    if stored_name(type(model)) not in CLASSES:
         raise TypeError(
             f"Cannot save a {type(model).__name__}: save takes xmodal's own models, "
             "a KernelMap, an Index, or a fitted search over a model."

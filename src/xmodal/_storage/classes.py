@@ -1,17 +1,12 @@
 """The only classes that a file can hold, under names that never change.
 
-A file's name for a class is a key of these tables, so code can move without breaking old files.
+A file's name for a class is a key of the registry or of the table here, so code can move without
+breaking old files.
 """
 
 from importlib import import_module
 
-_MODELS = ("AutoModel", "Index", "KernelMap", "MDLL", "MPDL", "SemanticMatching", "ViewPipeline")
-_BASELINES = (
-    *("Bilinear", "CCA", "CDL", "CFA", "CVH", "Eigentransform", "JDL"),
-    *("LCFS", "LGCFL", "MLCCA", "PLS", "SCDL", "SCM"),
-)
-#: Name → module, for xmodal's classes.
-OWN = dict.fromkeys(_MODELS, "xmodal") | dict.fromkeys(_BASELINES, "xmodal.baselines")
+from xmodal._registry import CLASSES
 
 #: Name → module, for the transformers whose `transform` reads public attributes only.
 SCIKIT_LEARN = {
@@ -31,7 +26,7 @@ SCIKIT_LEARN = {
     for name in names
 }
 
-_MODULES = OWN | SCIKIT_LEARN
+_MODULES = {name: f"xmodal.{entry.module}" for name, entry in CLASSES.items()} | SCIKIT_LEARN
 
 
 def stored_class(name: str) -> type:

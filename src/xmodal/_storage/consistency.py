@@ -7,7 +7,8 @@ from scipy import sparse
 
 from xmodal._core.params import check_choice, check_int
 from xmodal._models.base import Model
-from xmodal._storage.classes import OWN, stored_name
+from xmodal._registry import CLASSES
+from xmodal._storage.classes import stored_name
 
 #: The trial rows of a wider view are sparse, so that a declared width costs no memory.
 MAX_DENSE_WIDTH = 1 << 20
@@ -24,7 +25,7 @@ def trial_widths(model: Any) -> list[int] | None:
 def check_loaded(content: dict[str, Any]) -> Any:
     """The model of a file's content, once it has shown that it works as it did when saved."""
     model = content["model"]
-    if stored_name(type(model)) not in OWN:
+    if stored_name(type(model)) not in CLASSES:
         raise ValueError("it holds no model or index.")
     if isinstance(model, Model):
         _check_views(model)
@@ -39,9 +40,20 @@ def check_loaded(content: dict[str, Any]) -> Any:
     return model
 
 
+def missing_fields(model: Any) -> str:
+    """The declared fields that a fitted estimator lacks, and that have no default, in words."""
+    fields = Model._saved.split() if _unsolved(model) else getattr(model, "_fields", [])
+    missing = [name for name in fields if name not in vars(model)]
+    fitted = len(missing) < len(fields)  # the models among a pipeline's parameters are not
+    return ", ".join(repr(name) for name in missing if fitted and not hasattr(type(model), name))
+
+
+def _unsolved(model: Any) -> bool:
+    return "_batches_" in vars(model) and "weights_" not in vars(model)
+
+
 def _embed_trial(model: Any) -> list[int] | None:
-    state = vars(model)
-    if not hasattr(model, "transform") or ("_batches_" in state and "weights_" not in state):
+    if not hasattr(model, "transform") or _unsolved(model):
         return None
     if isinstance(model, Model):
         check_choice("metric", model.metric, ("cosine", "dot", "euclidean", "hamming"))

@@ -8,6 +8,7 @@ import numpy as np
 
 from xmodal._core.manifest import Codec
 from xmodal._storage.classes import SCIKIT_LEARN, stored_class, stored_name
+from xmodal._storage.consistency import missing_fields
 
 _MERSENNE_WORDS = 624
 #: Parameters that a file never sets: a folder of pickles, and a number of threads with no bound.
@@ -24,6 +25,8 @@ class ObjectCodec(Codec):
         if name == "Index":
             return {"type": "index", "state": self._encode_fields(value._state(), where)}
         if name is not None:
+            if missing := missing_fields(value):
+                raise ValueError(f"Cannot save {where}: this {name} lacks {missing}.")
             state = {key: item for key, item in vars(value).items() if _is_state(key, name)}
             return {
                 "type": "estimator",
@@ -87,6 +90,8 @@ def _estimator(name: str, params: dict[str, Any], state: dict[str, Any]) -> Any:
         raise ValueError(f"its {name} has more than {MAX_SAMPLE_STEPS} sample_steps.")
     estimator = cls(**params)
     vars(estimator).update(state)
+    if missing := missing_fields(estimator):
+        raise ValueError(f"its {name} lacks {missing}.")
     return estimator
 
 

@@ -31,6 +31,7 @@ class CFA(LinearModel):
         Between the two views' components.
     """
 
+    _saved = "covariances_"
     _two_views = True
 
     def __init__(

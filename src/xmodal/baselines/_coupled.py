@@ -20,6 +20,7 @@ class CoupledModel(DictionaryModel):
     those should become, and what they mean.
     """
 
+    _saved = "n_iter_"
     _two_views: ClassVar[bool] = True
 
     def __init__(

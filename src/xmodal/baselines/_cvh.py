@@ -40,6 +40,8 @@ class CVH(LinearModel):
     ridges_ : array of shape (n_views,)
     """
 
+    _saved = "ridges_"
+
     def __init__(
         self,
         n_components: int | None = None,

@@ -38,6 +38,7 @@ class LCFS(SupervisedLinearModel):
     alphas_ : array of shape (n_views,)
     """
 
+    _saved = "alphas_"
     _selects_features = True
 
     def __init__(

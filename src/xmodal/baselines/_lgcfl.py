@@ -48,6 +48,7 @@ class LGCFL(SupervisedLinearModel):
     alphas_ : array of shape (n_views,)
     """
 
+    _saved = "alphas_"
     _needs_cross = False
     _selects_features = True
 

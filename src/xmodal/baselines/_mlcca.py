@@ -47,6 +47,7 @@ class MLCCA(SupervisedLinearModel):
     ridges_ : array of shape (2,)
     """
 
+    _saved = "ridges_ correlations_"
     _two_views = True
     _needs_cross = False
 

@@ -44,6 +44,7 @@ class SCM(Model):
         It has `predict_proba`, `classes_`, and the fitted CCA as `embedding_`.
     """
 
+    _saved = "matching_ n_components_ n_unlabelled_"
     _label_use = "required"
 
     def __init__(

@@ -30,6 +30,8 @@ class DictionaryModel(Model):
     the scale of the features. A subclass may write `_couple`, to go on from the joint dictionary.
     """
 
+    _saved = "means_ weights_ n_components_ dictionaries_ maps_"
+
     def __init__(
         self,
         n_components: int | None = None,

@@ -71,6 +71,8 @@ class AutoModel(Model):
     True
     """
 
+    _saved = "leaderboard_ criterion_ search_time_ timed_out_ models_ "
+    _saved += "model_weights_ _length_powers_ n_components_ n_unlabelled_"
     _label_use = "optional"
 
     leaderboard_: list[dict[str, Any]]

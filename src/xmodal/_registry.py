@@ -1,0 +1,56 @@
+"""The one table of the classes that can be saved, with their names on the command line.
+
+A key is the name that files know a class by, so it never changes, though the class may move.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+Grid: TypeAlias = dict[str, list[Any]]
+
+
+class Entry(NamedTuple):
+    """A class's module within xmodal, its names for --model, and what `compare` tries for it.
+
+    A name that ends in "-published" stands for `as_published`. A grid lists the likeliest gains
+    first.
+    """
+
+    module: str
+    commands: str = ""
+    grid: Grid | None = None
+
+
+_SCALED: Grid = {"standardize": [False, True, "soft"]}
+_RIDGE: Grid = {"ridge": [1.0, 0.1, 10.0]}
+_SIZE: Grid = {"n_components": [16, 64, 8, 128, 4]}
+_WEIGHTED: Grid = _RIDGE | {"weighting": [0.25, 0.75]}
+_REGRESSION: Grid = {"max_iter": [1, 15], "alpha": [0.01, 0.003, 0.03]} | _SCALED
+_ATOMS: Grid = {"n_components": [16, 64, 8], "standardize": [False], "alpha": [0.005, 0.08]}
+_MDLL: Grid = _WEIGHTED | {"sigma": [10.0, 1.0], "mu": [1.0]}
+_MPDL: Grid = {"n_components": [16, 64, 8], "gamma": [2.0, 0.1], "alpha": [0.3], "beta": [0.0, 0.3]}
+_SEMANTIC: Grid = _RIDGE | {"discount": [0.25, 1.0]} | _SCALED
+
+CLASSES = {
+    "AutoModel": Entry("_models.auto", "auto"),
+    "MDLL": Entry("_models.mdll", "mdll mdll-published", _MDLL),
+    "MPDL": Entry("_models.mpdl", "mpdl mpdl-published", _MPDL),
+    "SemanticMatching": Entry("_models.semantic_matching", "semantic", _SEMANTIC),
+    "ViewPipeline": Entry("_models.pipeline"),
+    "KernelMap": Entry("_models.kernel_map"),
+    "Index": Entry("_retrieval.index"),
+    "CCA": Entry("baselines", "cca", {"weighting": [1.0, 3.0]} | _RIDGE | _SCALED),
+    "PLS": Entry("baselines", "pls", _SIZE | {"mode": ["regression"]} | _SCALED),
+    "CFA": Entry("baselines", "cfa", _SIZE | _SCALED),
+    "Bilinear": Entry("baselines", "bilinear", _SIZE | {"coupling": [100.0, 1.0]} | _SCALED),
+    "MLCCA": Entry("baselines", "mlcca", _WEIGHTED | {"sigma": [32.0, 1.0]}),
+    "LCFS": Entry("baselines", "lcfs", _REGRESSION | {"beta": [0.1, 0.001]}),
+    "LGCFL": Entry("baselines", "lgcfl", _REGRESSION),
+    "SCM": Entry("baselines", "scm", _SIZE | _RIDGE | _SCALED),
+    "CVH": Entry("baselines", "cvh", {"n_components": [8, 4, 32, 64]} | _RIDGE | _SCALED),
+    "JDL": Entry("baselines", "jdl", _ATOMS | {"l2": [0.3, 30.0]}),
+    "SCDL": Entry("baselines", "scdl", _ATOMS | {"gamma": [3.0, 1.0]}),
+    "CDL": Entry("baselines", "cdl", _ATOMS | {"gamma": [3.0, 1.0]}),
+    "Eigentransform": Entry("baselines", "eigentransform", _SIZE | _SCALED),
+}
+COMMANDS = {word: name for name, entry in CLASSES.items() for word in entry.commands.split()}
+GRIDS = {name: entry.grid for name, entry in CLASSES.items() if entry.grid}
