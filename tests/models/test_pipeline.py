@@ -86,7 +86,7 @@ def test_large_features_are_never_held(model, monkeypatch):
     step = xm.KernelMap(n_components=64)
     pipeline = xm.ViewPipeline({0: step}, model.set_params(n_threads=1))
     expected = pipeline.fit_transform(views, labels)[0]
-    monkeypatch.setattr("xmodal._models.mapped_rows.HELD_BYTES", 0)
+    monkeypatch.setattr("xmodal._models.kernel_map.HELD_BYTES", 0)
     tracemalloc.start()
     found = pipeline.fit(views, labels).transform(views["image"], view=0)
     peak = tracemalloc.get_traced_memory()[1]

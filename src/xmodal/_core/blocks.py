@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from xmodal._core.cluster import tree_sum
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Matrix, Rows, block_rows
@@ -29,9 +30,7 @@ def map_rows(
     functions give a smaller `size` of block, for the threads to share the work evenly.
     """
     if rows.distributed:
-        from xmodal._core.cluster import map_partitions
-
-        return map_partitions(function, rows, width)
+        return rows.map(function, width).data
     require_memory(
         len(rows) * width * rows.dtype.itemsize,
         f"A result of {len(rows):,} × {width:,} values",
@@ -55,8 +54,6 @@ def reduce_partitions(
 ) -> Total:
     """``function(views, labels, work)``; for Dask arrays, its sum over the partitions."""
     if any(view.distributed for view in views):
-        from xmodal._core.cluster import tree_sum
-
         return tree_sum(function, views, labels)
     return function(views, labels, work)
 

@@ -1,4 +1,4 @@
-"""Running the block functions on the partitions of Dask arrays, under the user's scheduler."""
+"""Work on the partitions of Dask arrays, under the user's scheduler. Views are `Rows`."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -6,13 +6,9 @@ from itertools import pairwise
 from operator import add
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
+from scipy import sparse
 
-from xmodal._core.blocks import map_rows
-from xmodal._core.labels import Labels, concatenate, encode_labels
-from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.work import SERIAL
 
@@ -20,74 +16,113 @@ from xmodal._core.work import SERIAL
 FAN_IN = 4
 
 
+def task(function: Callable[..., Any], *args: Any) -> Any:
+    """A call as a node of the graph."""
+    from dask import delayed
+
+    return delayed(function)(*args)
+
+
 def constant(value: Any) -> Any:
     """A value as one node of the graph, which Dask does not look into."""
-    return dask.delayed(value, traverse=False)
+    from dask import delayed
+
+    return delayed(value, traverse=False)
 
 
-def partitions(views: Sequence[Rows]) -> list[tuple[slice, list[Any]]]:
+def partitions(views: Sequence[Any], size: int | None = None) -> list[tuple[slice, list[Any]]]:
     """Each non-empty partition's rows, and a delayed local `Rows` for each view.
 
-    The first Dask view decides where partitions end.
+    The first Dask view decides where partitions end. Without one, they have `size` rows.
     """
-    chunks = next(view.data.chunks[0] for view in views if view.distributed)
-    chunks = tuple(size for size in chunks if size)
-    bounds = [slice(a, b) for a, b in pairwise(np.cumsum((0, *chunks)).tolist())]
+    chunks = next((view.data.chunks[0] for view in views if view.distributed), None)
+    ends = np.cumsum(chunks) if chunks else [*range(0, len(views[0]), size or 1), len(views[0])]
+    bounds = [slice(a, b) for a, b in pairwise(np.union1d(0, ends).tolist())]
     columns = []
     for view in views:
         if view.distributed:
-            blocks = view.data.rechunk((chunks, -1)).to_delayed().ravel()
+            sizes = tuple(rows.stop - rows.start for rows in bounds)
+            blocks = view.data.rechunk((sizes, -1)).to_delayed().ravel()
         else:
             blocks = [constant(view.data[rows]) for rows in bounds]
-        columns.append(
-            [
-                dask.delayed(Rows)(block, view.what, rows.start)
-                for block, rows in zip(blocks, bounds, strict=True)
-            ]
-        )
+        parts = zip(blocks, bounds, strict=True)
+        columns.append([task(type(view), block, view.what, rows.start) for block, rows in parts])
     return [(rows, list(local)) for rows, *local in zip(bounds, *columns, strict=True)]
 
 
 def tree(terms: Sequence[Any]) -> Any:
     """The delayed sum of delayed terms, in an order that doesn't depend on the workers."""
     while len(terms) > 1:
-        groups = [terms[i : i + FAN_IN] for i in range(0, len(terms), FAN_IN)]
-        terms = [dask.delayed(reduce)(add, list(group)) for group in groups]
+        terms = [task(reduce, add, terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
     return terms[0]
 
 
-def tree_sum(function: Callable[..., Any], views: Sequence[Rows], labels: Labels | None) -> Any:
+def tree_sum(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> Any:
     """The sum of ``function(views, labels, work)`` over the partitions."""
     shared = constant(function)
     terms = [
-        dask.delayed(_call)(shared, local, None if labels is None else constant(labels[rows]))
+        task(_call, shared, local, None if labels is None else constant(labels[rows]))
         for rows, local in partitions(views)
     ]
     return tree(terms).compute()
 
 
-def map_partitions(function: Callable[..., np.ndarray], view: Rows, width: int) -> Any:
-    """`map_rows` on each partition, as a lazy array."""
-    shared = constant(function)
-    parts = [
-        da.from_delayed(
-            dask.delayed(_map)(shared, local, width), (rows.stop - rows.start, width), view.dtype
-        )
-        for rows, (local,) in partitions([view])
+def map_partitions(function: Callable[..., Any], view: Any, meta: Any) -> Any:
+    """`Rows.map` on each partition, as a lazy array of blocks like `meta`."""
+    shared = constant((function, meta.shape[1], sparse.issparse(meta)))
+    parts = partitions([view])
+    return _joined([(task(_map, *local, shared), r.stop - r.start) for r, local in parts], meta)
+
+
+def take(array: Any, numbers: np.ndarray) -> Any:
+    """Some rows, as a lazy array. If their numbers never fall, they stay in their partitions."""
+    array = array.rechunk({1: -1})
+    blocks, starts = array.to_delayed().ravel(), np.cumsum((0, *array.chunks[0]))
+    homes, size = np.searchsorted(starts, numbers, "right") - 1, max(*array.chunks[0], 1)
+    cuts = np.arange(size, len(numbers), size)
+    if (np.diff(numbers) >= 0).all():
+        cuts = np.union1d(cuts[homes[cuts] == homes[cuts - 1]], np.flatnonzero(np.diff(homes)) + 1)
+    parts = []
+    for chosen, home in zip(np.split(numbers, cuts), np.split(homes, cuts), strict=True):
+        used = np.unique(home) if len(home) else [0]
+        pieces = [task(_pick, blocks[i], chosen[home == i] - starts[i]) for i in used]
+        parts.append((task(_stack, pieces, home.argsort(kind="stable").argsort()), len(chosen)))
+    return _joined(parts, array._meta, array.shape[1])
+
+
+def fetch(array: Any, numbers: np.ndarray) -> Any:
+    """Some rows, brought to this process."""
+    return task(_stack, list(take(array, numbers).to_delayed().ravel()), slice(None)).compute()
+
+
+def each_block(function: Callable[..., Any], array: Any, *args: Any) -> list[Any]:
+    """``function(block, *args)`` for each block of whole rows. Only the results come back."""
+    blocks = array.rechunk({1: -1} if array.ndim == 2 else {}).to_delayed().ravel()
+    return task(list, [task(function, block, *args) for block in blocks]).compute()
+
+
+def _joined(parts: Sequence[tuple[Any, int]], meta: Any, width: int | None = None) -> Any:
+    import dask.array as da
+
+    width = width or meta.shape[1]
+    return da.concatenate([da.from_delayed(part, (n, width), meta=meta) for part, n in parts])
+
+
+def _pick(block: Any, rows: np.ndarray) -> Any:
+    return (block.tocsr() if sparse.issparse(block) else block)[rows]
+
+
+def _stack(pieces: list[Any], order: Any) -> Any:
+    return (sparse.vstack(pieces, "csr") if sparse.issparse(pieces[0]) else np.vstack(pieces))[
+        order
     ]
-    return da.concatenate(parts)
 
 
-def gather_labels(y: Any, what: str) -> Labels:
-    """Encode each partition where it is. Only its sets and four bytes a row come back."""
-    blocks = y.rechunk({1: -1} if y.ndim == 2 else {}).to_delayed().ravel()
-    return concatenate(dask.compute(*(dask.delayed(encode_labels)(b, None, what) for b in blocks)))
-
-
-def _call(function: Callable[..., Any], views: Sequence[Rows], labels: Labels | None) -> Any:
+def _call(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> Any:
     with single_threaded_blas():
         return function(views, labels, SERIAL)
 
 
-def _map(function: Callable[..., np.ndarray], rows: Rows, width: int) -> np.ndarray:
-    return map_rows(function, rows, width, SERIAL)
+def _map(rows: Any, arguments: tuple) -> Any:
+    with single_threaded_blas():
+        return rows.map(*arguments).data[:]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.cluster import each_block
 from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
 
@@ -123,10 +124,8 @@ def _as_columns(part: Labels, width: int) -> Labels:
 def _encode(y: Any, what: str) -> Labels:
     if sparse.issparse(y):
         return _from_matrix(y, what) if y.shape[1:] > (1,) else _encode(y.toarray(), what)
-    if hasattr(y, "dask"):
-        from xmodal._core.cluster import gather_labels
-
-        return gather_labels(y, what)
+    if hasattr(y, "dask"):  # only each partition's sets, and four bytes a row, come back
+        return concatenate(each_block(_encode, y, what))
     if hasattr(y, "columns") and y.shape[1] > 1:
         return _from_frame(y, what)
     if isinstance(y, list | tuple):

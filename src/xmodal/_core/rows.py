@@ -1,10 +1,14 @@
 """One feature matrix, wherever it is stored, read as checked blocks of floats."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from xmodal._core import cluster
 from xmodal._core.memory import require_memory
 from xmodal._core.threads import split
 
@@ -26,11 +30,28 @@ def dense(block: Matrix) -> np.ndarray:
     return block.toarray() if sparse.issparse(block) else block
 
 
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """A matrix whose rows are made as they are read. `_meta` is an empty block, as in Dask."""
+
+    read: Callable[[Any], Matrix]
+    shape: tuple[int, int]
+    _meta: Matrix
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._meta.dtype
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Matrix:
+        return self.read(rows)
+
+
 class Rows:
     """An array, sparse matrix, data frame, memory map, or HDF5, Zarr or Dask array.
 
     The shape and type are checked at once. Values are checked as they are read, so that data on
-    disk is passed over only once. Dask arrays are read through `xmodal._core.blocks`.
+    disk is passed over only once. `take` and `map` read nothing, and leave the rows where they are.
+    Passes over all the rows are in `xmodal._core.blocks`.
 
     Parameters
     ----------
@@ -57,7 +78,7 @@ class Rows:
         single = self.data.dtype.kind == "f" and self.data.dtype.itemsize <= 4
         self.dtype: np.dtype = np.dtype(np.float32 if single else np.float64)
         self.distributed = hasattr(self.data, "dask")
-        self.sparse = sparse.issparse(self.data._meta if self.distributed else self.data)
+        self.sparse = sparse.issparse(getattr(self.data, "_meta", self.data))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -65,9 +86,10 @@ class Rows:
     def __getitem__(self, rows: slice | np.ndarray) -> Matrix:
         """The rows of a slice, or at increasing row numbers."""
         whole = isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1)
-        block = self.data if whole and self.sparse else self.data[rows]
         if self.distributed:
-            block = block.compute()
+            block = cluster.fetch(self.data, np.arange(len(self))[rows])
+        else:
+            block = self.data if whole and sparse.issparse(self.data) else self.data[rows]
         if sparse.issparse(block):
             block = sparse.csr_array(block, dtype=self.dtype)
             if not block.has_canonical_format:
@@ -82,6 +104,32 @@ class Rows:
             self._refuse_non_finite(block, rows)
         return block
 
+    def take(self, numbers: np.ndarray) -> "Rows":
+        """The rows at these numbers, in any order."""
+        if self.distributed:
+            return Rows(cluster.take(self.data, numbers), self.what)
+        read = partial(self._taken, numbers)
+        return Rows(Lazy(read, (len(numbers), self.shape[1]), self._empty(self.sparse)), self.what)
+
+    def map(
+        self, function: Callable[[Matrix], Matrix], width: int | None = None, sparse: bool = False
+    ) -> "Rows":
+        """The rows that `function` makes of each block: as many, in this float type.
+
+        They are `width` wide (by default, as these are), and dense unless `sparse`.
+        """
+        width = self.shape[1] if width is None else width
+        meta = self._empty(sparse, width)
+        if self.distributed:
+            return Rows(cluster.map_partitions(function, self, meta), self.what)
+        return Rows(
+            Lazy(partial(self._mapped, function, meta), (len(self), width), meta), self.what
+        )
+
+    def held(self) -> "Rows":
+        """These rows read into memory once, to be read often. Dask arrays stay on the cluster."""
+        return self if self.distributed else Rows(self.load(), self.what)
+
     def blocks(self, width: int | None = None) -> list[slice]:
         """Blocks of rows, for work that holds `width` values a row (by default, the row)."""
         return split(len(self), block_rows(self.shape[1] if width is None else width))
@@ -94,6 +142,26 @@ class Rows:
             size = self.shape[0] * self.shape[1] * self.dtype.itemsize
             require_memory(size, f"{self.what}, read whole,")
         return self[:]
+
+    def _empty(self, compressed: bool, width: int | None = None) -> Matrix:
+        empty = np.zeros((0, width or self.shape[1]), self.dtype)
+        return sparse.csr_array(empty) if compressed else empty
+
+    def _taken(self, numbers: np.ndarray, rows: slice | np.ndarray) -> Matrix:
+        # HDF5 reads only increasing, distinct rows.
+        distinct, places = np.unique(chosen := numbers[rows], return_inverse=True)
+        block = self[_as_slice(distinct)]
+        return block if np.array_equal(distinct, chosen) else block[places]
+
+    def _mapped(self, function: Callable, meta: Matrix, rows: slice | np.ndarray) -> Matrix:
+        numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        if sparse.issparse(meta):
+            return function(self[_as_slice(numbers)]).astype(self.dtype, copy=False)
+        out = np.empty((len(numbers), meta.shape[1]), self.dtype)
+        width = max(meta.shape[1], 0 if self.sparse else self.shape[1])
+        for part in split(len(numbers), block_rows(width)):
+            out[part] = function(self[_as_slice(numbers[part])])
+        return out
 
     def _refuse_non_finite(self, block: Matrix, rows: slice | np.ndarray) -> None:
         values = block.data if sparse.issparse(block) else block.ravel()
@@ -112,6 +180,12 @@ class Rows:
             f"{self.offset + row}, column {column}{name}, counting from 0. "
             "Fill in the value or drop the row."
         )
+
+
+def _as_slice(numbers: np.ndarray) -> slice | np.ndarray:
+    """Increasing row numbers, as a slice if they have no gap."""
+    first, last = (int(numbers[0]), int(numbers[-1])) if len(numbers) else (0, -1)
+    return slice(first, last + 1) if last - first + 1 == len(numbers) else numbers
 
 
 def _frame_values(frame: Any, what: str) -> Any:

@@ -27,6 +27,8 @@ BANDWIDTH_ROWS = 256
 TOLERANCE = 1e-6
 #: Rows are slow to map, so threads share them in small blocks.
 BLOCK_ROWS = 1024
+#: For a model that reads them, features of up to this many bytes are computed once and held.
+HELD_BYTES = 128 << 20
 
 
 class KernelMap(TransformerMixin, BaseEstimator):
@@ -221,6 +223,13 @@ class KernelMap(TransformerMixin, BaseEstimator):
     def _keeps_sparse(self, rows: Rows) -> bool:
         local = rows.sparse and not rows.distributed
         return local and self.kernel_ == "linear" and self._centre_ is None
+
+    def _features(self, rows: Rows) -> Rows:
+        """``transform(rows)``, computed as it is read if it would be large."""
+        size = len(rows) * self.n_components_ * rows.dtype.itemsize
+        if size <= HELD_BYTES or self._keeps_sparse(rows):
+            return Rows(self.transform(rows), rows.what)
+        return rows.map(self._mapping(rows), self.n_components_)
 
     def _mapping(self, rows: Rows) -> Callable[[Matrix], np.ndarray]:
         """The function from a block of these rows to its features."""

@@ -15,7 +15,6 @@ from xmodal._core.views import view_position
 from xmodal._core.work import Work
 from xmodal._models.base import Model
 from xmodal._models.kernel_map import KernelMap
-from xmodal._models.mapped_rows import mapped
 
 _OWN = ("transformers", "model")
 
@@ -136,7 +135,7 @@ class ViewPipeline(Model):
             name, rows = names[position], views[position]
             self.transformers_[name] = step = clone(step)
             if isinstance(step, KernelMap):
-                features[name] = mapped(step._fit_labelled(rows, labels), rows)
+                features[name] = step._fit_labelled(rows, labels)._features(rows)
             elif labels is None:
                 features[name] = step.fit_transform(_own_copy(rows), y)
             else:
@@ -164,7 +163,7 @@ class ViewPipeline(Model):
     def _embed(self, rows: Rows, position: int) -> Any:
         step = self.transformers_.get(self.view_names_[position])
         if isinstance(step, KernelMap):
-            rows = Rows(mapped(step, rows), rows.what)
+            rows = step._features(rows)
         elif step is not None:
             rows = _apply(step, rows)
         if self.model_ is None:

@@ -169,9 +169,7 @@ class SemanticMatching(Model):
     ) -> list[Iterator[np.ndarray]]:
         """For each view and each ridge, the fold's scores from a model of the other rows."""
         rest = np.setdiff1d(np.arange(len(labels)), fold)
-        embedding, _, summary = self._summarize(
-            [Rows(view[rest], view.what) for view in views], labels[rest]
-        )
+        embedding, _, summary = self._summarize([view.take(rest) for view in views], labels[rest])
         scores: list[Iterator[np.ndarray]] = []
         for i, view in enumerate(summary.views):
             embedded = Rows(embedding.transform(views[i][fold], view=i), views[i].what)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from xmodal._core.labels import Labels
-from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
-from xmodal._core.views import Views
 from xmodal._models.base import Model
 from xmodal._models.cca import CCA
 from xmodal._models.semantic_matching import SemanticMatching
@@ -80,17 +80,10 @@ class SCM(Model):
         cca = CCA(self.n_components, ridge=self.ridge, standardize=self.standardize, **shared)
         self.matching_ = SemanticMatching(cca, random_state=self.random_state, **shared)
         assert labels is not None
-        named = Views({name: v.data for name, v in zip(self.view_names_, views, strict=True)})
         labelled = labels.index >= 0
         if not labelled.all():  # CCA alone would use them all
-            sizes = [
-                v.shape[1] * v.dtype.itemsize for v in views if not (v.sparse or v.distributed)
-            ]
-            require_memory(
-                labelled.sum() * sum(sizes), "A copy of the labelled rows", "Drop the rest."
-            )
-            named, labels = named[labelled], labels[labelled]
-        self.matching_.fit(named, labels)
+            views, labels = [v.take(np.flatnonzero(labelled)) for v in views], labels[labelled]
+        self.matching_.fit(dict(zip(self.view_names_, views, strict=True)), labels)
         self.n_components_ = self.matching_.n_components_
         self.n_unlabelled_ = int((~labelled).sum())
 
