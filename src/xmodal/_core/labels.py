@@ -128,13 +128,8 @@ def _encode(y: Any, what: str) -> Labels:
         return concatenate(each_block(_encode, y, what))
     if hasattr(y, "columns") and y.shape[1] > 1:
         return _from_frame(y, what)
-    if isinstance(y, list | tuple):
-        if any(isinstance(row, set | frozenset | str | None) for row in y):
-            return _from_items(y, what)
-        if len({len(row) if hasattr(row, "__len__") else -1 for row in y}) > 1:
-            return _from_items(y, what)
-        if y and isinstance(y[0], list | tuple) and any(isinstance(item, str) for item in y[0]):
-            return _from_items(y, what)
+    if isinstance(y, list | tuple) and _lists_items(y):
+        return _from_items(y, what)
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -146,6 +141,15 @@ def _encode(y: Any, what: str) -> Labels:
         return _from_items(y, what)
     names, index = np.unique(_as_names(y, what), return_inverse=True)
     return _distinct(sparse.eye_array(len(names), dtype=bool, format="csr"), names, index)
+
+
+def _lists_items(y: Sequence[Any]) -> bool:
+    """The rows name their labels, rather than make up an array."""
+    if any(isinstance(row, set | frozenset | str | None) for row in y):
+        return True
+    if len({len(row) if hasattr(row, "__len__") else -1 for row in y}) > 1:
+        return True
+    return bool(y) and isinstance(y[0], list | tuple) and any(isinstance(x, str) for x in y[0])
 
 
 def _as_names(values: np.ndarray, what: str) -> np.ndarray:

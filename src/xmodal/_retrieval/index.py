@@ -168,7 +168,7 @@ class Index:
         """The index that `_state` describes, checked like any other input."""
         gallery, width = state["gallery"], check_int("width", state["width"])
         if state["metric"] == "hamming":
-            gallery = store.Unpacked(np.asarray(gallery), width)
+            gallery = store.unpacked(np.asarray(gallery), width)
         options = {name: state[name] for name in ("n_probes", "n_threads", "verbose")}
         index = cls(gallery, state["metric"], state["ids"], **options)
         if (n_trained := state["n_clustered"]) is not None:

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.cluster import constant, partitions, task
 from xmodal._core.labels import Labels, encode_labels, share_names
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas, split
-from xmodal._core.work import Work
+from xmodal._core.work import SERIAL, Work
 from xmodal._retrieval.gallery import TILE_QUERIES, Gallery, label_spans
 from xmodal._retrieval.kernels import WINDOW
 from xmodal._retrieval.measures import Measure
@@ -76,12 +77,21 @@ class Ranking:
     def measure(self, *measures: Measure) -> list[np.ndarray]:
         """Each query's number of relevant items, then its values of each measure: NaN if none."""
         if self.queries.distributed or self.gallery.distributed:
-            from xmodal._retrieval.sharding import measure_shards
-
-            return measure_shards(self, measures)
+            return self._measure_shards(measures)
         gallery = Gallery([self.gallery], self.gallery_labels, self.metric, self.dtype)
         labels = self.query_labels
         return measure_rows(self.queries, labels, gallery, self.leave_out, measures, self.work)
+
+    def _measure_shards(self, measures: Sequence[Measure]) -> list[np.ndarray]:
+        """A worker prepares the gallery, and each partition of the queries meets it there."""
+        parts = [local for _, (local,) in partitions([self.gallery], 2 * TILE_QUERIES)]
+        gallery = task(Gallery, parts, constant(self.gallery_labels), self.metric, self.dtype)
+        rest = gallery, self.leave_out, constant(measures), constant(SERIAL)
+        tasks = [
+            task(measure_rows, local, constant(self.query_labels[rows]), *rest)
+            for rows, (local,) in partitions([self.queries], 2 * TILE_QUERIES)
+        ]
+        return join(task(list, tasks).compute())
 
     @property
     def dtype(self) -> np.dtype:

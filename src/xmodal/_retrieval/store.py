@@ -8,7 +8,7 @@ import numpy as np
 
 from xmodal._core.matrices import near_one, squared_lengths
 from xmodal._core.memory import require_memory
-from xmodal._core.rows import Rows, block_rows
+from xmodal._core.rows import Lazy, Rows, block_rows
 from xmodal._core.threads import split
 from xmodal._retrieval import spaces
 from xmodal._retrieval.exact import Items
@@ -49,18 +49,11 @@ def read_ids(ids: Any, n_rows: int, like: np.ndarray | None = None) -> np.ndarra
     return values.astype(like.dtype)
 
 
-class Unpacked:
+def unpacked(packed: np.ndarray, width: int) -> Lazy:
     """Saved Hamming codes, as a matrix of bits that `Rows` reads block by block."""
-
-    dtype = np.dtype(np.uint8)
-
-    def __init__(self, packed: np.ndarray, width: int) -> None:
-        if packed.dtype != np.uint8 or packed.shape[1:] != (-(-width // 64) * 8,):
-            raise ValueError(f"An array of shape {packed.shape} is not codes of {width} bits.")
-        self.packed, self.shape = packed, (len(packed), width)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.unpackbits(self.packed[rows], axis=1, count=self.shape[1])
+    if packed.dtype != np.uint8 or packed.shape[1:] != (-(-width // 64) * 8,):
+        raise ValueError(f"An array of shape {packed.shape} is not codes of {width} bits.")
+    return Lazy(lambda at: np.unpackbits(packed[at], 1, width), (len(packed), width), packed[:0])
 
 
 def describe(rows: np.ndarray, metric: str, centre: np.ndarray | None = None) -> Items:
