@@ -2,7 +2,6 @@
 
 import io
 import sys
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, show, show_json, show_table
 from xmodal._cli.outputs import check_outputs, write_texts
+from xmodal._models import settings
 
 #: The pairs of the table that is printed beside a CSV file.
 SHOWN = 10
@@ -50,6 +50,7 @@ def audit(
     import numpy as np
 
     from xmodal._core.text import write_csv
+    from xmodal._models.agreement import agreement
 
     if len(paths) > 2:
         raise click.UsageError("Give DATA, or MODEL and DATA.")
@@ -62,7 +63,7 @@ def audit(
     else:
         model = xm.MPDL(pace="agreement", keep="auto")
         models.for_this_run(model, threads, reading["seed"])
-        models.set_params(model, models.parse_params(params))
+        settings.set_checked(model, models.parse_params(params))
     dataset = data.read(paths[-1], reading, model if saved else None)
     part, pairs = data.part_of(dataset, part)
     note(f"Auditing {len(pairs):,} pairs ({part})")
@@ -70,7 +71,7 @@ def audit(
     columns: dict[str, Any] = {"row": range(len(pairs)), "id": data.ids_of(pairs)}
     if not saved:
         model.fit(pairs.views)
-    columns["agreement"] = _agreement(model, pairs.views).tolist()
+    columns["agreement"] = agreement(model, pairs.views).tolist()
     if not saved:
         columns["kept"] = model.selected_.tolist()
         note(f"MPDL left out {np.count_nonzero(~model.selected_):,} pairs as likely mismatches.")
@@ -93,17 +94,6 @@ def audit(
         show(text.getvalue())
     else:
         click.echo(text.getvalue().encode(), nl=False)
-
-
-def _agreement(model: Any, views: Any) -> Any:
-    """The model's own measure, or else the mean cosine between a pair's embeddings."""
-    from sklearn.preprocessing import normalize
-
-    if hasattr(model, "agreement"):
-        return model.agreement(views)
-    units = [normalize(embedding) for embedding in model.transform(views)]
-    cosines = [(a * b).sum(axis=1) for a, b in combinations(units, 2)]
-    return sum(cosines) / len(cosines)
 
 
 def _cell(value: Any) -> Any:

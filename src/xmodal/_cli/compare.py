@@ -9,6 +9,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, notes, show, show_json
 from xmodal._cli.outputs import check_outputs, write_texts
+from xmodal._models import settings
 
 DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
 
@@ -88,9 +89,9 @@ def compare(
     train = dataset.train
     if train.labels is None and typed in ([], ["all"]):
         note("There are no labels, so the supervised models are left out.")
-        chosen = {name: model for name, model in chosen.items() if model._label_use != "required"}
+        chosen = {name: m for name, m in chosen.items() if settings.label_use(m) != "required"}
 
-    views = data.for_fitting(train, max(chosen.values(), key=lambda model: model._two_views))
+    views = xm.Views(settings.usable_views(train.views, chosen.values()))
     protocol = _protocol(dataset, views.names, test_size)
     note(f"Comparing {', '.join(chosen)}")
     comparison = xm.compare(
@@ -128,7 +129,7 @@ def _fix(chosen: dict[str, Any], params: dict[str, Any]) -> None:
         if not titles:
             raise ValueError(f"The parameter {key!r} belongs to none of {', '.join(chosen)}.")
         for title in titles:
-            models.set_params(chosen[title], {name: value})
+            settings.set_checked(chosen[title], {name: value})
 
 
 def _protocol(dataset: Any, names: tuple[str, ...], test_size: float | None) -> dict[str, Any]:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xmodal as xm
 from xmodal._cli.console import note, warn
+from xmodal._models import source
 
 if TYPE_CHECKING:
     from xmodal.datasets._dataset import Dataset, Part
 
 
 _OPTIONS = ("views", "labels", "ids", "split", "top_labels", "seed")
-_END = 1 << 16
 
 
 def given(reading: dict[str, Any]) -> dict[str, Any]:
@@ -23,32 +21,13 @@ def given(reading: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in reading.items() if value not in (None, ())}
 
 
-def remember(model: Any, data: Dataset, reading: dict[str, Any]) -> None:
-    """Keep in a model how its data was read, so that its test rows stay its test rows."""
-    model._source_ = {"data": _identity(data.path), "options": given(reading)}
-    model._columns_ = [data._columns.get(name) for name in model.view_names_]
-
-
-def check_columns(model: Any, position: int, columns: list[str] | None) -> None:
-    """Refuse a table that has the training table's headings in other places."""
-    if set(columns or ()) & set(model._columns_[position] or ()):
-        model._check_columns(columns, position)
-
-
-def remembered(model: Any, path: Path) -> dict[str, Any] | None:
-    """The reading options of `fit`, if it was given this data."""
-    match vars(model).get("_source_"):
-        case {"data": identity, "options": dict(options)} if identity == _identity(path):
-            return {key: value for key, value in options.items() if key in _OPTIONS}
-    return None
-
-
 def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:
     """The data set. For a fitted model, it has that model's views only, in its order."""
     from xmodal.datasets._load import require_pairs
 
     options = given(reading)
-    if model is not None and (earlier := remembered(model, path)) is not None:
+    if model is not None and (earlier := source.remembered(model, path)) is not None:
+        earlier = {key: value for key, value in earlier.items() if key in _OPTIONS}
         if reused := [key for key in earlier if key not in options]:
             flags = ", ".join(f"--{key.replace('_', '-')}" for key in reused)
             note(f"Reading {path} with the same {flags} as fit.")
@@ -60,23 +39,12 @@ def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:
     note(str(data))
     if model is None:
         return data
-    names = _matching(data, model)
+    views: Any = data.train.views
+    advice = f"Match them with --views {model.view_names_[0]}=SOURCE."
+    names = source.match_views(model, views, data.path, advice)
     for position, name in enumerate(names.values()):
-        check_columns(model, position, data._columns.get(name))
-    return _with_views(data, names)
-
-
-def for_fitting(part: Part, model: Any) -> Any:
-    """The views that an unfitted model can take."""
-    views: Any = part.views
-    if not model._two_views or len(views.names) == 2:
-        return views
-    first, second = views.names[:2]
-    warn(
-        f"{type(model).__name__} takes two views, so it uses {first} and {second}, the first of "
-        f"{len(views.names)}. Choose others with --views."
-    )
-    return xm.Views({first: views[first], second: views[second]})
+        source.checked_view(model, views[name], position, data._columns.get(name))
+    return data._with_views(names)
 
 
 def part_of(data: Dataset, name: str | None) -> tuple[str, Part]:
@@ -109,18 +77,6 @@ def labels_of(part: Part, data: Dataset) -> list[list[str]] | None:
     return label_lists(encode_labels(part.labels), data.label_names)
 
 
-def _identity(path: Path) -> str:
-    """A folder is known by its name; a file, whatever its name, by its size and its two ends."""
-    if not path.is_file():
-        return path.resolve().name
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        digest = hashlib.sha256(file.read(_END))
-        file.seek(max(size - _END, 0))
-        digest.update(file.read())
-    return f"{size}:{digest.hexdigest()}"
-
-
 def _keywords(options: dict[str, Any]) -> dict[str, Any]:
     keywords = {key: False if value == "none" else value for key, value in options.items()}
     if "seed" in keywords:
@@ -141,34 +97,3 @@ def _views(typed: tuple[str, ...]) -> list[str] | dict[str, str]:
     if len(named) < len(items):
         raise ValueError("--views gives two views the same name.")
     return named
-
-
-def _matching(data: Dataset, model: Any) -> dict[str, str]:
-    """For each view of the model, its name in the data."""
-    views: Any = data.train.views
-    if set(model.view_names_) <= set(views.names):
-        return {name: name for name in model.view_names_}
-    widths = tuple(array.shape[1] for array in views.arrays)
-    if widths == model.n_features_ and not set(model.view_names_) & set(views.names):
-        names = dict(zip(model.view_names_, views.names, strict=True))
-        warn("taking " + ", ".join(f"{b} for the model's {a}" for a, b in names.items()) + ".")
-        return names
-
-    def listed(names: tuple[str, ...], widths: tuple[int, ...]) -> str:
-        return ", ".join(f"{name} ({n} features)" for name, n in zip(names, widths, strict=True))
-
-    raise ValueError(
-        f"The model has the views {listed(model.view_names_, model.n_features_)}, but {data.path} "
-        f"has {listed(views.names, widths)}. Match them with --views {model.view_names_[0]}=SOURCE."
-    )
-
-
-def _with_views(data: Dataset, names: dict[str, str]) -> Dataset:
-    def chosen(part: Any) -> Any:
-        views = xm.Views({new: part.views[old] for new, old in names.items()})
-        images = {new: part.images[old] for new, old in names.items() if old in part.images}
-        return replace(part, views=views, images=images)
-
-    parts = {p: chosen(p) for p in (data.train, data.test, data.gallery) if p is not None}
-    kept: Any = {name: parts.get(getattr(data, name)) for name in ("train", "test", "gallery")}
-    return replace(data, **kept)

@@ -10,8 +10,9 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from xmodal._cli import data, models, options
-from xmodal._cli.console import examples, note, show, show_json
+from xmodal._cli.console import examples, note, notes, show, show_json
 from xmodal._cli.outputs import check_outputs
+from xmodal._models import settings, source
 
 if TYPE_CHECKING:
     import numpy as np
@@ -66,8 +67,7 @@ def embed(
     matrix, ids, columns = _input(path, variable, part, reading, model, position)
     if position is None:
         position = _by_width(matrix.shape[1], model)
-    rows = model._known_view(matrix, position)
-    data.check_columns(model, position, columns)
+    rows = source.checked_view(model, matrix, position, columns)
     if not len(rows):
         raise ValueError(f"{path} has no rows.")
 
@@ -96,7 +96,7 @@ def _input(
     """The matrix, its ids and its headings. DATA is a data set only if it is not one matrix."""
     from xmodal.datasets._load import read_matrix
 
-    if variable or not (part or data.given(reading) or data.remembered(model, path) is not None):
+    if variable or not (part or data.given(reading) or source.remembered(model, path) is not None):
         try:
             return read_matrix(path, variable)
         except ValueError as error:
@@ -128,11 +128,12 @@ def _by_width(width: int, model: Any) -> int:
 
 def _batches(model: Any, rows: Rows, position: int) -> Iterator[np.ndarray]:
     from xmodal._core.threads import split
+    from xmodal._core.work import Work
 
     size = BATCH_ROWS if rows.sparse else min(BATCH_ROWS, max(1, BATCH_VALUES // rows.shape[1]))
-    batches, work = split(len(rows), size), model._work
-    models.set_throughout(model, verbose=False)
-    with work.bar("Embedding", len(batches)) as step:
+    batches = split(len(rows), size)
+    settings.set_throughout(model, verbose=False)
+    with Work(verbose=notes().verbose).bar("Embedding", len(batches)) as step:
         for batch in batches:
             yield model.transform(rows[batch], view=position)
             _release(rows.data)

@@ -9,6 +9,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, show, show_json, show_table, warn
 from xmodal._cli.outputs import check_outputs, write_texts
+from xmodal._models import source
 
 
 @click.command(
@@ -64,7 +65,7 @@ def evaluate(
     gallery, items = data.gallery_of(dataset, gallery, (part, queries))
     if items is not queries and queries.labels is None:
         raise ValueError("Without labels a query's only match is its own pair: drop --gallery.")
-    caveat = _caveat(part, path, data.remembered(model, path) is not None)
+    caveat = _caveat(part, path, source.remembered(model, path) is not None)
     if caveat:
         warn(caveat)
 

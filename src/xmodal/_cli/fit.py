@@ -10,6 +10,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, show, show_json
 from xmodal._cli.outputs import check_outputs
+from xmodal._models import settings, source
 
 
 @click.command(
@@ -51,21 +52,21 @@ def fit(
     check_outputs([output], [path])
     title, model = models.new_model(name)
     models.for_this_run(model, threads, reading["seed"])
-    models.set_params(model, models.parse_params(params))
+    settings.set_checked(model, models.parse_params(params))
     dataset = data.read(path, reading)
     train = dataset.train
-    if train.labels is None and model._label_use == "required":
+    if train.labels is None and settings.label_use(model) == "required":
         raise ValueError(
             f"{title} needs labels, and none were read from {path}. "
             "Name them with --labels, or use --model auto or mpdl."
         )
-    views = data.for_fitting(train, model)
+    views = xm.Views(settings.usable_views(train.views, [model]))
 
     note(f"Fitting {title} on {len(views):,} pairs")
     start = time.perf_counter()
     model.fit(views, train.labels)
     seconds = time.perf_counter() - start
-    data.remember(model, dataset, reading)
+    source.remember(model, dataset.path, data.given(reading), dataset._columns)
     summary = {
         "model": title,
         "n_pairs": len(views),
@@ -76,7 +77,7 @@ def fit(
         "fit_seconds": seconds,
         "output": str(output),
     }
-    xm.save(models.set_throughout(model, n_threads=None, verbose=None), output)
+    xm.save(settings.set_throughout(model, n_threads=None, verbose=None), output)
 
     if as_json:
         show_json(summary | {"leaderboard": getattr(model, "leaderboard_", None)})

@@ -9,6 +9,7 @@ from typing import Any
 
 import xmodal as xm
 from xmodal._cli.console import notes
+from xmodal._models import settings
 from xmodal._registry import CLASSES, COMMANDS
 
 NAMES = tuple(COMMANDS)
@@ -44,31 +45,10 @@ def parse_params(typed: Sequence[str]) -> dict[str, Any]:
     return params
 
 
-def set_params(model: Any, params: dict[str, Any]) -> None:
-    """Set and check parameters, before any data is read."""
-    known = model.get_params()
-    if unknown := [name for name in params if name not in known]:
-        raise ValueError(
-            f"{type(model).__name__} has no parameter {unknown[0]!r}. It has: {', '.join(known)}."
-        )
-    model.set_params(**params)._check_params()
-
-
 def for_this_run(model: Any, threads: int | None, seed: int | None = None) -> Any:
     """Give a model the threads, progress bars and seed of this run."""
     seeded = {} if seed is None else {"random_state": seed}
-    return set_throughout(model, n_threads=threads, verbose=notes().verbose, **seeded)
-
-
-def set_throughout(model: Any, **params: Any) -> Any:
-    """Set parameters, where they exist, in a model and in the fitted models inside it."""
-    model.set_params(**{key: value for key, value in params.items() if key in model.get_params()})
-    for name, value in vars(model).items():
-        members = value.values() if isinstance(value, dict) else value
-        for inner in members if isinstance(value, list | dict) else [value]:
-            if name.endswith("_") and hasattr(inner, "get_params"):
-                set_throughout(inner, **params)
-    return model
+    return settings.set_throughout(model, n_threads=threads, verbose=notes().verbose, **seeded)
 
 
 def open_model(path: Path, threads: int | None) -> Any:

@@ -10,6 +10,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, printable, show_json, show_table
 from xmodal._cli.outputs import check_outputs
+from xmodal._models.source import checked_view
 
 #: The queries of a table, unless --limit or --query chooses.
 SHOWN = 5
@@ -80,7 +81,7 @@ def search(
     gallery, items = data.gallery_of(dataset, gallery, (part, queries))
     if outside:
         matrix, ids, columns = read_matrix(outside)
-        data.check_columns(model, model.view_names_.index(source), columns)
+        checked_view(model, matrix, model.view_names_.index(source), columns)
         queries = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
 
     ids, labels = data.ids_of(queries), data.labels_of(queries, dataset)

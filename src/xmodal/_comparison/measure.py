@@ -14,6 +14,7 @@ from xmodal._comparison.tuning import Grid, tune
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL
 from xmodal._models.base import Model
+from xmodal._models.settings import set_throughout
 from xmodal._retrieval.evaluation import cross_modal_map, evaluate
 from xmodal._retrieval.index import Index
 
@@ -90,8 +91,7 @@ def _prepared(model: Model, seed: int, n_threads: int | None) -> Model:
     """A silent copy with this seed, here and in the estimators that it holds."""
     settings: dict[str, Any] = {"random_state": seed, "verbose": False}
     settings |= {} if n_threads is None else {"n_threads": n_threads}
-    names = {path: path.rpartition("__")[2] for path in model.get_params()}
-    return clone(model).set_params(**{p: settings[n] for p, n in names.items() if n in settings})
+    return set_throughout(clone(model), **settings)
 
 
 def _query_seconds(model: Model, test: Subset, gallery: Subset) -> float:

@@ -1,7 +1,8 @@
 """What `load` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,18 @@ class Dataset:
     notes: tuple[str, ...] = ()
     #: The headings of each view that came from a table.
     _columns: dict[str, list[str] | None] = field(default_factory=dict)
+
+    def _with_views(self, names: dict[str, str]) -> "Dataset":
+        """Only some views, as {new name: present name}. Parts that were one object stay one."""
+
+        def chosen(part: Any) -> Part:
+            views = Views({new: part.views[old] for new, old in names.items()})
+            images = {new: part.images[old] for new, old in names.items() if old in part.images}
+            return replace(part, views=views, images=images)
+
+        parts: Any = {p: chosen(p) for p in (self.train, self.test, self.gallery) if p is not None}
+        train, test, gallery = map(parts.get, (self.train, self.test, self.gallery))
+        return replace(self, train=train, test=test, gallery=gallery)
 
     def __repr__(self) -> str:
         parts = {"train": self.train, "test": self.test, "gallery": self.gallery}
