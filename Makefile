@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := setup.py $(wildcard _ext/*)
 BENCH := $(BIN)/python -m pytest bench -q --benchmark-columns=min,median,rounds
+# radon's rank D starts at a cyclomatic complexity of 21.
+OVER_20 := --min D --show-complexity --show-closures
 
-.PHONY: demo test lint bench bench-smoke bench-baseline bench-check performance wheel \
+.PHONY: demo test lint reference bench bench-smoke bench-baseline bench-check performance wheel \
 	wheel-check sanitize clean
 
 demo: .venv/built
@@ -17,6 +19,13 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	complex="$$($(BIN)/radon cc $(OVER_20) src bench tests docs)"; status=$$?; \
+		echo "$$complex"; test $$status = 0 -a -z "$$complex"
+	$(BIN)/python docs/reference.py | diff docs/reference.md - || { echo "Run: make reference"; false; }
+
+reference: .venv/dev
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 bench: .venv/peers
 	$(BENCH) --benchmark-json build/bench.json

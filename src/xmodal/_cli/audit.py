@@ -1,6 +1,5 @@
 """xmodal audit."""
 
-import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,7 @@ def audit(
     """
     import numpy as np
 
-    from xmodal._core.text import write_csv
+    from xmodal._core.text import csv_text, label_lists
     from xmodal._models.agreement import agreement
 
     if len(paths) > 2:
@@ -75,25 +74,24 @@ def audit(
     if not saved:
         columns["kept"] = model.selected_.tolist()
         note(f"MPDL left out {np.count_nonzero(~model.selected_):,} pairs as likely mismatches.")
-    if (labels := data.labels_of(pairs, dataset)) is not None:
+    if (labels := label_lists(pairs.labels, dataset.label_names)) is not None:
         columns["labels"] = labels
     order = np.argsort(columns["agreement"], kind="stable")[:limit].tolist()
     header = ["rank", *columns]
     ranked = [[rank, *(c[row] for c in columns.values())] for rank, row in enumerate(order, 1)]
 
     lines = [[_cell(value) for value in line] for line in ranked]
-    text = io.StringIO()
-    write_csv(text, [header, *lines])
+    text = csv_text([header, *lines])
     if output:
-        write_texts({output: text.getvalue()})
+        write_texts({output: text})
     if as_json:
         show_json({"part": part, "pairs": [dict(zip(header, v, strict=True)) for v in ranked]})
     elif output:
         show_table(header, lines[:SHOWN])
     elif sys.stdout.isatty():
-        show(text.getvalue())
+        show(text)
     else:
-        click.echo(text.getvalue().encode(), nl=False)
+        click.echo(text.encode(), nl=False)
 
 
 def _cell(value: Any) -> Any:

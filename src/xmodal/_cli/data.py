@@ -47,7 +47,7 @@ def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:
     return data._with_views(names)
 
 
-def part_of(data: Dataset, name: str | None) -> tuple[str, Part]:
+def part_of(data: Dataset, name: str | None) -> tuple[str, Any]:
     """A part and its name. By default it is the test rows, or all the rows if there is no split."""
     name = name or ("train" if data.test is None else "test")
     if (part := getattr(data, name)) is None:
@@ -55,7 +55,7 @@ def part_of(data: Dataset, name: str | None) -> tuple[str, Part]:
     return "all" if data.test is None else name, part
 
 
-def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tuple[str, Part]:
+def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tuple[str, Any]:
     """The part that the queries search, and its name."""
     if name is None and (data.gallery is None or queries[1].labels is None):
         return queries
@@ -65,16 +65,6 @@ def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tu
 def ids_of(part: Part) -> list[Any]:
     """Each item's id, or else its row number in the part."""
     return list(range(len(part))) if part.ids is None else part.ids.tolist()
-
-
-def labels_of(part: Part, data: Dataset) -> list[list[str]] | None:
-    """The names of each item's labels."""
-    from xmodal._core.labels import encode_labels
-    from xmodal._core.text import label_lists
-
-    if part.labels is None:
-        return None
-    return label_lists(encode_labels(part.labels), data.label_names)
 
 
 def _keywords(options: dict[str, Any]) -> dict[str, Any]:

@@ -61,11 +61,10 @@ def _images_and_tags(n_items: int = 2000) -> tuple[Any, Any]:
 def _run(views: Any, labels: Any, threads: int | None) -> dict[str, Any]:
     from sklearn.model_selection import train_test_split
 
-    from xmodal._core.labels import encode_labels
     from xmodal._core.text import label_lists
 
     train, test, known, truth = train_test_split(views, labels, test_size=0.3, random_state=0)
-    names = label_lists(encode_labels(truth), None)
+    names = label_lists(truth, None)
     runs = []
     for model in (xm.MDLL(), xm.MPDL()):
         start = time.perf_counter()

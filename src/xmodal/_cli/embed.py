@@ -110,7 +110,6 @@ def _input(
         dataset = data.read(path, reading, model)
     if position is None:
         raise ValueError(f"Say which view to embed: --view {' or '.join(model.view_names_)}.")
-    chosen: Any
     part, chosen = data.part_of(dataset, part)
     note(f"Embedding {len(chosen):,} rows ({part})")
     return chosen.views.arrays[position], chosen.ids, None

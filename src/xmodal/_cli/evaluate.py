@@ -71,15 +71,11 @@ def evaluate(
 
     protocol = f"{len(queries):,} queries ({part}) search {len(items):,} items ({gallery})."
     note(protocol)
-    report = xm.evaluate(
-        model,
-        queries.views,
-        queries.labels,
-        gallery=None if items is queries else items.views,
-        gallery_labels=None if items is queries else items.labels,
-        directions="cross" if cross_only else "all",
-        include_query=include_query,
-    )
+    directions = "cross" if cross_only else "all"
+    asked: dict[str, Any] = {"directions": directions, "include_query": include_query}
+    if items is not queries:
+        asked |= {"gallery": items.views, "gallery_labels": items.labels}
+    report = xm.evaluate(model, queries.views, queries.labels, **asked)
     chosen: dict[str, Any] = {"k": sorted(set(cuts))} if cuts else {}
     results = report.to_dict(details=bool(cuts or page), **chosen)
     if page:

@@ -1,14 +1,13 @@
 """The arguments and options that commands share."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from xmodal._cli.console import notes
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 INPUT = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -16,13 +15,8 @@ PART = click.Choice(["train", "test", "gallery"])
 COUNT = click.IntRange(min=1)
 
 
-def _stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
+def _stacked(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return partial(reduce, lambda command, decorator: decorator(command), decorators[::-1])
 
 
 def _set_verbose(ctx: click.Context, param: click.Parameter, value: bool | None) -> None:

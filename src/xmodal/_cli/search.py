@@ -68,15 +68,13 @@ def search(
     for cosine and dot, and distances for euclidean and hamming.
     """
     from xmodal._core.files import atomic_write
-    from xmodal._core.text import write_csv
+    from xmodal._core.text import label_lists, write_csv
     from xmodal.datasets._load import read_matrix
 
     check_outputs([output], [model_file, path, outside])
     model = models.open_model(model_file, threads)
     source, target = _direction(model, source, target)
     dataset = data.read(path, reading, model)
-    queries: Any
-    items: Any
     part, queries = data.part_of(dataset, part)
     gallery, items = data.gallery_of(dataset, gallery, (part, queries))
     if outside:
@@ -84,7 +82,7 @@ def search(
         checked_view(model, matrix, model.view_names_.index(source), columns)
         queries = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
 
-    ids, labels = data.ids_of(queries), data.labels_of(queries, dataset)
+    ids, labels = data.ids_of(queries), label_lists(queries.labels, dataset.label_names)
     chosen = _chosen(ids, wanted, rows)
     if limit is None and not (as_json or output or wanted or rows) and len(chosen) > SHOWN:
         note(f"Showing {SHOWN} of {len(chosen):,} queries. For more, use --limit, -o or --json.")
@@ -99,7 +97,7 @@ def search(
     )
     scores, places = index.search(embedded, k)
 
-    item_ids, item_labels = data.ids_of(items), data.labels_of(items, dataset)
+    item_ids, item_labels = data.ids_of(items), label_lists(items.labels, dataset.label_names)
 
     def results() -> Iterator[dict[str, Any]]:
         for row, values, found in zip(chosen, scores, places, strict=True):

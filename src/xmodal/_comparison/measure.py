@@ -63,14 +63,10 @@ def measure(
     fitted = perf_counter()
 
     test, gallery = split.test, split.gallery
-    report = evaluate(
-        model,
-        test.views,
-        test.labels,
-        gallery=None if gallery is None else gallery.views,
-        gallery_labels=None if gallery is None else gallery.labels,
-        directions="cross",
+    own: Any = (
+        {} if gallery is None else {"gallery": gallery.views, "gallery_labels": gallery.labels}
     )
+    report = evaluate(model, test.views, test.labels, directions="cross", **own)
     directions = [report[pair] for pair in permutations(test.views.names, 2)]
     curves = [direction.precision_recall_curve() for direction in directions]
     return Run(

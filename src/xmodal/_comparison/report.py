@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from xmodal._comparison import formats
+from xmodal._comparison.latex import latex_text
 from xmodal._comparison.result import Result, mean_and_spread, plain
 from xmodal._comparison.significance import holm, query_test, resampled_test
 from xmodal._comparison.splits import Design
+from xmodal._core.text import csv_text
 
 
 class Comparison(Mapping[str, Result]):
@@ -41,7 +42,7 @@ class Comparison(Mapping[str, Result]):
         self.chance = mean_and_spread(np.array([run.chance for run in runs]))[0]
         self.recall = runs[0].recall if runs else np.zeros(0)
         self._resampled = design.test is None and n_repeats > 1
-        self._protocol = {
+        self._protocol: dict[str, Any] = {
             "split": "random" if design.test is None else "fixed",
             "n_repeats": n_repeats,
             "n_train": design.n_train,
@@ -61,16 +62,15 @@ class Comparison(Mapping[str, Result]):
         if a.error or b.error:
             return math.nan
         if self._resampled:
-            sizes: dict[str, Any] = self._protocol
-            return resampled_test(a.maps - b.maps, sizes["n_test"] / sizes["n_train"])
+            ratio = self._protocol["n_test"] / self._protocol["n_train"]
+            return resampled_test(a.maps - b.maps, ratio)
         by_query = [x.by_query - y.by_query for x, y in zip(a._runs, b._runs, strict=True)]
         return query_test(np.mean(by_query, axis=0), a.maps - b.maps)
 
     @property
     def notes(self) -> list[str]:
         """The protocol, the test of significance and the failures, in words."""
-        given: dict[str, Any] = self._protocol
-        n = given["n_repeats"]
+        given, n = self._protocol, self._protocol["n_repeats"]
         repeats = f"{n} {'random split' if given['split'] == 'random' else 'seed'}{'s' * (n > 1)}"
         match = "shares a label" if given["relevance"] == "labels" else "is the query's own pair"
         notes = [
@@ -126,11 +126,11 @@ class Comparison(Mapping[str, Result]):
                 row |= zip(names, mean_and_spread(maps), strict=True)
             rest = "p_value n_candidates tuning_seconds fit_seconds query_seconds error"
             rows.append(plain(row | {name: getattr(result, name) for name in rest.split()}))
-        return formats.csv_text(rows)
+        return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
 
     def to_latex(self) -> str:
         """The table as a ``tabular`` for the booktabs package, with the best model in bold."""
-        return formats.latex_text(*self.table(), bold_first=not self.results[0].error)
+        return latex_text(*self.table(), bold_first=not self.results[0].error)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values for JSON, with None in place of NaN."""

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
-from xmodal._core.threads import imap
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from xmodal._core.threads import Item, Result, imap
 
 #: By default a bar appears, on a terminal only, once the work has lasted this many seconds.
 BAR_DELAY = 2.0

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from xmodal import plot
-from xmodal._core.labels import encode_labels
 from xmodal._core.text import label_lists
 from xmodal._report import tables
 from xmodal._report.page import PageTable, Picture, Section, picture, render
@@ -115,10 +114,7 @@ def _settings(model: Any) -> list[PageTable]:
 
 
 def _searches(model: Any, data: Dataset, parts: tuple[Any, Any]) -> Iterator[Picture]:
-    labels = [
-        None if part.labels is None else label_lists(encode_labels(part.labels), data.label_names)
-        for part in parts
-    ]
+    labels = [label_lists(part.labels, data.label_names) for part in parts]
     first, second = model.view_names_[:2]
     for direction in ((first, second), (second, first)):
         sides = [

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.extras import import_extra
-from xmodal._core.labels import encode_labels
 from xmodal._core.params import check_int
 from xmodal._core.text import label_lists
 from xmodal._core.views import Views, view_position
@@ -77,9 +76,7 @@ def top_results(
     for what, given in {"ids": ids, **{f"images[{n!r}]": v for n, v in images.items()}}.items():
         if given is not None and len(given) != len(views):
             raise ValueError(f"{what} has {len(given)} entries for {len(views)} items.")
-    lists = labels
-    if labels is not None:
-        lists = label_lists(encode_labels(labels, len(views), "labels"), label_names)
+    lists = label_lists(labels, label_names, len(views))
     features = model._known_views(views)
     positions = [view_position(view, names) for view in direction]
     sides = [Side(features[i].data, lists, ids, images.get(names[i])) for i in positions]

@@ -1,10 +1,4 @@
-"""Tables as CSV and LaTeX, in which users' text stays text."""
-
-import io
-from collections.abc import Sequence
-from typing import Any
-
-from xmodal._core.text import write_csv
+"""Tables as LaTeX, in which users' text stays text."""
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -21,13 +15,6 @@ _LATEX = str.maketrans(
         "µ": r"$\mu$",
     }
 )
-
-
-def csv_text(rows: Sequence[dict[str, Any]]) -> str:
-    """The rows under a header of their keys."""
-    text = io.StringIO()
-    write_csv(text, [list(rows[0]), *(list(row.values()) for row in rows)])
-    return text.getvalue()
 
 
 def latex_text(header: list[str], rows: list[list[str]], *, bold_first: bool) -> str:
