@@ -13,8 +13,8 @@ from tests.reference import mpdl as reference
 from xmodal._core.work import SERIAL
 from xmodal._kernels import fista, pacing
 from xmodal._solvers.mpdl.codes import Atoms
-from xmodal._solvers.mpdl.features import N_LEADING
 from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph
+from xmodal._solvers.mpdl.whitening import N_LEADING
 
 ALPHA, GAMMA = 0.05, 0.2
 SOFT_THRESHOLD = "Soft-threshold step, 2 × 20,000 × 64"

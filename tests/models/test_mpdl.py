@@ -17,8 +17,8 @@ from bench.accuracy_mpdl import mismatched
 from bench.data import real_split
 from tests.reference import mpdl as reference
 from tests.samples import paired
-from xmodal._solvers.mpdl import codes, features, settings, start
-from xmodal._solvers.mpdl.start import spectral_atoms
+from xmodal._solvers.mpdl import codes, dictionaries, settings, whitening
+from xmodal._solvers.mpdl.dictionaries import spectral_atoms
 
 VIEWS, ONE_HOT = paired(200)
 GROUPS = np.repeat([0, 1, 2], [30, 70, 100])
@@ -106,7 +106,7 @@ def test_unused_atoms_are_replaced(monkeypatch):
     def with_idle_atoms(*args):
         return [atoms * [[1], [1], [0], [0]] for atoms in spectral_atoms(*args)]
 
-    monkeypatch.setattr(start, "spectral_atoms", with_idle_atoms)
+    monkeypatch.setattr(dictionaries, "spectral_atoms", with_idle_atoms)
     model = xm.MPDL.as_published(4, init="spectral", pace=None).fit(VIEWS)
     assert np.any(model.transform(VIEWS), axis=1).all()
 
@@ -165,6 +165,9 @@ def test_features_on_very_different_scales_are_standardised():
 def test_a_bad_parameter_is_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         xm.MPDL(**params).fit(VIEWS)
+    if params != {"ridge": [1, 2, 3]}:  # the only one that depends on the data
+        with pytest.raises(ValueError, match=next(iter(params))):
+            xm.MPDL(**params)._check_params()
 
 
 @pytest.mark.parametrize("groups", [GROUPS[1:], np.ones((200, 2)), [None, *GROUPS[1:]]])
@@ -202,8 +205,8 @@ def test_blocks_and_threads_do_not_change_the_result(monkeypatch, pace):
         return model.set_params(code_iter=60, **FIXED).fit(views).transform(views)
 
     held = embeddings(1)
-    monkeypatch.setattr(features, "HELD_VALUES", 0)
-    monkeypatch.setattr(features, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(whitening, "HELD_VALUES", 0)
+    monkeypatch.setattr(whitening, "BLOCK_ROWS", 32)
     monkeypatch.setattr(codes, "BLOCK_VALUES", 1)
     streamed = embeddings(1)
     assert_allclose(streamed, held, atol=1e-4)
@@ -228,7 +231,7 @@ def test_without_faiss_many_rows_get_exact_neighbours_and_a_warning(monkeypatch)
 
 
 def test_memory_does_not_grow_with_the_width_of_a_view(monkeypatch):
-    monkeypatch.setattr(features, "HELD_VALUES", 0)
+    monkeypatch.setattr(whitening, "HELD_VALUES", 0)
     views = [view.astype(np.float32) for view in paired(40_000, (400, 9))[0].arrays]
     tracemalloc.start()
     xm.MPDL(4, beta=0, pace=None, max_iter=2, n_threads=1, **FIXED).fit(views)

@@ -13,8 +13,8 @@ from scipy import sparse
 import xmodal as xm
 from bench.accuracy_mpdl import mismatched
 from tests.samples import paired
-from xmodal._solvers.mpdl import checkpoint
-from xmodal._solvers.mpdl.rounds import Trainer
+from xmodal._core.files import read_archive, write_archive
+from xmodal._solvers.mpdl import algorithm, checkpoint
 
 VIEWS, LABELS = paired(900, noise=1.5)
 TRAIN, TEST = VIEWS[:600], VIEWS[600:]
@@ -22,22 +22,22 @@ SHORT = {"n_components": 4, "pace_rounds": 3, "max_iter": 6, "tol": 0}
 WARY = {"pace": "agreement", "keep": 0.7}
 
 
-def before_round(monkeypatch, number, action):
-    """Call `action` once, just before that round of those that this process runs."""
-    advance, calls = Trainer.advance, []
+def in_round(monkeypatch, number, action):
+    """Call `action` once, in that round of those that this process runs."""
+    update, calls = algorithm.update_dictionaries, []
 
-    def counted(trainer, progress):
+    def counted(pairs, *args):
         calls.append(None)
         if len(calls) == number:
-            action(trainer)
-        advance(trainer, progress)
+            action(pairs)
+        return update(pairs, *args)
 
-    monkeypatch.setattr(Trainer, "advance", counted)
+    monkeypatch.setattr(algorithm, "update_dictionaries", counted)
     monkeypatch.setattr(checkpoint, "WORK_RATIO", -1)
     return calls
 
 
-def interrupt(trainer):
+def interrupt(pairs):
     raise KeyboardInterrupt
 
 
@@ -57,7 +57,7 @@ def assert_same(model, other):
 def test_an_interrupted_fit_resumes_to_the_same_result(monkeypatch, tmp_path, params, number):
     expected = xm.MPDL(**SHORT, **params).fit(TRAIN)
     (tmp_path / "notes.txt").write_text("mine")
-    calls = before_round(monkeypatch, number, interrupt)
+    calls = in_round(monkeypatch, number, interrupt)
     model = xm.MPDL(**SHORT, **params, checkpoint=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         model.fit(TRAIN)
@@ -84,7 +84,7 @@ def test_a_killed_process_is_resumed(tmp_path):
 
 
 def test_a_checkpoint_refuses_another_fit(monkeypatch, tmp_path):
-    before_round(monkeypatch, 3, interrupt)
+    in_round(monkeypatch, 3, interrupt)
     params = SHORT | {"checkpoint": tmp_path, "random_state": None}
     with pytest.raises(KeyboardInterrupt):
         xm.MPDL(**params).fit(TRAIN)
@@ -105,6 +105,25 @@ def test_a_checkpoint_refuses_another_fit(monkeypatch, tmp_path):
         xm.MPDL(**params).fit(TRAIN)
     saved.write_bytes(whole)
     assert len(xm.MPDL(**params).fit(TRAIN).history_) == 6
+
+
+@pytest.mark.parametrize(
+    ("file", "field"), [("fit", "settings.gamma"), ("1", "progress.mu"), ("1-0-2", "trial")]
+)
+def test_a_checkpoint_that_lacks_a_field_or_is_newer_is_refused(monkeypatch, tmp_path, file, field):
+    in_round(monkeypatch, 3, interrupt)
+    model, path = xm.MPDL(**SHORT, checkpoint=tmp_path), tmp_path / f"mpdl-{file}.checkpoint"
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(TRAIN)
+    content = read_archive(path, checkpoint.KIND, version=checkpoint.VERSION)
+    write_archive(path, checkpoint.KIND, content, version=checkpoint.VERSION + 1)
+    with pytest.raises(ValueError, match="Upgrade xmodal"):
+        model.fit(TRAIN)
+    outer, _, name = field.rpartition(".")
+    del (content[outer] if outer else content)[name]
+    write_archive(path, checkpoint.KIND, content, version=checkpoint.VERSION)
+    with pytest.raises(ValueError, match=f"{path.name}.*lacks the field '{name}'"):
+        model.fit(TRAIN)
 
 
 @pytest.mark.parametrize("params", [{}, WARY | {"normalize": True}])
@@ -129,7 +148,7 @@ def test_without_a_graph_partitions_change_nothing(params):
 def test_dask_arrays_resume_from_a_checkpoint(monkeypatch, tmp_path):
     views = [chunked(TRAIN.arrays)[0], TRAIN["text"]]
     expected = xm.MPDL(**SHORT).fit(views)
-    calls = before_round(monkeypatch, 3, interrupt)
+    calls = in_round(monkeypatch, 3, interrupt)
     with pytest.raises(KeyboardInterrupt):
         xm.MPDL(**SHORT, checkpoint=tmp_path).fit(views)
     assert_same(xm.MPDL(**SHORT, checkpoint=tmp_path).fit(views), expected)
@@ -164,13 +183,13 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, monkeypatch):
     views, killed = chunked(TRAIN.arrays), []
     expected = xm.MPDL(**SHORT).fit(views)
 
-    def kill(trainer):
-        holders = cluster.who_has(futures_of(trainer.runner.outcomes))
+    def kill(pairs):
+        holders = cluster.who_has(futures_of(pairs.states))
         address = next(iter(holders.values()))[0]
         killed.append(cluster.run(os.getpid, workers=[address])[address])
         os.kill(killed[0], signal.SIGKILL)
 
-    before_round(monkeypatch, 3, kill)
+    in_round(monkeypatch, 3, kill)
     assert_same(xm.MPDL(**SHORT).fit(views), expected)
     cluster.wait_for_workers(2)
     assert killed[0] not in cluster.run(os.getpid).values()

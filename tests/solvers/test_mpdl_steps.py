@@ -11,13 +11,11 @@ from scipy.special import ndtr, ndtri
 from sklearn.linear_model import Lasso
 
 from tests.reference import mpdl as reference
-from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL, Work
 from xmodal._kernels import load
 from xmodal._solvers.mpdl.codes import Atoms, solve_codes
 from xmodal._solvers.mpdl.graph import neighbour_graph, stack
-from xmodal._solvers.mpdl.pace import Sketch, matched_share
-from xmodal._solvers.mpdl.views import subset
+from xmodal._solvers.mpdl.pacing import Sketch, matched_share
 
 ALPHA, BETA, GAMMA = PENALTIES = (0.7, 0.3, 1.5)
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -168,9 +166,3 @@ def test_only_pairs_that_stand_apart_from_the_rest_count_as_mismatched():
     assert matched_share(np.r_[uniform, np.zeros(3000)]) == pytest.approx(0.75)
     weak = ndtr(ndtri(uniform) - 0.7)
     assert matched_share(weak) == matched_share(uniform) == matched_share(0 * uniform) == 1
-
-
-def test_a_subset_reads_the_kept_rows():
-    matrix = np.arange(40.0).reshape(20, 2)
-    kept = matrix[:, 0] % 3 > 0
-    assert_array_equal(subset(Rows(matrix, "X"), kept)[2:9], matrix[kept][2:9])

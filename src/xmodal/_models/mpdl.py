@@ -17,10 +17,10 @@ from xmodal._models.linear import warn_fewer_components
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.linalg import project
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
-from xmodal._solvers.mpdl.fit import Result, fit
+from xmodal._solvers.mpdl.fit import Solution, fit
+from xmodal._solvers.mpdl.pacing import agreements
 from xmodal._solvers.mpdl.settings import read_groups, read_settings
-from xmodal._solvers.mpdl.steps import agreements
-from xmodal._solvers.mpdl.views import normalizes, unit_rows
+from xmodal._solvers.mpdl.whitening import normalize
 
 _PUBLISHED: dict[str, Any] = {
     "alpha": 1.0,
@@ -188,18 +188,18 @@ class MPDL(Model):
         """
         with self._fitting(views, y) as (rows, _):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-            settings = read_settings(self.get_params(), rows, seed)
-            groups, checkpoint = read_groups(pace_groups, len(rows[0])), None
-            if self.checkpoint is not None:
-                any_seed = not isinstance(self.random_state, Integral)
-                checkpoint = Checkpoint(self.checkpoint, any_seed=any_seed)
+            settings = read_settings(self.get_params(), seed).for_views(rows)
+            groups = read_groups(pace_groups, len(rows[0]))
+            checkpoint = Checkpoint(
+                self.checkpoint, any_seed=not isinstance(self.random_state, Integral)
+            )
             result = fit(rows, groups, settings, checkpoint, self._work)
             self.dictionaries_, self.selected_ = result.dictionaries, result.selected
             self.history_, self.n_components_ = result.history, len(result.dictionaries[0])
             self.ridges_, self.standardize_ = result.choice.ridges, result.choice.standardize
             self._means_, self._weights_ = result.means, result.weights
             self._normalized_ = [
-                normalizes(n, self.standardize_, settings) for n in self.n_features_
+                settings.normalizes(n, self.standardize_) for n in self.n_features_
             ]
             self._lasso_alpha_ = settings.alpha if settings.encoder == "lasso" else None
             self._warn(result)
@@ -228,6 +228,7 @@ class MPDL(Model):
 
     def _check_params(self) -> None:
         super()._check_params()
+        read_settings(self.get_params())
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise ValueError(f"checkpoint must be the path of a folder, not {self.checkpoint!r}.")
 
@@ -237,14 +238,14 @@ class MPDL(Model):
         gram = None if alpha is None else (atoms := self.dictionaries_[position]) @ atoms.T
 
         def embed(block: Matrix) -> np.ndarray:
-            scores = project(unit_rows(block) if normalized else block, mean, weights)
+            scores = project(normalize(block) if normalized else block, mean, weights)
             if gram is None or alpha is None:
                 return scores
             return solve_lasso(gram, scores, alpha, SERIAL, tol=0)
 
         return map_rows(embed, rows, weights.shape[1], self._work, "Embedding")
 
-    def _warn(self, result: Result) -> None:
+    def _warn(self, result: Solution) -> None:
         warn_fewer_components(self.n_components, self.n_components_)
         if self.pace is None and self.keep not in (1, "auto"):
             warnings.warn(f"keep={self.keep} has no effect with pace=None.", stacklevel=3)

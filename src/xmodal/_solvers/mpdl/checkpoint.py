@@ -5,93 +5,96 @@ folder is whole at every moment.
 """
 
 import hashlib
-import os
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from xmodal._core.files import read_archive, write_archive
+from xmodal._core.files import PathLike, read_archive, write_archive
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
-from xmodal._solvers.mpdl.partition import Partition
-from xmodal._solvers.mpdl.rounds import Progress, Trainer
-from xmodal._solvers.mpdl.runner import Source, make_runner
+from xmodal._solvers.mpdl.algorithm import Progress
+from xmodal._solvers.mpdl.pairs import Pairs, Partition, Source
 from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.whitening import Space
 
 KIND = "checkpoint"
+#: The version of these files, which is not that of saved models.
+VERSION = 1
+#: The fields saved of `Progress` and of a `Partition`. Settings go by their parameters' names.
+PROGRESS = ("dictionaries", "pacing", "mu", "converged", "history")
+PARTITION = ("codes", "selected", "trial")
 #: After a save, training runs for this many times as long as the save took.
 WORK_RATIO = 10
 
 
 class Checkpoint:
-    """The files of one fit in a folder. A fit has one or two stages, each with its own rounds."""
+    """The files of one fit in a folder; with no folder, nothing is saved.
 
-    def __init__(self, folder: str | os.PathLike[str], *, any_seed: bool) -> None:
-        self.folder, self.any_seed = Path(folder).absolute(), any_seed
-        self.due = 0.0
-        self.written: dict[int, int] = {}
+    A fit has one or two stages, each with its own rounds.
+    """
 
-    def claim(
-        self, views: Sequence[Rows], groups: np.ndarray | None, settings: Settings, work: Work
-    ) -> Settings:
+    def __init__(self, folder: PathLike | None, *, any_seed: bool) -> None:
+        self.folder: Any = None if folder is None else Path(folder).absolute()
+        self.any_seed, self.stage, self.due = any_seed, 0, 0.0
+        self.written: int | None = None
+
+    def claim(self, pairs: Pairs) -> Settings:
         """Refuse a folder that holds another fit. With `any_seed`, take over the seed it has."""
+        settings = pairs.settings
+        if not self.folder:
+            return settings
         self.folder.mkdir(parents=True, exist_ok=True)
-        path, data = _file(self.folder, "fit"), make_runner(views, groups, work).ask(_digests)
+        path, data = _file(self.folder, "fit"), pairs.ask(_digests)
         if not path.exists():
             self.remove()
-            write_archive(path, KIND, {"data": data, "settings": asdict(settings)})
-            return settings
-        saved = read_archive(path, KIND)
+            _write(path, {"data": data, "settings": vars(settings)})
+        saved = _read(path, {"data": (), "settings": tuple(vars(settings))})
         before = saved["settings"]
         if self.any_seed:
             settings = replace(settings, seed=before["seed"])
         if saved["data"] != data:
             self._refuse("other data, other groups or other partitions")
-        for name, value in asdict(settings).items():
-            if before.get(name) != value:
-                self._refuse(
-                    "another random_state"
-                    if name == "seed"
-                    else f"{name}={before.get(name)!r}, not {value!r}"
-                )
+        for name, value in vars(settings).items():
+            if before[name] != value:
+                differs = f"{name}={before[name]!r}, not {value!r}"
+                self._refuse("another random_state" if name == "seed" else differs)
         return settings
 
-    def restore(self, stage: int, trainer: Trainer, sizes: np.ndarray) -> Progress | None:
-        """Put the partitions back as they were last saved, if this stage was ever saved."""
-        self.due = 0.0
-        if not (path := _file(self.folder, stage)).exists():
+    def restore(self, pairs: Pairs, spaces: list[Space], sizes: np.ndarray) -> Progress | None:
+        """Begin the next stage, and put its partitions back as they were if it was ever saved."""
+        self.stage, self.due, self.written = self.stage + 1, 0.0, None
+        if not self.folder or not (path := _file(self.folder, self.stage)).exists():
             return None
-        saved = read_archive(path, KIND)
-        before, now = saved["axes"], _axes(trainer)
+        saved = _read(path, {"axes": (), "progress": PROGRESS})
+        before, now = saved["axes"], _axes(spaces)
         if before.shape != now.shape or np.abs(before - now).max() > 1e-3:
             self._refuse("a numerical library that whitens the data differently")
-        progress = Progress(**saved["progress"])
-        trainer.runner.step(_read, self.folder, stage, len(progress.history), sizes)
+        progress = Progress(**{name: saved["progress"][name] for name in PROGRESS})
+        pairs.step(_restore_partition, self.folder, self.stage, len(progress.history), sizes)
         return progress
 
-    def save(self, stage: int, trainer: Trainer, progress: Progress) -> None:
+    def save(self, pairs: Pairs, spaces: list[Space], progress: Progress) -> None:
         """Write the state after a round, unless the last save was too recent."""
-        if (started := time.monotonic()) < self.due:
+        if not self.folder or (started := time.monotonic()) < self.due:
             return
-        round_ = len(progress.history)
-        trainer.runner.ask(_write, self.folder, stage, round_)
-        content = {"axes": _axes(trainer), "progress": vars(progress)}
-        write_archive(_file(self.folder, stage), KIND, content)
+        pairs.ask(_save_partition, self.folder, self.stage, len(progress.history))
+        fields = {name: getattr(progress, name) for name in PROGRESS}
+        _write(_file(self.folder, self.stage), {"axes": _axes(spaces), "progress": fields})
         # The round that a run resumed from stays: Dask may have to read it again.
-        if stage in self.written:
-            self._delete(f"{stage}-*-{self.written[stage]}")
-        self.written[stage] = round_
+        if self.written:
+            self._delete(f"{self.stage}-*-{self.written}")
+        self.written = len(progress.history)
         self.due = started + (1 + WORK_RATIO) * (time.monotonic() - started)
 
     def remove(self) -> None:
         """Delete this fit's files, and no others."""
-        self._delete("fit")
-        self._delete("*")
+        if self.folder:
+            self._delete("fit")
+            self._delete("*")
 
     def _delete(self, pattern: str) -> None:
         for path in self.folder.glob(_file(self.folder, pattern).name):
@@ -108,12 +111,29 @@ def _file(folder: Path, *parts: Any) -> Path:
     return folder / f"mpdl-{'-'.join(map(str, parts))}.checkpoint"
 
 
-def _axes(trainer: Trainer) -> np.ndarray:
+def _write(path: Path, content: Any) -> None:
+    write_archive(path, KIND, content, version=VERSION)
+
+
+def _read(path: Path, fields: dict[str, tuple[str, ...]]) -> Any:
+    """A file that has these fields, each with those named for it."""
+
+    def whole(content: Any) -> Any:
+        missing = [name for name in fields if name not in content]
+        missing = missing or [
+            part for name in fields for part in fields[name] if part not in content[name]
+        ]
+        if missing:
+            raise ValueError(f"it lacks the field {missing[0]!r}.")
+        return content
+
+    return read_archive(path, KIND, finish=whole, version=VERSION)
+
+
+def _axes(spaces: list[Space]) -> np.ndarray:
     """A few numbers that change if a coordinate does, as when an eigenvector changes sign."""
-    weights = [space.weights for space in trainer.spaces]
-    return np.concatenate(
-        [np.cos(np.arange(len(w))) @ w / np.linalg.norm(w, axis=0) for w in weights]
-    )
+    weights = [space.weights / np.linalg.norm(space.weights, axis=0) for space in spaces]
+    return np.concatenate([np.cos(np.arange(len(w))) @ w for w in weights])
 
 
 def _digests(source: Source, work: Work) -> list[str]:
@@ -131,17 +151,17 @@ def _digests(source: Source, work: Work) -> list[str]:
     return [digest.hexdigest()]
 
 
-def _write(state: Partition, folder: Path, stage: int, round_: int, work: Work) -> int:
+def _save_partition(state: Partition, folder: Path, stage: int, round_: int, work: Work) -> int:
     if not (path := _file(folder, stage, state.offset, "graph")).exists():
-        write_archive(path, KIND, state.graph)
-    content = {"codes": state.codes, "selected": state.selected, "trial": state.trial}
-    write_archive(_file(folder, stage, state.offset, round_), KIND, content)
+        _write(path, state.graph)
+    _write(_file(folder, stage, state.offset, round_), {n: getattr(state, n) for n in PARTITION})
     return 0
 
 
-def _read(
+def _restore_partition(
     state: Partition, folder: Path, stage: int, round_: int, sizes: np.ndarray, work: Work
 ) -> tuple[Partition, int]:
-    graph = read_archive(_file(folder, stage, state.offset, "graph"), KIND)
-    content = read_archive(_file(folder, stage, state.offset, round_), KIND)
-    return replace(state, graph=graph, sizes=sizes[state.groups].astype(float), **content), 0
+    graph = _read(_file(folder, stage, state.offset, "graph"), {})
+    saved = _read(_file(folder, stage, state.offset, round_), dict.fromkeys(PARTITION, ()))
+    fields = {name: saved[name] for name in PARTITION}
+    return replace(state, graph=graph, sizes=sizes[state.groups].astype(float), **fields), 0

@@ -1,15 +1,21 @@
 """The code step: FISTA on all the views at once, with restart (eqs. 9 to 11)."""
 
 import math
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from xmodal._core.blocks import Sums
 from xmodal._core.threads import split
 from xmodal._core.work import SERIAL, Work
-from xmodal._kernels import fista
-from xmodal._solvers.mpdl.features import add_up
+from xmodal._kernels import fista, pacing
+from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.mpdl.graph import Graph, no_graph
+from xmodal._solvers.mpdl.pairs import Pairs, Partition
+from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.whitening import add_up
 
 #: The code values in one block of rows.
 BLOCK_VALUES = 1 << 18
@@ -32,6 +38,72 @@ class Atoms:
     def of(cls, dictionaries: list[np.ndarray], dtype: np.dtype) -> "Atoms":
         grams = np.array([dictionary @ dictionary.T for dictionary in dictionaries])
         return cls(grams.astype(dtype), np.linalg.eigvalsh(grams)[:, -1])
+
+
+@dataclass(frozen=True)
+class CodeSums:
+    """What eqs. 7 and 8 need to know of the codes. Those of two partitions add up.
+
+    Attributes
+    ----------
+    l1, graph, coupling : float
+        Three terms of eq. 7, without their weights α, β and γ.
+    squares, shares : float
+        Over the selected pairs, the sums of ‖z‖² and of 1 / B.
+    grams, products : list of arrays
+        SᵀVS and SᵀVZ for each view.
+    """
+
+    l1: float
+    graph: float
+    coupling: float
+    squares: float
+    shares: float
+    n_selected: int
+    grams: Sums
+    products: Sums
+
+    def __add__(self, other: "CodeSums") -> "CodeSums":
+        return CodeSums(*map(operator.add, vars(self).values(), vars(other).values()))
+
+
+def update_codes(
+    state: Partition, dictionaries: list[np.ndarray], mu: float, settings: Settings, work: Work
+) -> tuple[Partition, CodeSums]:
+    """Select by eq. 14 if the pairs were just scored, then update the codes by eq. 10."""
+    codes, selected, blocks = state.codes.copy(), state.selected.copy(), code_blocks(state.codes)
+    correlations, trial = state.correlations, state.trial
+    if correlations is None or trial is None or state.scores is None:
+        correlations, trial = state.project(dictionaries, work), None
+        selected |= settings.pace is None
+    else:
+        scored = (state.scores, mu, trial, codes, selected)
+        work.map(lambda rows: pacing.admit(*scored, rows.start, rows.stop), blocks)
+    atoms, graph = Atoms.of(dictionaries, codes.dtype), state.graph
+    if settings.beta or settings.gamma:
+        given = (correlations, atoms, selected, graph, settings.penalties, settings.stopping)
+        solve_codes(codes, *given, work)
+    else:  # Nothing ties the rows together, and each is a plain lasso.
+        for own, gram, targets in zip(codes, atoms.grams, correlations, strict=True):
+            own[:] = solve_lasso(gram, targets, settings.alpha, work, start=own) * selected[:, None]
+    state = replace(
+        state, codes=codes, selected=selected, trial=trial, scores=None, correlations=None
+    )
+    return state, _code_sums(state, work)
+
+
+def _code_sums(state: Partition, work: Work) -> CodeSums:
+    codes, selected, blocks = state.codes, state.selected, code_blocks(state.codes)
+    l1, graph, coupling = add_up(
+        lambda r: fista.penalty_terms(codes, selected, state.graph, r.start, r.stop), blocks, work
+    ).tolist()
+    grams, products = Sums(), Sums()
+    for own, features in zip(codes, state.features, strict=True):
+        chosen = partial(state.chosen, own)
+        grams.append(add_up(lambda rows, f=chosen: (part := f(rows)).T @ part, blocks, work))
+        products.append(features.against(chosen, work))
+    squares, shares = float(state.squares() @ selected), float((1 / state.sizes) @ selected)
+    return CodeSums(l1, graph, coupling, squares, shares, int(selected.sum()), grams, products)
 
 
 def solve_codes(
@@ -74,23 +146,44 @@ def fit_each_pair(
     start: np.ndarray,
     correlations: np.ndarray,
     atoms: Atoms,
-    alpha: float,
     gamma: float,
-    stopping: tuple[int, float],
+    settings: Settings,
     work: Work,
 ) -> np.ndarray:
     """The codes that each pair gets if it is selected and has no neighbours.
 
     Pairs don't interact, so a block goes through all its iterations while it is in the cache.
     """
-    fitted = np.empty_like(start)
+    fitted, penalties = np.empty_like(start), (settings.alpha, 0.0, gamma)
 
     def solve(rows: slice) -> None:
         codes, targets = start[:, rows].copy(), correlations[:, rows].copy()
         selected = np.ones(codes.shape[1], np.uint8)
         alone = no_graph(len(codes) * len(selected), codes.dtype)
-        solve_codes(codes, targets, atoms, selected, alone, (alpha, 0.0, gamma), stopping, SERIAL)
+        solve_codes(codes, targets, atoms, selected, alone, penalties, settings.stopping, SERIAL)
         fitted[:, rows] = codes
 
     work.map(solve, code_blocks(start, parts=2))
     return fitted
+
+
+def regression_encoders(pairs: Pairs) -> list[np.ndarray]:
+    """For each view, the atoms × coordinates matrix that predicts the other views' mean code."""
+
+    def solve(products: np.ndarray) -> np.ndarray:
+        scatter, targets = np.split(products, [products.shape[1]])
+        return np.linalg.solve(scatter, targets.T).T
+
+    return pairs.work.map(solve, pairs.ask(_normal_equations))
+
+
+def _normal_equations(state: Partition, work: Work) -> Sums:
+    """For each view, ZᵀVZ and its ridge above TᵀVZ, where T is the mean of the others' codes."""
+
+    def products(view: int) -> np.ndarray:
+        features, targets = state.features[view], np.delete(state.codes, view, axis=0).mean(axis=0)
+        ridge = np.diag(int(state.selected.sum()) * features.space.penalty)
+        against = features.against(partial(state.chosen, targets), work)
+        return np.vstack([features.scatter(state.selected, work) + ridge, against])
+
+    return Sums(products(view) for view in range(len(state.features)))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,6 +16,8 @@ from xmodal._core.rows import Rows
 DEFAULT_ATOMS = 32
 #: Up to this many rows an exact search for neighbours is a small part of a fit.
 EXACT_ROWS = 20_000
+#: With ``normalize="auto"``, views wider than this get rows of length 1 unless standardised.
+WIDE = 1000
 
 _CHOICES = {
     "pace": ("loss", "agreement", None),
@@ -63,14 +65,31 @@ class Settings:
         """α, β and γ."""
         return self.alpha, self.beta, self.gamma
 
+    def normalizes(self, width: int, standardize: bool) -> bool:
+        """Whether a view of that width has its rows scaled to length 1."""
+        return width > WIDE and not standardize if self.normalize == "auto" else self.normalize
 
-def read_settings(params: dict[str, Any], views: Sequence[Rows], seed: int) -> Settings:
+    def for_views(self, views: Sequence[Rows]) -> "Settings":
+        """With a ridge for each view, and a way to find neighbours that is installed."""
+        ridge, neighbors = self.ridge, self.neighbors
+        if ridge != "auto" and not isinstance(ridge, list):
+            ridge = [ridge] * len(views)
+        if ridge != "auto" and len(ridge) != len(views):
+            raise ValueError(f"ridge has {len(ridge)} values for {len(views)} views.")
+        large = len(views[0]) > EXACT_ROWS and self.beta
+        if large and neighbors == "auto" and not find_spec("faiss"):
+            warnings.warn(
+                "Finding exact neighbours, which takes time quadratic in the rows. For approximate "
+                'ones install xmodal with its [faiss] extra; neighbors="exact" silences this.',
+                stacklevel=3,
+            )
+            neighbors = "exact"
+        return replace(self, ridge=ridge, neighbors=neighbors)
+
+
+def read_settings(params: dict[str, Any], seed: int = 0) -> Settings:
     """The model's parameters as plain values, or a ValueError that names the bad one."""
-    values: dict[str, Any] = {
-        "seed": seed,
-        "ridge": _ridges(params["ridge"], len(views)),
-        "keep": "auto",
-    }
+    values: dict[str, Any] = {"seed": seed, "ridge": _ridges(params["ridge"]), "keep": "auto"}
     for name, choices in _CHOICES.items():
         check_choice(name, params[name], choices)
         values[name] = choices[choices.index(params[name])]
@@ -87,14 +106,6 @@ def read_settings(params: dict[str, Any], views: Sequence[Rows], seed: int) -> S
             raise ValueError(f'keep must be a share of the pairs or "auto", not {keep!r}.')
     else:
         values["keep"] = check_float("keep", keep, positive=True, most=1)
-    large = len(views[0]) > EXACT_ROWS and values["beta"]
-    if large and values["neighbors"] == "auto" and not find_spec("faiss"):
-        warnings.warn(
-            "Finding exact neighbours, which takes time quadratic in the rows. For approximate "
-            'ones install xmodal with its [faiss] extra; neighbors="exact" silences this.',
-            stacklevel=3,
-        )
-        values["neighbors"] = "exact"
     return Settings(**values)
 
 
@@ -108,12 +119,11 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return labels.index
 
 
-def _ridges(ridge: Any, n_views: int) -> Any:
+def _ridges(ridge: Any) -> Any:
     if isinstance(ridge, str):
         if ridge != "auto":
             raise ValueError(f'ridge must be "auto", None, a number or one a view, not {ridge!r}.')
         return ridge
-    ridges = list(ridge) if np.ndim(ridge) else [ridge] * n_views
-    if len(ridges) != n_views:
-        raise ValueError(f"ridge has {len(ridges)} values for {n_views} views.")
-    return [None if value is None else check_float("ridge", value) for value in ridges]
+    if np.ndim(ridge):
+        return [None if value is None else check_float("ridge", value) for value in ridge]
+    return None if ridge is None else check_float("ridge", ridge)

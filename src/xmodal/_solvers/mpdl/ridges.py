@@ -12,13 +12,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from xmodal._core.rows import Rows, dense
+from xmodal._core.rows import Matrix, dense
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import column_scales, principal_axes
-from xmodal._solvers.mpdl.pace import matched_share
+from xmodal._solvers.mpdl.pacing import matched_share
+from xmodal._solvers.mpdl.pairs import Pairs
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
-from xmodal._solvers.mpdl.start import Sample, joined
-from xmodal._solvers.mpdl.views import normalizes, unit_rows
+from xmodal._solvers.mpdl.whitening import normalize
 
 #: The ridges tried, as multiples of the mean non-zero eigenvalue; the search starts from `PLAIN`.
 RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -45,30 +45,34 @@ class Choice:
     matched: float = 1.0
 
 
-def choose(
-    subjects: list[str], n_rows: int, settings: Settings, sample: Sample, work: Work
-) -> Choice:
-    """Settle what `settings` leave open, from a sample of `n_rows` pairs."""
-    views = [Rows(joined(parts), what) for parts, what in zip(sample, subjects, strict=True)]
+def choose(pairs: Pairs) -> Choice:
+    """Settle what the settings leave open, from a sample."""
+    settings = pairs.settings
+    if "auto" not in (settings.standardize, settings.ridge, settings.pace and settings.keep):
+        return Choice(settings.standardize, settings.ridge)
+    return pairs.on_sample(SAMPLE_ROWS, _choose, pairs.n_rows, settings)
+
+
+def _choose(views: list[Matrix], n_rows: int, settings: Settings, work: Work) -> Choice:
     options = [True, False] if settings.standardize == "auto" else [settings.standardize]
-    if len(views[0]) < LEAST_ROWS:
+    if (size := views[0].shape[0]) < LEAST_ROWS:
         return Choice(
             options[0], [PLAIN] * len(views) if settings.ridge == "auto" else settings.ridge
         )
 
-    found = [_search(views, option, len(views[0]) / n_rows, settings, work) for option in options]
+    found = [_search(views, option, size / n_rows, settings, work) for option in options]
     return max(found, key=lambda scored: round(scored[0], 4))[1]
 
 
 def _search(
-    views: list[Rows], standardize: bool, sampled: float, settings: Settings, work: Work
+    views: list[Matrix], standardize: bool, sampled: float, settings: Settings, work: Work
 ) -> tuple[float, Choice]:
     """Climb from the plain ridges to the best ones. More rows need less, hence `sampled`."""
     found = work.map(lambda view: _coordinates(view, standardize, settings), views)
     points, units = zip(*found, strict=True)
     fold_of = np.random.default_rng(0).permutation(len(points[0])) % N_FOLDS
     count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
-    folds = work.map(lambda fold: _Fold(points, fold_of == fold), range(count))
+    folds = work.map(lambda fold: _HeldOut(points, fold_of == fold), range(count))
     n_atoms = settings.n_components or DEFAULT_ATOMS
 
     @cache
@@ -107,14 +111,14 @@ def _moves(places: list[int]) -> list[list[int]]:
     return moves[((moves >= 0) & (moves < len(RIDGES))).all(axis=1)].tolist()
 
 
-def _coordinates(view: Rows, standardize: bool, settings: Settings) -> tuple[np.ndarray, float]:
+def _coordinates(view: Matrix, standardize: bool, settings: Settings) -> tuple[np.ndarray, float]:
     """The rows on their leading principal axes, scaled so that the mean non-zero eigenvalue is 1.
 
     With them comes that eigenvalue in the unit of ridges, the mean variance of a feature.
     """
     n_rows, width = view.shape
-    block = view[:] if width > n_rows else dense(view[:])
-    block = unit_rows(block) if normalizes(width, standardize, settings) else block.copy()
+    block = view if width > n_rows else dense(view)
+    block = normalize(block) if settings.normalizes(width, standardize) else block.copy()
     block = block.astype(np.float64, copy=False)
     if sparse.issparse(block):
         mean, variances = mean_variance_axis(block, axis=0)
@@ -150,7 +154,7 @@ def _leading_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, basis @ axes
 
 
-class _Fold:
+class _HeldOut:
     """Ridge CCA of each view with the next, fitted without the held-out rows."""
 
     def __init__(self, points: tuple[np.ndarray, ...], held_out: np.ndarray) -> None:
@@ -182,7 +186,7 @@ class _Fold:
         b = self.held_out[view + 1] @ (right[:, None] * (reduced.T @ axes))
         cosines = np.zeros((len(a), len(a)), np.float32)
         if squares.size:
-            cosines = unit_rows(a).astype(np.float32) @ unit_rows(b).astype(np.float32).T
+            cosines = normalize(a).astype(np.float32) @ normalize(b).astype(np.float32).T
         own = cosines.diagonal() - 1e-6
         ranks = np.concatenate(
             [(cosines >= own[:, None]).sum(axis=1), (cosines >= own).sum(axis=0)]
