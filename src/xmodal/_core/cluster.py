@@ -81,7 +81,7 @@ def take(array: Any, numbers: np.ndarray) -> Any:
     homes, size = np.searchsorted(starts, numbers, "right") - 1, max(*array.chunks[0], 1)
     cuts = np.arange(size, len(numbers), size)
     if (np.diff(numbers) >= 0).all():
-        cuts = np.union1d(cuts[homes[cuts] == homes[cuts - 1]], np.flatnonzero(np.diff(homes)) + 1)
+        cuts = np.flatnonzero((np.arange(len(homes)) - homes.searchsorted(homes)) % size == 0)[1:]
     parts = []
     for chosen, home in zip(np.split(numbers, cuts), np.split(homes, cuts), strict=True):
         used = np.unique(home) if len(home) else [0]
