@@ -14,12 +14,12 @@ import xmodal as xm
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PUBLIC = [
-    getattr(owner, name)
-    for owner in (xm, xm.baselines, xm.datasets, xm.metrics, xm.plot)
-    for name in owner.__all__
-]
-MODULES = sorted({item.__module__ for item in PUBLIC if callable(item)})
+SOURCE = Path(xm.__file__).parent
+MODULES = sorted(
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in SOURCE.rglob("*.py")
+    if ">>> " in path.read_text("utf-8")
+)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,13 @@ def test_examples_in_a_page(page, request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("module", MODULES)
 def test_examples_in_docstrings(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert doctest.testmod(import_module(module)).failed == 0
+    result = doctest.testmod(import_module(module))
+    assert result.attempted and not result.failed
+
+
+def test_every_class_has_an_example():
+    classes = [item for name in xm.__all__ if isinstance(item := getattr(xm, name), type)]
+    assert classes and not [cls for cls in classes if ">>> " not in cls.__doc__]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=os.path.basename)

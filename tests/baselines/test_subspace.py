@@ -25,10 +25,11 @@ def test_plain_cca_is_scikit_learns():
 
 @pytest.mark.parametrize("widths", [(12, 9), (12, 9, 7)])
 def test_cca_is_cca_zoos(widths):
-    zoo = pytest.importorskip("cca_zoo.linear")
+    from cca_zoo.linear import MCCA
+
     arrays = [standardized(array) for array in paired(widths=widths)[0].arrays]
     ours = CCA(3, ridge=0, weighting=0).fit_transform(arrays)
-    theirs = zoo.MCCA(3).fit(arrays).transform(arrays)
+    theirs = MCCA(3).fit(arrays).transform(arrays)
     assert_same_up_to_sign(
         *([e / np.std(side, axis=(0, 1)) for e in side] for side in (ours, theirs))
     )

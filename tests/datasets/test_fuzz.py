@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from tests.datasets.miniatures import CLASSES, IMAGE, TEXT, save_matlab
@@ -69,15 +70,21 @@ TEXTS = st.builds(
     | st.lists(st.lists(st.sampled_from(CELLS[:5]), min_size=3, max_size=3), max_size=6),
     st.sampled_from([",", ";", "\t", " "]),
 )
+NUMBERS = st.builds(
+    lambda row, separator: "\n".join(separator.join([*row, f"{i}.5"]) for i in range(3)),
+    st.lists(st.sampled_from(CELLS[:4]), min_size=1, max_size=3),
+    st.sampled_from([",", ";", "\t", " "]),
+)
 
 
 def check(path, **arguments):
+    """The data set, or None if it was refused."""
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             data = load(path, **arguments)
     except (ValueError, OSError) as error:
         assert str(path) in str(error) and "\n" not in str(error)
-        return
+        return None
     assert str(path) in str(data) and len(data.train)
     for part in (data.train, data.test, data.gallery):
         if part is not None:
@@ -85,16 +92,40 @@ def check(path, **arguments):
             assert part.labels is None or len(encode_labels(part.labels)) == len(part)
             for name in () if part.views is None else part.views.names:
                 assert Rows(part.views[name], name).shape[1] == data.train.views[name].shape[1]
+    return data
 
 
-@settings(max_examples=200)
-@given(
-    st.dictionaries(NAMES, ARRAYS, max_size=5),
-    st.booleans(),
-    st.sampled_from(["npz", "npy", "mat"]),
-    ARGUMENTS,
-)
-def test_variables(variables, with_views, kind, arguments):
+def share_read(read, *strategies, n_examples):
+    """The share of generated inputs that `read` gives a data set for."""
+    results = []
+
+    @settings(max_examples=n_examples)
+    @given(st.tuples(*strategies))
+    def run(arguments):
+        results.append(read(*arguments) is not None)
+
+    run()
+    return np.mean(results)
+
+
+def test_variables():
+    variables, kinds = (
+        st.dictionaries(NAMES, ARRAYS, max_size=5),
+        st.sampled_from(["npz", "npy", "mat"]),
+    )
+    assert (
+        0.05
+        < share_read(read_variables, variables, st.booleans(), kinds, ARGUMENTS, n_examples=200)
+        < 1
+    )
+
+
+def test_tables():
+    files = st.dictionaries(NAMES, TEXTS | NUMBERS, min_size=1, max_size=3)
+    assert 0.02 < share_read(read_tables, files, ARGUMENTS, n_examples=150) < 1
+
+
+def read_variables(variables, with_views, kind, arguments):
     variables = ({"a": IMAGE[:6], "b": TEXT[:6]} if with_views else {}) | variables
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, f"data.{kind}")
@@ -107,17 +138,15 @@ def test_variables(variables, with_views, kind, arguments):
             path = Path(folder)
             for name, array in variables.items():
                 np.save(path / name, array)
-        check(path, **arguments)
+        return check(path, **arguments)
 
 
-@settings(max_examples=150)
-@given(st.dictionaries(NAMES, TEXTS, min_size=1, max_size=3), ARGUMENTS)
-def test_tables(files, arguments):
+def read_tables(files, arguments):
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             path = Path(folder, f"{name}.csv")
             path.write_text(content)
-        check(path if len(files) == 1 else Path(folder), **arguments)
+        return check(path if len(files) == 1 else Path(folder), **arguments)
 
 
 def write_sample(folder, kind):
@@ -136,8 +165,12 @@ def write_sample(folder, kind):
 def test_damaged_bytes(tmp_path, kind):
     path = write_sample(tmp_path, kind)
     whole, random = np.fromfile(path, np.uint8), np.random.default_rng(0)
+    original = check(path).train.views
+    assert len(original.names) == 2
     for _ in range(8 if kind == "7.3" else 100):
         damaged = whole.copy()
         damaged[random.integers(len(whole), size=3)] = random.integers(256, size=3)
         damaged.tofile(path)
-        check(path)
+        if (data := check(path)) and kind == "npz":  # its checksums cover every value
+            for name in data.train.views.names:
+                assert_array_equal(data.train.views[name], original[name])

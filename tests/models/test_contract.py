@@ -1,9 +1,11 @@
 """What every model promises. A new model joins by being exported."""
 
 import pickle
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from sklearn.model_selection import GridSearchCV
 
 import xmodal as xm
 from tests.samples import paired
+from xmodal._core import threads
 
 MODELS = {
     "MDLL": xm.MDLL(),
@@ -41,7 +44,8 @@ supervised_models = pytest.mark.parametrize("name", SUPERVISED)
 def new(name, **params):
     model = clone(MODELS[name])
     params = {"random_state": 0, "n_threads": 1} | params
-    return model.set_params(**{k: v for k, v in params.items() if k in model.get_params()})
+    own = {key: key.rpartition("__")[2] for key in model.get_params()}
+    return model.set_params(**{key: params[last] for key, last in own.items() if last in params})
 
 
 @cache
@@ -109,11 +113,18 @@ def test_clone_pickle_and_save(name, tmp_path):
 
 
 @every_model
-def test_one_seed_gives_one_result_on_any_number_of_threads(name):
+def test_one_seed_gives_one_result_on_any_number_of_threads(name, monkeypatch):
+    for module in [m for key, m in sys.modules.items() if key.startswith("xmodal._")]:
+        if "BLOCK_ROWS" in vars(module):
+            monkeypatch.setattr(module, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(threads, "ThreadPoolExecutor", pools := Mock(wraps=ThreadPoolExecutor))
+    expected = new(name).fit(VIEWS, CLASSES).transform(VIEWS)
+    pools.reset_mock()
     model = new(name, n_threads=3).fit(VIEWS, CLASSES)
+    assert any(call.args == (3,) for call in pools.call_args_list)
     with ThreadPoolExecutor(2) as pool:
         for embeddings in pool.map(model.transform, [VIEWS] * 4):
-            assert_array_equal(embeddings, fitted(name).transform(VIEWS))
+            assert_array_equal(embeddings, expected)
 
 
 @every_model
@@ -212,7 +223,7 @@ def test_a_large_vocabulary_is_never_made_dense(name):
     embedded = model.transform(tags, view=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.8 * 8 * 600 * 50_000 and np.isfinite(embedded).all()
+    assert peak < 4 * 600 * 50_000 and np.isfinite(embedded).all()
 
 
 @every_model
