@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from xmodal import metrics as metrics
     from xmodal import plot as plot
     from xmodal._comparison import compare as compare
+    from xmodal._core.repeated import Repeated as Repeated
     from xmodal._core.views import Views as Views
     from xmodal._models.auto import AutoModel as AutoModel
     from xmodal._models.kernel_map import KernelMap as KernelMap
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 _MODULES = ("baselines", "datasets", "metrics", "plot")
 _HOMES = {
     **{name: entry.module for name, entry in _CLASSES.items() if entry.module != "baselines"},
+    "Repeated": "_core.repeated",
     "Views": "_core.views",
     "compare": "_comparison",
     "evaluate": "_retrieval.evaluation",

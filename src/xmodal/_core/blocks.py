@@ -36,6 +36,9 @@ def map_rows(
         f"A result of {len(rows):,} × {width:,} values",
         "Pass the rows in batches, or as a Dask array.",
     )
+    if rows.index is not None:
+        items, index = rows.distinct()
+        return map_rows(function, items, width, work, title, size=size)[index]
     out = np.empty((len(rows), width), rows.dtype)
 
     def fill(block: slice) -> None:

@@ -1,6 +1,7 @@
 """One feature matrix, wherever it is stored, read as checked blocks of floats."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from xmodal._core import cluster
 from xmodal._core.memory import require_memory
+from xmodal._core.repeated import Repeated
 from xmodal._core.threads import split
 
 #: A finite float32 or float64 matrix: a C-ordered array or canonical CSR. Never write to one: it
@@ -47,7 +49,7 @@ class Lazy:
 
 
 class Rows:
-    """An array, sparse matrix, data frame, memory map, or HDF5, Zarr or Dask array.
+    """An array, sparse matrix, data frame, memory map, HDF5, Zarr or Dask array, or `Repeated`.
 
     The shape and type are checked at once. Values are checked as they are read, so that data on
     disk is passed over only once. `take` and `map` read nothing, and leave the rows where they are.
@@ -61,13 +63,28 @@ class Rows:
         The subject of error messages, such as "View 'image'".
     offset : int
         The number of the first row, where this is a part of a larger matrix.
+
+    Attributes
+    ----------
+    index : array or None
+        Each row's item, if items may stand in several rows.
+    resident, scattered : bool
+        The values are in memory; they are not, and reading in order jumps about their file.
     """
+
+    index: np.ndarray | None = None
+    scattered = False
+    #: The rows that these were taken from, and their numbers there.
+    _origin: tuple["Rows", np.ndarray] | None = None
 
     def __init__(self, data: Any, what: str, offset: int = 0) -> None:
         self.columns: list[str] | None = None
+        if isinstance(data, Repeated):
+            data = Rows(data.data, what).repeat(data.index)
         if isinstance(data, Rows):
-            self.columns, data = data.columns, data.data
-        elif hasattr(data, "columns"):
+            vars(self).update(vars(data), what=what, offset=offset)
+            return
+        if hasattr(data, "columns"):
             if all(isinstance(column, str) for column in data.columns):
                 self.columns = list(data.columns)
             data = _frame_values(data, what)
@@ -79,6 +96,7 @@ class Rows:
         self.dtype: np.dtype = np.dtype(np.float32 if single else np.float64)
         self.distributed = hasattr(self.data, "dask")
         self.sparse = sparse.issparse(getattr(self.data, "_meta", self.data))
+        self.resident = isinstance(self.data, np.ndarray) or sparse.issparse(self.data)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -106,10 +124,40 @@ class Rows:
 
     def take(self, numbers: np.ndarray) -> "Rows":
         """The rows at these numbers, in any order."""
+        source, at = (
+            (self._origin[0], self._origin[1][numbers]) if self._origin else (self, numbers)
+        )
         if self.distributed:
-            return Rows(cluster.take(self.data, numbers), self.what)
-        read = partial(self._taken, numbers)
-        return Rows(Lazy(read, (len(numbers), self.shape[1]), self._empty(self.sparse)), self.what)
+            taken = Rows(cluster.take(source.data, at), self.what)
+        else:
+            read, shape = partial(source._taken, at), (len(at), self.shape[1])
+            taken = Rows(Lazy(read, shape, self._empty(self.sparse)), self.what)
+        taken.columns, taken.resident, taken._origin = self.columns, self.resident, (source, at)
+        taken.scattered = source.scattered or not (self.resident or (np.diff(at) >= 0).all())
+        taken.index = None if self.index is None else self.index[numbers]
+        return taken
+
+    def repeat(self, index: np.ndarray | None) -> "Rows":
+        """A view in which these rows are the items: the reverse of `distinct`."""
+        return self if index is None else self.take(index).with_index(index)
+
+    def with_index(self, index: np.ndarray | None) -> "Rows":
+        """The same rows, of which those with one number are known to be equal."""
+        rows = copy(self)
+        rows.index = index
+        return rows
+
+    def distinct(self) -> tuple["Rows", np.ndarray | None]:
+        """Each item once, and each row's number among them. For plain rows: themselves, None."""
+        if self.index is None:
+            return self, None
+        _, first, index = np.unique(self.index, return_index=True, return_inverse=True)
+        return self.take(first).with_index(None), index
+
+    def by_item(self, function: Callable[["Rows"], Any]) -> "Rows":
+        """The matrix that `function` makes of the distinct rows, repeated as these are."""
+        items, index = self.distinct()
+        return Rows(function(items), self.what).repeat(index)
 
     def map(
         self, function: Callable[[Matrix], Matrix], width: int | None = None, sparse: bool = False
@@ -121,14 +169,18 @@ class Rows:
         width = self.shape[1] if width is None else width
         meta = self._empty(sparse, width)
         if self.distributed:
-            return Rows(cluster.map_partitions(function, self, meta), self.what)
-        return Rows(
-            Lazy(partial(self._mapped, function, meta), (len(self), width), meta), self.what
-        )
+            data = cluster.map_partitions(function, self, meta)
+            return Rows(data, self.what).with_index(self.index)
+        if self.index is not None:
+            return self.by_item(lambda items: items.map(function, width, sparse))
+        read = partial(self._mapped, function, meta)
+        mapped = Rows(Lazy(read, (len(self), width), meta), self.what)
+        mapped.resident, mapped.scattered = self.resident, self.scattered
+        return mapped
 
     def held(self) -> "Rows":
         """These rows read into memory once, to be read often. Dask arrays stay on the cluster."""
-        return self if self.distributed else Rows(self.load(), self.what)
+        return self if self.distributed else self.by_item(Rows.load)
 
     def blocks(self, width: int | None = None) -> list[slice]:
         """Blocks of rows, for work that holds `width` values a row (by default, the row)."""

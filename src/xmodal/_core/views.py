@@ -5,7 +5,11 @@ from numbers import Integral
 from typing import Any, NoReturn, overload
 
 import numpy as np
-from scipy import sparse
+
+from xmodal._core.items import find_groups
+from xmodal._core.repeated import as_matrix, take_rows
+from xmodal._core.rows import Rows
+from xmodal._core.work import Work
 
 
 def default_names(n_views: int) -> tuple[str, ...]:
@@ -26,17 +30,17 @@ def view_position(view: object, names: Sequence[str]) -> int:
 
 
 class Views:
-    """Feature matrices whose rows are paired: row i of each view describes item i.
+    """Feature matrices whose rows are paired: row i of each view describes pair i.
 
     Index it by name for one view, and by a slice, a mask or row numbers for a subset of the
-    items. scikit-learn's ``train_test_split``, ``cross_val_score`` and ``GridSearchCV`` split it
-    by row.
+    rows. scikit-learn's ``train_test_split``, ``cross_val_score`` and ``GridSearchCV`` split it
+    by row. Where items repeat, give them a splitter such as ``GroupKFold``, and `groups`.
 
     Parameters
     ----------
     views : list, dict or Views, optional
         The views, where keywords don't suit. Those of a list are named view0, view1 and so on.
-    **named : array, sparse matrix or data frame
+    **named : array, sparse matrix, data frame or Repeated
         The views by name. They are not copied.
 
     Attributes
@@ -62,7 +66,7 @@ class Views:
         if not pairs:
             raise ValueError("No views were given.")
         self.names = tuple(pairs)
-        self.arrays = tuple(_indexable(array, name) for name, array in pairs.items())
+        self.arrays = tuple(as_matrix(array, f"view {name!r}") for name, array in pairs.items())
         if len({array.shape[0] for array in self.arrays}) > 1:
             raise ValueError(
                 f"The views have different numbers of rows ({self._shapes()}). "
@@ -71,8 +75,17 @@ class Views:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The number of items and the number of views."""
+        """The number of rows and the number of views."""
         return len(self), len(self.arrays)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """A number a row, for scikit-learn's splitters: rows that share an item share it.
+
+        Items are those of `Repeated` views, and rows that plain views hold several times.
+        """
+        groups = find_groups([Rows(self[name], f"View {name!r}") for name in self.names], Work())
+        return np.arange(len(self)) if groups is None else groups
 
     def __len__(self) -> int:
         return int(self.arrays[0].shape[0])
@@ -98,7 +111,7 @@ class Views:
             key = key[0]
         if not isinstance(key, slice):
             key = self._row_numbers(key)
-        return Views({n: _take(a, key) for n, a in zip(self.names, self.arrays, strict=True)})
+        return Views({n: take_rows(a, key) for n, a in zip(self.names, self.arrays, strict=True)})
 
     def __repr__(self) -> str:
         return f"Views({self._shapes()})"
@@ -128,9 +141,17 @@ class Views:
         for name, array in zip(self.names, self.arrays, strict=True):
             if all(other is array or other.shape[0] == array.shape[1] for other in self.arrays):
                 return f"View {name!r} looks transposed: rows must be samples."
+        lengths = [array.shape[0] for array in self.arrays]
+        fewest, times = int(np.argmin(lengths)), max(lengths) / max(min(lengths), 1)
+        if times > 1 and times.is_integer():
+            return (
+                f"If each row of {self.names[fewest]!r} goes with {times:.0f} rows in turn, give "
+                f"it as xmodal.Repeated(X, np.arange({max(lengths)}) // {times:.0f})."
+            )
+        advice = "Where an item has several rows in another view, use xmodal.Repeated."
         if len({array.shape[1] for array in self.arrays}) == 1:
-            return "They may all be transposed: rows must be samples."
-        return "Row i of every view must describe the same item."
+            return f"They may all be transposed: rows must be samples. {advice}"
+        return f"Row i of every view must describe the same item. {advice}"
 
 
 def matched(views: Views, names: tuple[str, ...]) -> Views | None:
@@ -155,31 +176,3 @@ def _by_name(views: Any) -> dict[str, Any]:
         f"Expected a list, a dict or xmodal.Views with one matrix a view, "
         f"not one {type(views).__name__}."
     )
-
-
-def _indexable(array: Any, name: str) -> Any:
-    if not hasattr(array, "shape"):
-        try:
-            array = np.asarray(array)
-        except ValueError as error:
-            raise ValueError(f"The rows of view {name!r} differ in length.") from error
-    if len(array.shape) != 2:
-        raise ValueError(
-            f"View {name!r} has shape {tuple(array.shape)}, but must be 2-D, samples × features. "
-            "Reshape it with X.reshape(len(X), -1)."
-        )
-    if np.isnan(array.shape).any():
-        raise ValueError(f"View {name!r} has unknown chunk sizes: call compute_chunk_sizes().")
-    return array
-
-
-def _take(array: Any, rows: slice | np.ndarray) -> Any:
-    if hasattr(array, "iloc"):
-        return array.iloc[rows]
-    if sparse.issparse(array):
-        return array.tocsr()[rows]
-    if isinstance(rows, slice) or isinstance(array, np.ndarray) or hasattr(array, "dask"):
-        return array[rows]
-    # HDF5 reads only increasing, distinct rows.
-    distinct, places = np.unique(np.arange(array.shape[0])[rows], return_inverse=True)
-    return array[distinct][places]

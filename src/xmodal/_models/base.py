@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from xmodal._core.copies import with_items
+from xmodal._core.items import without_copies
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.params import check_int
 from xmodal._core.rows import Rows
@@ -55,13 +57,13 @@ class Model(BaseEstimator):
         Parameters
         ----------
         views : Views, list or dict
-            One array, sparse matrix or data frame a view. Rows are samples.
+            One array, sparse matrix, data frame or `Repeated` a view. Rows are samples.
         y : array, sparse matrix or list of sets, optional
             Class ids or names, a 0/1 matrix, or a set of labels a row. An unsupervised model
             ignores it.
         """
         with self._fitting(views, y) as (rows, labels):
-            self._fit(rows, labels)
+            self._fit(*without_copies(rows, labels))
         return self
 
     def transform(self, X: Any, view: int | str | None = None) -> Any:
@@ -173,7 +175,8 @@ class Model(BaseEstimator):
         self.view_names_ = views.names
         self.n_features_ = tuple(view.shape[1] for view in rows)
         self._columns_ = [view.columns for view in rows]
-        return rows
+        # Rows come from an outer model, which has looked for copies already.
+        return rows if isinstance(views.arrays[0], Rows) else with_items(rows, self._work)
 
     def _read_labels(self, y: Any, n_rows: int) -> Labels | None:
         if y is None and self._label_use == "required":

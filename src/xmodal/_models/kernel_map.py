@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.copies import first_rows, with_items
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
@@ -46,7 +47,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
         could be histograms (later negative values then count as zero), and otherwise "rbf".
         "linear" only applies `scaling`, and keeps sparse rows sparse.
     n_components : int, default 1024
-        The number of landmarks, and of output features. With fewer rows, every row is one.
+        The number of landmarks, and of output features. With fewer items, every item is one.
     gamma : float, default 2
         The kernel is exp(−gamma) at the median distance between rows. Higher is more local.
     scaling : {None, "standard", "soft", "unit", "pearson", "tfidf"}, default None
@@ -101,7 +102,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the landmarks and the bandwidth from the rows of X. `y` is ignored."""
-        return self._fit_labelled(_as_rows(X), None)
+        return self._fit_labelled(*with_items([_as_rows(X)], self._work), None)
 
     def transform(self, X: Any) -> Any:
         """The features of the rows of X: float32 for float32 input, and otherwise float64."""
@@ -177,9 +178,10 @@ class KernelMap(TransformerMixin, BaseEstimator):
         self._centre_ = columns.mean if centred and self.kernel_ in ("rbf", "linear") else None
         self._scaling_, self._scales_ = self.scaling, columns.scales(self.scaling)
         if self.kernel_ != "linear":
-            drawn = check_random_state(self.random_state).permutation(
-                len(rows) if pool is None else pool
-            )
+            pool = np.arange(len(rows)) if pool is None else pool
+            if rows.index is not None:  # a second landmark at one item would add nothing
+                pool = pool[first_rows(rows.index[pool])]
+            drawn = check_random_state(self.random_state).permutation(pool)
             self._fit_landmarks(rows, drawn, as_sparse=columns.sparse)
         return self
 
@@ -226,9 +228,9 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     def _features(self, rows: Rows) -> Rows:
         """``transform(rows)``, computed as it is read if it would be large."""
-        size = len(rows) * self.n_components_ * rows.dtype.itemsize
+        size = len(rows.distinct()[0]) * self.n_components_ * rows.dtype.itemsize
         if size <= HELD_BYTES or self._keeps_sparse(rows):
-            return Rows(self.transform(rows), rows.what)
+            return rows.by_item(self.transform)
         return rows.map(self._mapping(rows), self.n_components_)
 
     def _mapping(self, rows: Rows) -> Callable[[Matrix], np.ndarray]:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.copies import with_items
+from xmodal._core.items import without_copies
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Matrix, Rows
@@ -60,14 +62,15 @@ class LinearModel(Model):
         """Add a batch of rows. The result is that of `fit` on all the batches so far.
 
         Any batch may bring new labels. The model is solved when it is next used, so a batch costs
-        only its own reading.
+        only its own reading. Keep the rows of an item in one batch, or it is taken for several.
         """
         with self._undone_on_failure():
             if not self.__sklearn_is_fitted__():
                 rows, earlier = self._start(views), None
             elif "_batches_" in vars(self):
                 self._check_params()
-                rows, earlier = self._known_views(views), self._batch_moments()
+                rows = with_items(self._known_views(views), self._work)
+                earlier = self._batch_moments()
             else:
                 raise ValueError(
                     "fit keeps no statistics for partial_fit to add to. "
@@ -83,11 +86,12 @@ class LinearModel(Model):
             labels = self._read_labels(y, len(rows[0]))
             if earlier and (earlier.labels is None) != (labels is None):
                 raise ValueError("Give labels with every batch or with none.")
-            moments = accumulate(rows, labels, self._work, cross=self._needs_cross)
+            moments = accumulate(*without_copies(rows, labels), self._work, cross=self._needs_cross)
             moments = earlier + moments if earlier else moments
             self._forget(keep=_INPUT)
             self._batches_ = vars(moments) | {
                 "products": [[i, j, product] for (i, j), product in moments.products.items()],
+                "within": [[i, j, product] for (i, j), product in moments.within.items()],
                 "labels": None if moments.labels is None else dict(vars(moments.labels)),
             }
         return self
@@ -141,8 +145,9 @@ class LinearModel(Model):
     def _batch_moments(self) -> Moments:
         state = self._batches_
         products = {(i, j): product for i, j, product in state["products"]}
+        within = {(i, j): product for i, j, product in state.get("within", ())}
         labels = state["labels"] and Labels(**state["labels"])
-        return replace(Moments(**state), products=products, labels=labels)
+        return replace(Moments(**state), products=products, within=within, labels=labels)
 
     def _solve_batches(self) -> None:
         """Solve on a copy, so that other threads never see half a model."""

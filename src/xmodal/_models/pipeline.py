@@ -1,6 +1,7 @@
 """A transformer a view, in front of a model."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import indexable
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.copies import first_rows
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, dense
 from xmodal._core.views import view_position
@@ -136,11 +138,8 @@ class ViewPipeline(Model):
             self.transformers_[name] = step = clone(step)
             if isinstance(step, KernelMap):
                 features[name] = step._fit_labelled(rows, labels)._features(rows)
-            elif labels is None:
-                features[name] = step.fit_transform(_own_copy(rows), y)
             else:
-                kept = np.flatnonzero(labels.index >= 0)
-                features[name] = step.fit(rows[kept], _take(y, kept)).transform(_own_copy(rows))
+                features[name] = _fit_apply(step, rows, y, labels)
         return features
 
     def _partial_labels(self, y: Any, n_rows: int) -> Labels | None:
@@ -165,10 +164,21 @@ class ViewPipeline(Model):
         if isinstance(step, KernelMap):
             rows = step._features(rows)
         elif step is not None:
-            rows = _apply(step, rows)
+            rows = rows.by_item(partial(_apply, step))
         if self.model_ is None:
             return map_rows(dense, rows, rows.shape[1], self._work)
         return self.model_.transform(rows, view=position)
+
+
+def _fit_apply(step: Any, rows: Rows, y: Any, labels: Labels | None) -> Rows:
+    """Fit another library's transformer on each item once: with `labels`, each labelled one."""
+    if labels is None and rows.index is None:
+        return Rows(step.fit_transform(_own_copy(rows), y), rows.what)
+    kept = np.arange(len(rows)) if labels is None else np.flatnonzero(labels.index >= 0)
+    if rows.index is not None:
+        kept = kept[first_rows(rows.index[kept])]
+    step.fit(_own_copy(rows.take(kept)), None if y is None else _take(y, kept))
+    return rows.by_item(lambda items: step.transform(_own_copy(items)))
 
 
 def _apply(step: Any, rows: Rows) -> Rows:

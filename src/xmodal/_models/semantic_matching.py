@@ -1,6 +1,7 @@
 """Ranking by the chance of sharing a label."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.items import deal, item_groups, shuffled
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float
@@ -22,7 +24,8 @@ from xmodal._solvers.posteriors import probabilities
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, label_path, principal_coordinates
 from xmodal._solvers.summary import Summary, summarize
 
-#: The most rows on which the ridge is chosen and the scores are calibrated.
+#: The most rows on which the ridge is chosen and the scores are calibrated; of so many items
+#: or fewer, up to five times as many.
 CALIBRATION_ROWS = 8192
 N_FOLDS = 3
 
@@ -125,7 +128,10 @@ class SemanticMatching(Model):
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         assert labels is not None
         labelled = np.flatnonzero(labels.index >= 0)
-        order = check_random_state(self.random_state).permutation(labelled)[:CALIBRATION_ROWS]
+        groups = item_groups(views, labels)
+        order = shuffled(labelled, groups, check_random_state(self.random_state))
+        few = groups is not None and len(np.unique(groups[order])) <= CALIBRATION_ROWS
+        order = order[: CALIBRATION_ROWS * (5 if few and len(order) <= 5 * CALIBRATION_ROWS else 1)]
         c = len(labels.names)
         require_memory(8 * c * (8 * len(order) + 3 * c), f"Calibrating {c:,} labels")
 
@@ -135,18 +141,19 @@ class SemanticMatching(Model):
             return
         # An embedding has seen its training rows, so leaving one out of the regression is not
         # enough: the embedding is fitted again without each fold.
-        folds = [np.sort(order[k::N_FOLDS]) for k in range(N_FOLDS)]
+        folds = deal(order, groups, N_FOLDS)
         try:
             by_fold = [self._fold_scores(views, labels, fold) for fold in folds]
         except ValueError:  # too few rows or labels remain without a fold
             self._fit_summary(summary, features, np.sort(order), labels, self._work)
             return
-        targets = _targets(labels, np.concatenate(folds))
+        held_out = np.concatenate(folds)
+        targets, groups = _targets(labels, held_out), None if groups is None else groups[held_out]
 
         def solve(i: int) -> Classifier:
             path, ridges = label_path(summary.views[i], summary), self._ridges(summary, i)
             scores = map(np.vstack, zip(*(views[i] for views in by_fold), strict=True))
-            return classify(path, ridges, scores, targets, path.means, _multilabel(summary))
+            return classify(path, ridges, scores, targets, path.means, _multilabel(summary), groups)
 
         self._keep(summary, self._work.map(solve, range(len(views))))
 
@@ -158,8 +165,8 @@ class SemanticMatching(Model):
         if self.embedding is not None:
             embedding = clone(self.embedding)
             named = dict(zip(self.view_names_, views, strict=True))
-            embedded = embedding.fit_transform(named, labels)
-            views = [Rows(rows, view.what) for rows, view in zip(embedded, views, strict=True)]
+            embedding.fit(named, labels)
+            views = [v.by_item(partial(embedding.transform, view=i)) for i, v in enumerate(views)]
             standardize = False
         summary = summarize(views, labels, self._work, cross=False, standardize=standardize)
         return embedding, views, summary
@@ -195,13 +202,16 @@ class SemanticMatching(Model):
 
         paths, grids, coordinates = zip(*work.map(prepare, range(len(features))), strict=True)
         targets, multilabel = _targets(labels, sample), _multilabel(summary)
-        self._keep(summary, classify_views(paths, grids, coordinates, targets, multilabel, work))
+        groups = item_groups(features, labels)
+        groups = None if groups is None else groups[sample]
+        classifiers = classify_views(paths, grids, coordinates, targets, multilabel, work, groups)
+        self._keep(summary, classifiers)
 
     def _ridges(self, summary: Summary, position: int) -> np.ndarray:
         """What may be added to a view's covariance."""
         view = summary.views[position]
         if isinstance(self.ridge, str):
-            return RIDGES * view.total_variance / summary.count
+            return RIDGES * view.total_variance / summary.n_groups
         return np.array([self.ridge * view.mean_eigenvalue])
 
     def _keep(self, summary: Summary, classifiers: Sequence[Classifier]) -> None:
@@ -218,7 +228,7 @@ class SemanticMatching(Model):
 
     def _posteriors(self, rows: Rows, position: int, discount: float) -> Any:
         if self.embedding_ is not None:
-            rows = Rows(self.embedding_.transform(rows, view=position), rows.what)
+            rows = rows.by_item(partial(self.embedding_.transform, view=position))
         mean, weights = self.means_[position], self.weights_[position]
         intercepts, multilabel = self.intercepts_[position], self.multilabel_
 

@@ -33,10 +33,12 @@ def classify(
     targets: np.ndarray,
     shares: np.ndarray,
     multilabel: bool,
+    groups: np.ndarray | None = None,
 ) -> Classifier:
     """Take the ridge whose held-out `scores` follow the `targets` best, and calibrate on those."""
     best, _, chosen = best_on_path(scores, targets)
-    matrix, intercepts = calibrate(chosen, targets, shares, multilabel=multilabel)
+    worth = 1.0 if groups is None else len(np.unique(groups)) / len(groups)
+    matrix, intercepts = calibrate(chosen, targets, shares, multilabel=multilabel, worth=worth)
     held_out = probabilities(chosen @ matrix + intercepts, multilabel=multilabel)
     return Classifier(ridges[best], path.weights(ridges[best]) @ matrix, intercepts, held_out)
 
@@ -48,8 +50,11 @@ def classify_views(
     targets: np.ndarray,
     multilabel: bool,
     work: Work,
+    groups: np.ndarray | None = None,
 ) -> list[Classifier]:
     """Each view's classifier, calibrated by leaving out each of a sample of its training rows.
+
+    Rows of one of the `groups` are left out together.
 
     If the sample is all the rows, a second round learns from the other views' posteriors as well
     as from the labels: they tell a typical member of a class from a doubtful one.
@@ -57,8 +62,8 @@ def classify_views(
     views, shares, n = range(len(paths)), paths[0].means, paths[0].count
 
     def from_labels(i: int) -> Classifier:
-        scores = paths[i].left_out(coordinates[i], targets, grids[i])
-        return classify(paths[i], grids[i], scores, targets, shares, multilabel)
+        scores = paths[i].left_out(coordinates[i], targets, grids[i], groups)
+        return classify(paths[i], grids[i], scores, targets, shares, multilabel, groups)
 
     first = work.map(from_labels, views, "Calibrating")
     if len(targets) < n:
@@ -69,7 +74,7 @@ def classify_views(
         soft = (1 - TAUGHT) * targets + TAUGHT * others
         path = RidgePath(paths[i].variances, coordinates[i].T @ soft / n, soft.mean(axis=0), n)
         ridges = grids[i][np.abs(np.log10(grids[i] / first[i].ridge)) < 1.1]
-        scores = path.left_out(coordinates[i], soft, ridges)
-        return classify(path, ridges, scores, targets, shares, multilabel)
+        scores = path.left_out(coordinates[i], soft, ridges, groups)
+        return classify(path, ridges, scores, targets, shares, multilabel, groups)
 
     return work.map(from_others, views, "Calibrating")

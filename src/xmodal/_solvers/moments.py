@@ -1,7 +1,7 @@
 """One pass over paired rows, reduced to statistics that can be added."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -10,17 +10,17 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.blocks import reduce_partitions
+from xmodal._core.copies import MATERIAL
+from xmodal._core.items import item_groups, shuffled
 from xmodal._core.labels import Labels, concatenate
 from xmodal._core.memory import require_memory
-from xmodal._core.rows import BLOCK_ROWS, Matrix, Rows, block_rows, dense
+from xmodal._core.rows import BLOCK_ROWS, Matrix, Rows, block_rows
 from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
+from xmodal._solvers.block_reader import PairReader, Projection
 
-#: Below this share of non-zeros, sparse products beat BLAS, however the rows are stored.
-SPARSE_DENSITY = 0.03
-
-#: A function applied to each block of a view before it is summed, and the width of its result.
-Projection = tuple[Callable[[Matrix], np.ndarray], int]
+#: Where the rows of an item lie far apart, its spread is estimated from this many values a view.
+SAMPLE_VALUES = 1 << 24
 
 
 @dataclass
@@ -44,6 +44,10 @@ class Moments:
         The sum of each set's centred rows.
     single : bool
         Some products were taken in float32.
+    repeats : int
+        The rows that count, less their groups.
+    within : dict
+        The part of `products` that lies within groups. A missing entry is zero.
     """
 
     count: int
@@ -54,6 +58,8 @@ class Moments:
     counts: np.ndarray
     sums: list[np.ndarray]
     single: bool
+    repeats: int = 0
+    within: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
@@ -71,6 +77,8 @@ class Moments:
                 for (i, j), mine in self.products.items()
             },
             single=self.single or other.single,
+            repeats=self.repeats + other.repeats,
+            within=self.within | {k: v + self.within.get(k, 0) for k, v in other.within.items()},
         )
         if self.labels is None or other.labels is None:
             return total
@@ -98,10 +106,43 @@ def accumulate(
     cross: bool,
     projections: Sequence[Projection | None] | None = None,
 ) -> Moments:
-    """Read the rows once. `cross` asks for the products between views."""
+    """Read the rows once. `cross` asks for the products between views.
+
+    A repeated item is read and multiplied once, with the mean of the rows that it stands beside.
+    """
     projections = projections or [None] * len(views)
     function = partial(_accumulate, cross=cross, projections=projections)
-    return reduce_partitions(function, views, labels, work)
+    groups = item_groups(views, labels)
+    if groups is None or groups.max() + 1 > (1 - MATERIAL) * len(groups):
+        return reduce_partitions(function, views, labels, work)
+    if labels is not None:  # a group has one label set
+        groups = np.unique(groups * (len(labels) + 1) + labels.index + 1, return_inverse=True)[1]
+
+    def by_group(views: Sequence[Rows], order: np.ndarray) -> Moments:
+        return function(
+            views, None if labels is None else labels[order], work, groups=groups[order]
+        )
+
+    if not any(view.distributed for view in views):
+        order = np.argsort(groups, kind="stable")
+        together = [view.take(order) for view in views]
+        if not any(view.scattered for view in together):
+            return by_group(together, order)
+
+    moments = reduce_partitions(function, views, labels, work)
+    counted = np.arange(len(groups)) if labels is None else np.flatnonzero(labels.index >= 0)
+    size = SAMPLE_VALUES // max(256 if view.sparse else view.shape[1] for view in views)
+    order = shuffled(counted, groups, np.random.default_rng(0))[: max(size, 2)]
+    if len(order) and (part := by_group([_fetched(view, order) for view in views], order)).repeats:
+        moments.repeats = len(counted) - len(np.unique(groups[counted]))
+        moments.within = {k: v * (moments.repeats / part.repeats) for k, v in part.within.items()}
+    return moments
+
+
+def _fetched(view: Rows, order: np.ndarray) -> Rows:
+    """Some rows, read in the order in which they are stored and held here."""
+    stored = view.take(np.sort(order)).by_item(Rows.load)
+    return stored.take(order.argsort().argsort())
 
 
 def _accumulate(
@@ -111,10 +152,12 @@ def _accumulate(
     *,
     cross: bool,
     projections: Sequence[Projection | None],
+    groups: np.ndarray | None = None,
 ) -> Moments:
+    """If there are `groups`, the rows of each are together."""
     n_rows = len(views[0])
-    readers = [_Reader(v, p, labels) for v, p in zip(views, projections, strict=True)]
-    widths = [reader.width for reader in readers]
+    reader = PairReader(views, projections, labels, groups)
+    widths = [each.width for each in reader.views]
     pairs = [(i, i) for i in range(len(views))]
     pairs += combinations(range(len(views)), 2) if cross else []
     counts = np.zeros(0, np.int64) if labels is None else labels.counts
@@ -123,17 +166,14 @@ def _accumulate(
     products = {(i, j): np.zeros((widths[i], widths[j])) for i, j in pairs}
     sums = [np.zeros((len(counts), width)) for width in widths]
 
+    within = {key: np.zeros_like(products[key]) for key in pairs if reader.vary(*key)}
+
     def block_terms(rows: slice) -> list[Callable[[], Any]]:
-        index = np.zeros(rows.stop - rows.start, int) if labels is None else labels.index[rows]
-        kept = index >= 0
-        blocks = [reader.read(rows, kept) for reader in readers]
-        sets, places = np.unique(index[kept], return_inverse=True)
-        member = sparse.csr_array(
-            (np.ones(len(places), np.float32), (places, np.arange(len(places)))),
-            shape=(len(sets), len(places)),
-        )
+        blocks, deviations, sets, member = reader.read(rows)
         with np.errstate(over="ignore", invalid="ignore"):
             adders = [_adder(products[i, j], blocks[i].T @ blocks[j]) for i, j in pairs]
+            for i, j in within if deviations else ():
+                adders.append(_adder(within[i, j], deviations[i].T @ deviations[j]))
         for i, block in enumerate(blocks):
             by_set = member @ block
             adders.append(_adder(totals[i], by_set.sum(axis=0, dtype=np.float64)))
@@ -145,11 +185,37 @@ def _accumulate(
         for adder in adders:
             adder()
 
-    size = block_rows(max(reader.held for reader in readers) // 2)
+    size = block_rows(max(each.held for each in reader.views) // 2)
     work.each(block_terms, split(n_rows, size), add, "Reading rows")
 
     count = n_rows if labels is None else int(counts.sum())
     gaps = [total / max(count, 1) for total in totals]
+    for key, product in within.items():
+        products[key] += product
+    _centre(products, gaps, count, views)
+    for by_set, gap in zip(sums, gaps, strict=True):
+        for sets in split(len(counts), BLOCK_ROWS):
+            by_set[sets] -= np.outer(counts[sets], gap)
+    return Moments(
+        count=count,
+        skipped=n_rows - count,
+        means=[each.shift + gap for each, gap in zip(reader.views, gaps, strict=True)],
+        products=products,
+        labels=labels and replace(labels, index=np.arange(len(counts), dtype=np.int32)),
+        counts=counts,
+        sums=sums,
+        single=any(each.dtype == np.float32 for each in reader.views),
+        repeats=reader.repeats,
+        within=within,
+    )
+
+
+def _centre(
+    products: dict[tuple[int, int], np.ndarray],
+    gaps: list[np.ndarray],
+    count: int,
+    views: Sequence[Rows],
+) -> None:
     for (i, j), product in products.items():
         if not np.isfinite(product).all():
             raise ValueError(f"{views[i].what} has values whose squares overflow: rescale it.")
@@ -158,19 +224,6 @@ def _accumulate(
         # What centring leaves of a constant column that could not be shifted is rounding error.
         constant = np.diag(products[i, i]) < 5e-13 * count * gap**2
         products[i, i][constant] = products[i, i][:, constant] = 0
-    for by_set, gap in zip(sums, gaps, strict=True):
-        for sets in split(len(counts), BLOCK_ROWS):
-            by_set[sets] -= np.outer(counts[sets], gap)
-    return Moments(
-        count=count,
-        skipped=n_rows - count,
-        means=[reader.shift + gap for reader, gap in zip(readers, gaps, strict=True)],
-        products=products,
-        labels=labels and replace(labels, index=np.arange(len(counts), dtype=np.int32)),
-        counts=counts,
-        sums=sums,
-        single=any(reader.dtype == np.float32 for reader in readers),
-    )
 
 
 def _adder(total: np.ndarray, term: Matrix, rows: np.ndarray | None = None) -> Callable[[], Any]:
@@ -182,54 +235,6 @@ def _adder(total: np.ndarray, term: Matrix, rows: np.ndarray | None = None) -> C
     if rows is None:
         return partial(np.add, total, term, total)
     return lambda: total.__setitem__(rows, total[rows] + term)
-
-
-class _Reader:
-    """Gives a view's blocks in the form that is quickest to multiply without losing precision.
-
-    Dense blocks have a rough mean taken off, so that float32 keeps the digits that vary. Sparse
-    ones cannot be shifted, and are multiplied in float64 instead.
-    """
-
-    def __init__(self, view: Rows, projection: Projection | None, labels: Labels | None) -> None:
-        self.view = view
-        self.project = projection[0] if projection else None
-        self.width = projection[1] if projection else view.shape[1]
-        self.held = self.width if view.sparse else view.shape[1]
-        first = 0 if labels is None else int(np.argmax(labels.index >= 0))
-        rows = slice(first, first + min(256, block_rows(self.held)))
-        sample = dense(self._block(rows))
-        if labels is not None:
-            sample = sample[labels.index[rows] >= 0]
-        self.sparse = np.count_nonzero(sample) <= SPARSE_DENSITY * sample.size
-        self.dtype = np.dtype(np.float64) if self.sparse else sample.dtype
-        self.shift = np.zeros(self.width, self.dtype)
-        if not self.sparse:
-            self.shift[:] = sample.mean(axis=0, dtype=np.float64)
-
-    def read(self, rows: slice, kept: np.ndarray) -> Matrix:
-        block = self._block(rows)
-        compressed = _compressed(block) if self.sparse else None
-        if compressed is not None:
-            return compressed if kept.all() else compressed[kept]
-        return dense(block if kept.all() else block[kept]) - self.shift
-
-    def _block(self, rows: slice) -> Matrix:
-        block = self.view[rows]
-        return self.project(block) if self.project else block
-
-
-def _compressed(block: Matrix) -> Matrix | None:
-    """The block as float64 CSR, unless it is much denser than the view's first rows were."""
-    most = 3 * SPARSE_DENSITY * block.shape[0] * block.shape[1]
-    if sparse.issparse(block):
-        return block.astype(np.float64, copy=False) if block.nnz <= most else None
-    places = np.flatnonzero(block != 0)
-    if len(places) > most:
-        return None
-    starts = np.searchsorted(places, np.arange(len(block) + 1) * block.shape[1])
-    values = block.ravel()[places].astype(np.float64, copy=False)
-    return sparse.csr_array((values, places % block.shape[1], starts), shape=block.shape)
 
 
 def _check_memory(widths: list[int], pairs: list[tuple[int, int]], n_sets: int, work: Work) -> None:

@@ -21,20 +21,26 @@ def probabilities(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
 
 
 def calibrate(
-    scores: np.ndarray, targets: np.ndarray, shares: np.ndarray, *, multilabel: bool
+    scores: np.ndarray,
+    targets: np.ndarray,
+    shares: np.ndarray,
+    *,
+    multilabel: bool,
+    worth: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The matrix A and intercepts b for which ``scores @ A + b`` are the labels' logits.
 
     This is logistic regression whose prior draws A towards a multiple of the identity, so that a
-    rare label borrows the slope of the others. `shares` are the labels' frequencies.
+    rare label borrows the slope of the others. `shares` are the labels' frequencies, and a row
+    is `worth` this many independent samples.
     """
     seen = shares > 0
     scores, targets = scores[:, seen], targets[:, seen]
     centre = scores.mean(axis=0)
     # Scores that vary less than this are rounding error, which must not be magnified.
     spread = max(float(np.sqrt(scores.var(axis=0).mean())), 1e-5)
-    prior = np.minimum(shares[seen], 1 - 0.5 / len(scores))
-    matrix, intercepts = _logistic((scores - centre) / spread, targets, prior, multilabel)
+    prior = np.minimum(shares[seen], 1 - 0.5 / (worth * len(scores)))
+    matrix, intercepts = _logistic((scores - centre) / spread, targets, prior, multilabel, worth)
 
     full_matrix, full_intercepts = np.zeros((len(seen),) * 2), np.full(len(seen), NEVER)
     full_matrix[np.ix_(seen, seen)] = matrix / spread
@@ -43,13 +49,13 @@ def calibrate(
 
 
 def _logistic(
-    scores: np.ndarray, targets: np.ndarray, prior: np.ndarray, multilabel: bool
+    scores: np.ndarray, targets: np.ndarray, prior: np.ndarray, multilabel: bool, worth: float
 ) -> tuple[np.ndarray, np.ndarray]:
     n, c = scores.shape
     mixed = c <= MAX_MIXED_LABELS
     base = np.log(prior / (1 - prior) if multilabel else prior)
     sizes = [1, c, c, c * c * mixed]
-    precisions = np.repeat([SHARED, INTERCEPT, OWN, MIXING], sizes)
+    precisions = np.repeat([SHARED, INTERCEPT, OWN, MIXING], sizes) / worth
     work, spare = np.empty((2, n, c))
 
     def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

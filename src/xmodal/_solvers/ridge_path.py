@@ -12,6 +12,8 @@ from xmodal._solvers.summary import Summary, ViewSummary
 
 #: The ridges tried, falling, in units of the view's total variance over the number of rows.
 RIDGES = 10 ** np.arange(3, -4.1, -0.5)
+#: The most rows that are left out together.
+MAX_GROUP = 256
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,20 @@ class RidgePath:
         return self.covariances / (self.variances + ridge)[:, None]
 
     def left_out(
-        self, coordinates: np.ndarray, targets: np.ndarray, ridges: np.ndarray
+        self,
+        coordinates: np.ndarray,
+        targets: np.ndarray,
+        ridges: np.ndarray,
+        groups: np.ndarray | None = None,
     ) -> Iterator[np.ndarray]:
         """For each ridge, the score that each of these training rows gets from a fit without it.
 
         The score leaves out that fit's mean target, which would give the row's own target away.
+        With `groups`, the fit is without any row of its group.
         """
+        if groups is not None:
+            yield from self._groups_left_out(coordinates, targets, ridges, groups)
+            return
         n, centred = self.count, targets - self.means
         inflated = centred * (n / (n - 1))
         leverages = (coordinates**2 @ (1 / (self.variances[:, None] + ridges)) + 1) / n
@@ -54,6 +64,34 @@ class RidgePath:
             scores /= np.maximum(1 - leverage, 1e-9)[:, None]
             scores += inflated
             yield scores
+
+    def _groups_left_out(
+        self, coordinates: np.ndarray, targets: np.ndarray, ridges: np.ndarray, groups: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """A group's errors are (I − H)⁻¹ times those of the whole fit, H being its leverages."""
+        n, centred, batches = self.count, targets - self.means, _equal_sizes(groups)
+        for ridge in ridges:
+            scores = coordinates @ self.weights(ridge) - centred
+            roots = (n * (self.variances + ridge)) ** -0.5
+            for rows in batches:
+                points, size = coordinates[rows] * roots, rows.shape[1]
+                rest = (1 + 1e-9) * np.eye(size) - 1 / n - points @ points.transpose(0, 2, 1)
+                shift = centred[rows].sum(axis=1, keepdims=True) / max(n - size, 1)
+                scores[rows] = np.linalg.solve(rest, scores[rows]) + shift
+            yield scores + centred
+
+
+def _equal_sizes(groups: np.ndarray) -> list[np.ndarray]:
+    """The groups' rows, as batches of groups × rows. A very large group is taken in parts."""
+    order = np.argsort(groups, kind="stable")
+    places = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    starts = np.flatnonzero(places % MAX_GROUP == 0)
+    sizes = np.diff(starts, append=len(groups))
+    batches = []
+    for size in np.unique(sizes):
+        rows = order[starts[sizes == size, None] + np.arange(size)]
+        batches += [rows[part] for part in split(len(rows), MAX_GROUP * 2 // size)]
+    return batches
 
 
 def correlation(scores: np.ndarray, targets: np.ndarray) -> float:

@@ -43,8 +43,25 @@ def pair_ridges(ridge: Penalty, summary: Summary) -> np.ndarray:
     for i, view in enumerate(summary.views):
         others = [j for j in range(len(summary.views)) if j != i]
         targets = [between(summary, j, i) / summary.views[j].total_variance ** 0.5 for j in others]
-        ridges.append(cross_validated_ridge(view, np.vstack(targets), len(others), summary.count))
+        within = _targets_within(summary, others, i)
+        ridges.append(
+            cross_validated_ridge(view, np.vstack(targets), len(others), summary.count, within)
+        )
     return np.array(ridges)
+
+
+def _targets_within(summary: Summary, others: list[int], i: int) -> tuple[np.ndarray | None, float]:
+    """Within groups: the other views' covariances with view i, and their variance."""
+    if not summary.views[i].repeats:
+        return None, 0.0
+    covariances, variance = [], 0.0
+    for j in others:
+        view = summary.views[j]
+        part = summary.within.get((min(i, j), max(i, j)))
+        part = np.zeros_like(between(summary, j, i)) if part is None else part if j < i else part.T
+        covariances.append(part / view.total_variance**0.5)
+        variance += 0 if view.within is None else np.trace(view.within) / np.trace(view.covariance)
+    return np.vstack(covariances), variance
 
 
 def label_ridges(ridge: Penalty, summary: Summary) -> np.ndarray:

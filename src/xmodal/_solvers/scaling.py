@@ -30,7 +30,14 @@ class Columns:
 
     @classmethod
     def of(cls, rows: Rows, work: Work, labels: Labels | None = None) -> "Columns":
-        """Read, and so check, every row. With `labels`, only the labelled ones count."""
+        """Read, and so check, every row. With `labels`, only the labelled ones count.
+
+        An item counts once, however many rows it stands in.
+        """
+        if rows.index is not None:
+            if labels is not None:
+                rows = rows.take(np.flatnonzero(labels.index >= 0))
+            return cls.of(rows.distinct()[0], work)
         n, width = len(rows) if labels is None else int(labels.counts.sum()), rows.shape[1]
         start = 0 if labels is None else int(np.argmax(labels.index >= 0))
         # Differences from the first row keep the digits that vary.

@@ -33,6 +33,10 @@ class ViewSummary:
         Eigenvalues of `covariance` below this share of the largest are rounding error.
     lift : function
         Turns r × k directions into the n_features × k weights that act on raw, centred rows.
+    repeats : int
+        The rows less their groups.
+    within : array of shape (r, r) or None
+        The part of `covariance` that lies within groups, if there is any.
     """
 
     mean: np.ndarray
@@ -43,6 +47,8 @@ class ViewSummary:
     n_varying: int
     noise: float
     lift: Callable[[np.ndarray], np.ndarray]
+    repeats: int = 0
+    within: np.ndarray | None = None
     _axes: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False, repr=False)
 
     @property
@@ -74,6 +80,8 @@ class Summary:
         The rows that count, and those left out for having no label.
     cross : dict
         ``cross[i, j]``, for i < j, is the covariance between two views, if it was asked for.
+    within : dict
+        The part of `cross` that lies within groups. A missing entry is zero.
     names, sets, counts
         The c label names, the G × c boolean CSR array of label sets, and the rows with each.
     single : bool
@@ -88,6 +96,12 @@ class Summary:
     counts: np.ndarray
     names: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     sets: Any = None
+    within: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
+
+    @property
+    def n_groups(self) -> int:
+        """The number of independent samples."""
+        return self.count - self.views[0].repeats
 
 
 def summarize(
@@ -126,7 +140,12 @@ def from_moments(
 ) -> Summary:
     """Scale the moments. `subjects` name the views in messages."""
     n = moments.count
-    views, scales = [], []
+    views = []
+    scales: list[np.ndarray] = []
+
+    def scaled(product: np.ndarray, i: int, j: int) -> np.ndarray:
+        return product * (scales[j] / n) * scales[i][:, None]
+
     for i, reduction in enumerate(reductions or [None] * len(subjects)):
         covariance = moments.products[i, i] / n
         if reduction:
@@ -151,14 +170,16 @@ def from_moments(
                 n_varying=int(np.count_nonzero(variances)),
                 noise=RANK_TOLERANCE if moments.single else RANK_TOLERANCE**2,
                 lift=lift,
+                repeats=moments.repeats,
+                within=scaled(moments.within[i, i], i, i) if (i, i) in moments.within else None,
             )
         )
-    cross = {
-        (i, j): product * (scales[j] / n) * scales[i][:, None]
-        for (i, j), product in moments.products.items()
-        if i != j
-    }
+    cross, within = (
+        {(i, j): scaled(product, i, j) for (i, j), product in products.items() if i != j}
+        for products in (moments.products, moments.within)
+    )
     summary = Summary(views, n, moments.skipped, cross, moments.single, moments.counts)
+    summary.within = within
     if moments.labels is not None:
         summary.names, summary.sets = moments.labels.names, moments.labels.sets
     return summary

@@ -18,8 +18,8 @@ from xmodal._core.memory import require_memory
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
+from xmodal._solvers.block_reader import Projection
 from xmodal._solvers.linalg import Scaling, column_scales, principal_axes, project
-from xmodal._solvers.moments import Projection
 
 #: The largest features × features matrix, and the largest rows × rows one.
 MAX_FEATURES = 5000
@@ -50,15 +50,18 @@ def reduce_if_wide(
 ) -> Reduction | None:
     """Coordinates for one view, or None if it is narrow enough as it is."""
     view = views[position]
-    n_rows, width = view.shape
+    items, index = view.distinct()
+    n_rows, width = items.shape
     few_rows = n_rows <= MAX_ROWS and not any(v.distributed for v in views)
     if width <= MAX_FEATURES and not (few_rows and width > max(1000, 2 * n_rows)):
         return None
     mean, variances = _column_moments(view, labels, work)
     scales = column_scales(mean, variances, standardize=standardize)
     if few_rows:
-        rows, lift = _row_span(view, labels, mean, scales, work)
-        return Reduction(mean, scales, variances * scales**2, rows, None, lift)
+        kept = np.ones(len(view), bool) if labels is None else labels.index >= 0
+        kept = kept if index is None else np.bincount(index, kept) > 0
+        rows, lift = _row_span(items, kept, mean, scales, work)
+        return Reduction(mean, scales, variances * scales**2, rows.repeat(index), None, lift)
     weights = _guided_svd(views, position, labels, mean, scales, work)
     projection = (partial(project, mean=mean, weights=weights), weights.shape[1])
     return Reduction(
@@ -94,9 +97,8 @@ def _column_moments(view: Rows, labels: Labels | None, work: Work) -> tuple[np.n
 
 
 def _row_span(
-    view: Rows, labels: Labels | None, mean: np.ndarray, scales: np.ndarray, work: Work
+    view: Rows, kept: np.ndarray, mean: np.ndarray, scales: np.ndarray, work: Work
 ) -> tuple[Rows, Callable[[np.ndarray], np.ndarray]]:
-    kept = np.ones(len(view), bool) if labels is None else labels.index >= 0
     data = view.load()
     chunks = split(view.shape[1], block_rows(len(view)))
 

@@ -91,7 +91,9 @@ def _check_batches(model: Any) -> None:
     check_int("the number of unlabelled rows", moments.skipped, 0)
     expected: list[tuple[Any, tuple[int, ...]]] = []
     expected += [(mean, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
-    expected += [(p, (widths[i], widths[j])) for (i, j), p in moments.products.items()]
+    check_int("the number of repeated rows", moments.repeats, 0)
+    products = [*moments.products.items(), *moments.within.items()]
+    expected += [(p, (widths[i], widths[j])) for (i, j), p in products]
     if (labels := moments.labels) is not None:
         n_sets = len(labels)
         expected += [

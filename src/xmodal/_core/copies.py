@@ -1,0 +1,140 @@
+"""Finding the rows of plain arrays that show one item, as if they had been declared `Repeated`.
+
+Equal rows are not always one item: many photos have no tags, or the same stock caption. So a row
+with hardly any values proves nothing, one that stands beside very many others is stock, and only
+one view's copies make items, since chaining through two would soon join everything.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.blocks import reduce_partitions
+from xmodal._core.labels import Labels
+from xmodal._core.rows import Matrix, Rows
+from xmodal._core.work import Work
+
+#: Rows with fewer values than this that are not zero can be equal by chance.
+RICH = 4
+#: A row that stands beside more different rows than this is stock.
+MAX_PARTNERS = 64
+#: The least share of a view's distinct rows that must recur for them to be items.
+RECURRING = 0.05
+#: Below this share of the rows, copies make no difference to a fit.
+MATERIAL = 0.02
+#: A larger view is read whole only if this many of its rows show copies.
+PROBE_ROWS = 8192
+
+
+def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> list[Rows]:
+    """The views, with an `index` wherever equal rows are one item.
+
+    Unless `thorough`, copies too few to sway a fit are passed over.
+    """
+    views, n_rows = list(views), len(views[0])
+    if n_rows < 2 or not (thorough or any(work.map(lambda v: _probe(v, work), views))):
+        return views
+    keys = [fingerprints(view, work) for view in views]
+    rich = [key & np.uint64(1) > 0 for key in keys]
+    pairs = _joined(numbered(*keys), np.any(rich, axis=0), np.arange(n_rows))
+    copied = n_rows - pairs.max() - 1 > (0 if thorough else MATERIAL * n_rows)
+    indexes = [pairs if copied else None] * len(views)
+    declared = [i for i, view in enumerate(views) if view.index is not None]
+    for i in declared:
+        indexes[i] = _equal_rows(keys[i], rich[i], np.asarray(views[i].index))
+    if not declared:
+        found = [_equal_rows(*view, pairs) for view in zip(keys, rich, strict=True)]
+        shares = [_share_in_items(index, pairs) for index in found]
+        if max(shares):
+            best = int(np.argmax(shares))
+            indexes[best] = found[best]
+    return [view.with_index(index) for view, index in zip(views, indexes, strict=True)]
+
+
+def fingerprints(view: Rows, work: Work) -> np.ndarray:
+    """64 bits a row, which equal rows share. The lowest says that the row is rich."""
+    items, index = view.distinct()
+    keys = np.concatenate(reduce_partitions(_hashes, [items], None, work))
+    return keys if index is None else keys[index]
+
+
+def numbered(*keys: np.ndarray) -> np.ndarray:
+    """Each row's combination of the keys, numbered from 0 in order of appearance."""
+    joint = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        values, places = np.unique(key, return_inverse=True)
+        _, first, joint = np.unique(joint * len(values) + places, True, True)
+    return first.argsort().argsort()[joint]
+
+
+def first_rows(index: np.ndarray) -> np.ndarray:
+    """The first row of each item, in the order of the items' numbers."""
+    return np.unique(index, return_index=True)[1]
+
+
+def _probe(view: Rows, work: Work) -> bool:
+    """Some of the rows suggest that a material share of them are copies."""
+    items = view.distinct()[0]
+    n, size = len(items), min(len(items), PROBE_ROWS)
+    if size < n:
+        # In a file the first rows are cheap. They miss only repeats of very many items.
+        drawn = np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)
+        items = items.take(np.sort(drawn) if items.resident else np.arange(size))
+    keys = fingerprints(items, work if items.distributed else Work(1, False))
+    keys = keys[keys & np.uint64(1) > 0]
+    return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / n
+
+
+def _hashes(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
+    (view,) = views
+    width = view.shape[1]
+    words = view.dtype.itemsize // 4
+
+    def hash_block(rows: slice) -> np.ndarray:
+        block: Matrix = view[rows]
+        if sparse.issparse(block):
+            values = block.data.view(np.uint32).reshape(-1, words)
+            terms = (values * _keys(block.indices, words)).sum(axis=1)
+            sums, counts = (_row_sums(part, block.indptr) for part in (terms, block.data != 0))
+        else:
+            keys = _keys(np.arange(width), words).ravel()
+            sums = np.einsum("ij,j->i", block.view(np.uint32), keys)
+            counts = np.count_nonzero(block, axis=1)
+        return sums << np.uint64(1) | (counts >= min(RICH, width))
+
+    return work.map(hash_block, view.blocks(1 if view.sparse else 4 * width))
+
+
+def _keys(columns: np.ndarray, words: int) -> np.ndarray:
+    """An odd, well-mixed multiplier for each 32-bit word of these columns."""
+    keys = (columns[:, None].astype(np.int64) * words + np.arange(words) + 1).view(np.uint64)
+    for _ in range(3):
+        keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(29)
+    return keys | np.uint64(1)
+
+
+def _row_sums(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    running = np.zeros(len(values) + 1, np.uint64)
+    np.cumsum(values, dtype=np.uint64, out=running[1:])
+    return np.diff(running[ends])
+
+
+def _joined(classes: np.ndarray, trusted: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """A row's class where that is trusted, and otherwise its unit."""
+    return numbered(np.where(trusted, classes, -1 - units))
+
+
+def _equal_rows(keys: np.ndarray, rich: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The units, joined where they have one row that is neither poor nor stock."""
+    classes = numbered(keys)
+    partners = np.bincount(classes[first_rows(units)])
+    return _joined(classes, rich & (partners[classes] <= MAX_PARTNERS), units)
+
+
+def _share_in_items(index: np.ndarray, pairs: np.ndarray) -> float:
+    """The share of the rows that have a copy, or 0 if only a few rows recur."""
+    if np.mean(np.bincount(index[first_rows(pairs)]) > 1) < RECURRING:
+        return 0.0
+    return float(np.mean(np.bincount(index)[index] > 1))
