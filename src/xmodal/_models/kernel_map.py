@@ -102,7 +102,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the landmarks and the bandwidth from the rows of X. `y` is ignored."""
-        return self._fit_labelled(*with_items([_as_rows(X)], self._work), None)
+        return self._fit_labelled(with_items([_as_rows(X)], self._work)[0], None)
 
     def transform(self, X: Any) -> Any:
         """The features of the rows of X: float32 for float32 input, and otherwise float64."""
