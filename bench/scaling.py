@@ -76,10 +76,13 @@ def exact_map(folder, n_rows, threads):
 
 
 def from_disk(folder, n_rows, threads):
+    """Each copy of the tags is scaled a little, or the fit would count it once."""
     import h5py
 
-    text, labels = sparse.load_npz(folder / "text.npz"), np.load(folder / "labels.npy")[:, :10]
-    text, labels = sparse.vstack([text] * COPIES), np.tile(labels, (COPIES, 1))
+    text = sparse.vstack(
+        [sparse.load_npz(folder / "text.npz") * (1 + c / 64) for c in range(COPIES)]
+    )
+    labels = np.tile(np.load(folder / "labels.npy")[:, :10], (COPIES, 1))
     model = xm.MDLL(n_threads=threads)
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     with h5py.File(folder / "image.h5") as file:

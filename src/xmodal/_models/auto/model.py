@@ -142,7 +142,7 @@ class AutoModel(Model):
         clock = Clock(self.time_limit)
         sample = Sample(views, columns, labels, seed, clock)
         with self._work.bar("Trying candidates", None) as step:
-            search = Search(sample, len(views[0]), SERIAL if sample.small else self._work, step)
+            search = Search(sample, SERIAL if sample.small else self._work, step)
             search.run()
         self.search_time_, self.timed_out_ = clock.elapsed, clock.ran_out
         self.criterion_ = "pair NDCG" if labels is None else "MAP"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from xmodal._core.items import item_groups
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
@@ -36,11 +37,14 @@ def refit(
     maps: dict[str | int, object] = {}
     widths = []
     for i, (view, stats) in enumerate(zip(views.values(), columns, strict=True)):
-        count = min(_affordable(view, stats, most_landmarks), len(view))
+        items = view.distinct()[0]
+        count = min(_affordable(items, stats, most_landmarks), len(items))
         maps[i] = recipe.features[i].build(count, seed, work)
         linear = recipe.features[i].kernel == "linear"
         widths.append(int(np.count_nonzero(stats.variances)) if linear else count)
-    pipeline = ViewPipeline(maps, recipe.build(len(view), widths, seed, work))
+    groups = item_groups(list(views.values()), labels)
+    n_groups = len(view) if groups is None else groups.max() + 1
+    pipeline = ViewPipeline(maps, recipe.build(n_groups, widths, seed, work))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "n_components=.* is more than the rank")
         pipeline.fit(views, labels)

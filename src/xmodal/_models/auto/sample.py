@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.copies import first_rows
+from xmodal._core.items import item_groups
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.threads import split
@@ -22,7 +24,7 @@ TOTAL_WIDTH, MIN_WIDTH = 1536, 128
 
 def values_a_row(view: Rows, columns: Columns) -> float:
     """How many values a kernel reads in one row."""
-    return columns.n_nonzero.sum() / len(view) if columns.sparse else view.shape[1]
+    return columns.n_nonzero.sum() / columns.n_rows if columns.sparse else view.shape[1]
 
 
 def landmarks_for(view: Rows, most: int) -> int:
@@ -31,7 +33,10 @@ def landmarks_for(view: Rows, most: int) -> int:
 
 
 class Sample:
-    """A seeded draw of the pairs (with labels, of the labelled ones), held in memory."""
+    """A seeded draw of the pairs (with labels, of the labelled ones), held in memory.
+
+    Each group of rows that share an item gives one pair at most, so the pairs are independent.
+    """
 
     def __init__(
         self,
@@ -46,6 +51,12 @@ class Sample:
         widest = max(values_a_row(v, c) for v, c in zip(views, columns, strict=True))
         size = int(np.clip(MAX_VALUES / widest, MIN_ROWS, MAX_ROWS))
         pool = np.arange(len(views[0])) if labels is None else np.flatnonzero(labels.index >= 0)
+        self.groups = item_groups(views, labels)
+        if self.groups is not None:
+            pool = self.random.permutation(pool)
+            pool = pool[first_rows(self.groups[pool])]
+        #: The independent pairs that there are to learn from.
+        self.n_groups = len(views[0]) if self.groups is None else len(pool)
         rows = np.sort(self.random.choice(pool, min(size, len(pool)), replace=False))
         self.views = [
             Rows(_read(view, rows, stats.sparse), view.what)

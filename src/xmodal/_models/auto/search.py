@@ -31,10 +31,10 @@ BROAD_RIDGE = 2.0
 class Search:
     """A search that has a `winner` at any moment, so that the clock can stop it anywhere."""
 
-    def __init__(self, sample: Sample, n_rows: int, work: Work, step: Callable[[], object]) -> None:
+    def __init__(self, sample: Sample, work: Work, step: Callable[[], object]) -> None:
         self.sample, self.work = sample, work
         self.validation = Validation(sample, work, step)
-        self.blends = n_rows <= MAX_BLENDED_ROWS
+        self.blends = sample.n_groups <= MAX_BLENDED_ROWS
         self.supervised = labels_recur(sample)
         n_labels = 0 if sample.labels is None else len(sample.labels.names)
         self.semantic = self.supervised and n_labels <= MAX_LABELS
