@@ -1,6 +1,8 @@
 # Every target does its own set-up in .venv. Needs Python 3.11 or later and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
+# Installed first, so that the extras find it there. Tests need only its CPU build.
+TORCH ?= torch==2.13.0
 KERNELS := setup.py $(wildcard _ext/*)
 BENCH := $(BIN)/python -m pytest bench -q --benchmark-columns=min,median,rounds
 # radon's rank D starts at a cyclomatic complexity of 21.
@@ -67,6 +69,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev: pyproject.toml $(KERNELS) | $(BIN)/python
+	$(BIN)/pip install -q $(TORCH)
 	$(BIN)/pip install -q -e ".[dev]"
 	touch .venv/built $@
 

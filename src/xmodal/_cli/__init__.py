@@ -6,7 +6,7 @@ So that --help is instant, nothing here imports NumPy or a model until a command
 import click
 
 from xmodal import __version__
-from xmodal._cli import audit, compare, demo, embed, evaluate, fit, search
+from xmodal._cli import audit, compare, demo, embed, encode, evaluate, fit, search
 from xmodal._cli.console import Group, examples
 
 
@@ -15,7 +15,7 @@ from xmodal._cli.console import Group, examples
     cls=Group,
     commands=[
         *(demo.demo, fit.fit, evaluate.evaluate, search.search),
-        *(embed.embed, audit.audit, compare.compare),
+        *(embed.embed, audit.audit, compare.compare, encode.encode),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(

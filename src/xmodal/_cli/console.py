@@ -14,7 +14,9 @@ import click
 
 #: The library raises these for bad input, with a message that stands alone.
 _EXPLAINED = (ValueError, TypeError, MemoryError, ModuleNotFoundError)
-_KEYWORD = re.compile(r"\b(views|labels|ids|split|top_labels)=(\[.*?\]|'.*?'|[\d.]*\w+|)")
+_KEYWORD = re.compile(
+    r"\b(views|labels|ids|split|top_labels|encoding|image_column|caption_column)=(\[.*?\]|'.*?'|[\d.]*\w+|)"
+)
 
 
 @dataclass

@@ -15,7 +15,7 @@ PART = click.Choice(["train", "test", "gallery"])
 COUNT = click.IntRange(min=1)
 
 
-def _stacked(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return partial(reduce, lambda command, decorator: decorator(command), decorators[::-1])
 
 
@@ -38,7 +38,7 @@ parameters = click.option(
     help="Set a parameter of the model, such as n_components=20. Repeat it for more.",
 )
 
-parts = _stacked(
+parts = stacked(
     click.option("--part", type=PART, help="The queries. Default: test, or all rows if no split."),
     click.option(
         "--gallery",
@@ -48,7 +48,7 @@ parts = _stacked(
 )
 
 #: These reach a command as its **reading, for `xmodal._cli.data.read`.
-reading = _stacked(
+reading = stacked(
     click.option(
         "--views",
         multiple=True,
@@ -68,7 +68,7 @@ reading = _stacked(
     ),
 )
 
-common = _stacked(
+common = stacked(
     click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts."),
     click.option("--threads", type=COUNT, metavar="N", help="Default: all cores."),
     click.option(

@@ -10,5 +10,6 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"{purpose} needs {error.name}: install xmodal with its [{extra}] extra."
+            f"{purpose} needs {error.name}: install xmodal with its [{extra}] extra, "
+            f'by pip install ".[{extra}]" in its source folder.'
         ) from error

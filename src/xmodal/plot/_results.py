@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from xmodal._core.extras import import_extra
 from xmodal._core.params import check_int
+from xmodal._core.pictures import thumbnail
 from xmodal._core.text import label_lists
 from xmodal._core.views import Views, view_position
 from xmodal._retrieval.index import Index
@@ -144,6 +144,4 @@ def _cell(
 def _pixels(image: Any) -> np.ndarray:
     if not isinstance(image, str | os.PathLike):
         return np.asarray(image)
-    with import_extra("PIL.Image", "plot", "Showing image files").open(image) as opened:
-        opened.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        return np.asarray(opened.convert("RGB"))
+    return np.asarray(thumbnail(image, _THUMBNAIL))

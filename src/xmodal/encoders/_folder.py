@@ -1,0 +1,80 @@
+"""A folder of photos and their captions, as the arrays of a feature file."""
+
+import json
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.files import PathLike
+from xmodal._core.pictures import list_pictures
+from xmodal.encoders._caption_files import plain
+from xmodal.encoders._captions import Captions, counted, read_captions
+from xmodal.encoders._encoder import Encoder
+
+_LABELS = ("label", "class", "category")
+
+
+def encode_folder(
+    folder: PathLike, captions: Any = None, encoder: Encoder | None = None
+) -> dict[str, np.ndarray]:
+    """Encode a folder's photos and their captions.
+
+    Saved by ``np.savez(path, **features)``, the result is a data set for `xmodal.datasets.load`.
+    Pictures that cannot be read are named in a warning, and left out with their captions.
+
+    Parameters
+    ----------
+    folder : path
+    captions : optional
+        What `read_captions` takes as its source, or what it returned.
+    encoder : Encoder, optional
+
+    Returns
+    -------
+    dict
+        "image" and "name" have a row for each photo, as do "part" and "label" if the captions give
+        a split or a class. "text" and "owner", its photo's row, have one for each caption.
+        "encoder" is the encoder's identity, as JSON.
+    """
+    encoder = encoder or Encoder()
+    if not (names := list_pictures(folder)):
+        raise ValueError(f"{folder} holds no pictures.")
+    if not isinstance(captions, Captions):
+        captions = read_captions(captions, folder, names=names)
+        for note in captions.notes:
+            warnings.warn(note, stacklevel=2)
+    identity = json.dumps(encoder.identity)
+
+    kept, parts, skipped = [], [], defaultdict(list)
+    for batch in encoder.image_batches([Path(folder, name) for name in names]):
+        kept += [names[row] for row in batch.rows]
+        parts += [batch.vectors] if batch.rows else []
+        for row, reason in batch.skipped.items():
+            skipped[reason].append(names[row])
+    reports = [f"Skipped {counted(files, 10)}: {reason}." for reason, files in skipped.items()]
+    if not kept:
+        raise ValueError(f"No picture in {folder} can be read. {reports[0]}")
+    for report in reports:
+        warnings.warn(report, stacklevel=2)
+
+    features = {"image": np.concatenate(parts), "name": np.array(kept)}
+    pairs = [(row, text) for row, name in enumerate(kept) for text in captions.texts.get(name, ())]
+    if pairs:
+        features["text"] = encoder.encode_texts([text for _, text in pairs])
+        features["owner"] = np.array([row for row, _ in pairs], np.int32)
+    metadata = [captions.metadata.get(name, {}) for name in kept]
+    return features | _columns(metadata) | {"encoder": np.array(identity)}
+
+
+def _columns(metadata: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """The split and the class, with "" where a photo has none."""
+    present = dict.fromkeys(key for values in metadata for key in values)
+    label = next((key for name in _LABELS for key in present if plain(key) == name), None)
+    return {
+        variable: np.array([str(values.get(key, "")) for values in metadata])
+        for variable, key in (("part", "split"), ("label", label))
+        if key in present
+    }
