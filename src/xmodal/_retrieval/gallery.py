@@ -49,11 +49,6 @@ class Gallery:
     def __init__(self, parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> None:
         self.metric, self.dtype = metric, dtype
         self.squares: np.ndarray | None = None
-        if metric == "hamming":
-            self.dtype = np.dtype(np.float32)
-            rows = np.concatenate([spaces.pack_bits(part) for part in parts])
-            self.rows = self._arrange(rows, labels)
-            return
         rows = spaces.read_rows(parts, dtype, copies=2)
         blocks = split(len(rows), block_rows(rows.shape[1]))
         whole = metric == "cosine" and all(_is_whole(rows[block]) for block in blocks)
@@ -73,18 +68,13 @@ class Gallery:
             halves = (squared_lengths(rows, np.float64) / -2).astype(dtype)
             self.rows = np.column_stack([rows, halves])
 
-    def read(self, queries: Rows) -> np.ndarray:
-        """Checked queries, to be indexed by rows and given to `score`."""
-        return spaces.pack_bits(queries) if self.metric == "hamming" else queries.load()
-
     def score(self, queries: np.ndarray, out: np.ndarray, work: Work) -> None:
         """Fill the first columns of a zeroed `out` with costs that order `rows` by the metric."""
-        probes = queries if self.metric == "hamming" else self._probes(queries)
-        add = spaces.add_hamming_distances if self.metric == "hamming" else scores.add_products
+        probes = self._probes(queries)
 
         def fill(tile: tuple[slice, slice]) -> None:
             rows, columns = tile
-            add(probes[rows], self.rows[columns], out[rows], columns.start)
+            scores.add_products(probes[rows], self.rows[columns], out[rows], columns.start)
             if self.squares is not None:
                 costs = out[tile]
                 # Tags and binary codes have many equal cosines, which unit rows would round apart.

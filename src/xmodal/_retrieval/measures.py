@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.params import check_choice, check_int
+from xmodal._retrieval.levels import Levels
 from xmodal._retrieval.ties import Batch, Ties
 
 Measure = Callable[[Batch], np.ndarray]
@@ -30,6 +31,11 @@ def precision(n_items: int, k: Any) -> Measure:
     """At each cut-off."""
     cuts = _cuts(k, n_items)
     return partial(_precision, cuts=cuts, ranks=np.arange(cuts.max() + 1.0))
+
+
+def precision_within(radius: int) -> Measure:
+    """Of the codes that differ in at most so many bits, and 0 if there are none."""
+    return partial(_precision_within, radius=check_int("radius", radius, 0))
 
 
 def recall(n_items: int, k: Any) -> Measure:
@@ -83,14 +89,21 @@ def _sum_precisions(ties: Ties, k: int) -> np.ndarray:
     return sums
 
 
-def _average_precision(batch: Batch) -> np.ndarray:
+def _precision_within(batch: Any, radius: int) -> np.ndarray:
+    misses, hits = batch.counts[:, :, : radius + 1].sum(axis=2).T
+    return hits / np.maximum(hits + misses, 1)
+
+
+def _average_precision(batch: Batch | Levels) -> np.ndarray:
+    if isinstance(batch, Levels):
+        return batch.average_precision()
     return _sum_precisions(batch.ties, 1 << 62)[0] / np.maximum(batch.ties.n_relevant, 1)
 
 
 def _average_precision_at(batch: Batch, k: int, divisor: str) -> np.ndarray:
     from xmodal._retrieval.kernels.cuts import finish_average
 
-    out = np.empty(len(batch.costs))
+    out = np.empty(len(batch.queries))
     finish_average(*batch.ties, _sum_precisions(batch.ties, k), k, divisor == "retrieved", out)
     if divisor == "retrieved":
         return out
@@ -107,7 +120,7 @@ def _recall(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> np.ndarray:
     """The gain and its ideal are sums, over the grades, of those for yes-or-no relevance."""
-    gained, ideal = np.zeros((2, len(batch.costs), len(cuts)))
+    gained, ideal = np.zeros((2, len(batch.queries), len(cuts)))
     for grade in range(1, (batch.queries[:, 1] - batch.queries[:, 0]).max() + 1):
         ties = batch.sharing(grade) if grade > 1 else batch.ties
         if not ties.n_relevant.any():
@@ -123,7 +136,7 @@ def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> n
 def _precision_by_recall(batch: Batch, n_points: int) -> np.ndarray:
     from xmodal._retrieval.kernels.cuts import precision_at_recall
 
-    out = np.zeros((len(batch.costs), n_points))
+    out = np.zeros((len(batch.queries), n_points))
     precision_at_recall(*batch.ties, out)
     return out
 

@@ -16,6 +16,7 @@ from xmodal._core.threads import single_threaded_blas, split
 from xmodal._core.work import SERIAL, Work
 from xmodal._retrieval.gallery import TILE_QUERIES, Gallery, label_spans
 from xmodal._retrieval.kernels import WINDOW
+from xmodal._retrieval.levels import CodedGallery
 from xmodal._retrieval.measures import Measure
 from xmodal._retrieval.spaces import METRICS, check_gallery, check_width
 from xmodal._retrieval.ties import Batch, Scratch
@@ -78,14 +79,14 @@ class Ranking:
         """Each query's number of relevant items, then its values of each measure: NaN if none."""
         if self.queries.distributed or self.gallery.distributed:
             return self._measure_shards(measures)
-        gallery = Gallery([self.gallery], self.gallery_labels, self.metric, self.dtype)
+        gallery = _prepared([self.gallery], self.gallery_labels, self.metric, self.dtype)
         labels = self.query_labels
         return measure_rows(self.queries, labels, gallery, self.leave_out, measures, self.work)
 
     def _measure_shards(self, measures: Sequence[Measure]) -> list[np.ndarray]:
         """A worker prepares the gallery, and each partition of the queries meets it there."""
         parts = [local for _, (local,) in partitions([self.gallery], 2 * TILE_QUERIES)]
-        gallery = task(Gallery, parts, constant(self.gallery_labels), self.metric, self.dtype)
+        gallery = task(_prepared, parts, constant(self.gallery_labels), self.metric, self.dtype)
         rest = gallery, self.leave_out, constant(measures), constant(SERIAL)
         tasks = [
             task(measure_rows, local, constant(self.query_labels[rows]), *rest)
@@ -97,6 +98,11 @@ class Ranking:
     def dtype(self) -> np.dtype:
         """The precision of the scores."""
         return np.result_type(self.queries.dtype, self.gallery.dtype)
+
+
+def _prepared(parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> Any:
+    coded = metric == "hamming"
+    return CodedGallery(parts, labels) if coded else Gallery(parts, labels, metric, dtype)
 
 
 def own_pairs(n_rows: int) -> Labels:
@@ -143,13 +149,15 @@ def mean_at(values: np.ndarray, k: Any) -> Any:
 def measure_rows(
     queries: Rows,
     labels: Labels,
-    gallery: Gallery,
+    gallery: Gallery | CodedGallery,
     leave_out: bool,
     measures: Sequence[Measure],
     work: Work,
 ) -> list[np.ndarray]:
     """`Ranking.measure` for local queries: all of them, or one partition."""
-    data, n_items = gallery.read(queries), len(gallery.columns)
+    if isinstance(gallery, CodedGallery):
+        return gallery.measure(queries, labels, leave_out, measures, work)
+    data, n_items = queries.load(), len(gallery.columns)
     # Unlabelled queries are skipped, but one query always runs, to give the results their shapes.
     order = np.flatnonzero(labels.index >= 0) if labels.index.max() >= 0 else np.array([0])
     members = labels.sets.indices.astype(np.int64)

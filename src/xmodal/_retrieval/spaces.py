@@ -59,7 +59,8 @@ def pack_bits(rows: Rows) -> np.ndarray:
             raise ValueError(
                 f"{rows.what} has {values[row, column]:g} at row "
                 f"{rows.offset + block.start + row}, column {column}, but Hamming codes are all ±1 "
-                "or all 0 and 1, one column a bit. Make them with np.where(X > 0, 1, -1)."
+                "or all 0 and 1, one column a bit. Make them with BinaryCodes, or from packed "
+                "bytes with np.unpackbits(X, axis=1)."
             )
         bits = np.packbits(on, axis=1)
         packed[block, : bits.shape[1]] = bits
