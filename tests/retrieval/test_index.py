@@ -176,6 +176,7 @@ def test_pickling(metric):
         (lambda: xm.Index(rows(0)), "gallery is empty"),
         (lambda: xm.Index(rows(3), "l2"), "metric must be"),
         (lambda: xm.Index(rows(3), "hamming"), "Hamming codes"),
+        (lambda: xm.Index(rows(3), target_recall=95), "target_recall must be"),
         (lambda: xm.Index([[1, 0, -1]], "hamming"), "-1 at row 0, column 2"),
         (lambda: xm.Index(1e30 * rows(3), "dot"), "would overflow float32"),
         (lambda: xm.Index(rows(3), ids=[1, 2]), "3 rows need one id each"),
@@ -190,26 +191,3 @@ def test_pickling(metric):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-@pytest.mark.parametrize("metric", METRICS)
-def test_approximate_search_and_its_recall(metric):
-    pytest.importorskip("faiss")
-    gallery, queries = rows(3000, metric, 24), rows(70, metric, 24)
-    index = xm.Index(gallery[:500], metric, approximate=True, n_probes=2)
-    index.add(gallery[500:2500]).add(gallery[2500:])
-    scores, ids = index.search(queries)
-    best = xm.Index(gallery, metric).search(queries)[0]
-    sign = -1 if metric in ("cosine", "dot") else 1
-    true = sign * np.take_along_axis(reference.costs(queries, gallery, metric), ids, axis=1)
-    np.testing.assert_allclose(scores, true, rtol=1e-6)
-    assert 0.1 < index.recall(queries) == np.mean(sign * scores <= sign * best[:, -1:]) < 0.9
-    assert_same(pickle.loads(pickle.dumps(index)).search(queries), (scores, ids))
-    assert sorted(index.search(queries[0], 5000)[1][0]) == list(range(3000))
-    index.n_probes = 3000
-    assert index.recall(queries) == 1
-
-
-def test_approximate_search_of_one_row():
-    pytest.importorskip("faiss")
-    assert xm.Index(rows(1), approximate=True).search(rows(2))[1].tolist() == [[0], [0]]

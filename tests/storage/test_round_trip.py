@@ -97,7 +97,6 @@ def test_a_loaded_index_takes_more_items(again):
 
 
 def test_an_approximate_index_finds_the_same_items(again):
-    pytest.importorskip("faiss")
     gallery = np.random.default_rng(0).standard_normal((3000, 5))
     index = xm.Index(gallery, approximate=True, n_probes=1)
     assert index.recall(VIEWS["text"]) < 1

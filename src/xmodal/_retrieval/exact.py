@@ -1,13 +1,16 @@
-"""Exact top-k search: multiply a tile, then select."""
+"""Exact top-k search: a cheap pass rules items out, and the rest are scored one by one.
 
-from dataclasses import dataclass
+The pass is that of `sifting` where the items have codes and those serve, and else a float product.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xmodal._core.matrices import near_one, squared_lengths
-from xmodal._core.threads import resolve_threads, split
+from xmodal._core.threads import resolve_threads, single_threaded_blas, split
 from xmodal._core.work import Work
-from xmodal._retrieval import spaces
+from xmodal._retrieval import sifting, spaces
 
 #: The most queries in a tile, and the products in it.
 TILE_QUERIES, TILE_VALUES = 2048, 1 << 21
@@ -32,25 +35,43 @@ class Items:
     centre: np.ndarray
     #: The greatest length of a row, and its greatest distance from the centre.
     reach: tuple[float, float]
+    codes: sifting.Codes | None = None
 
 
 def top_k(
-    items: Items, queries: np.ndarray, k: int, dtype: np.dtype, work: Work
+    items: Items,
+    queries: np.ndarray,
+    k: int,
+    dtype: np.dtype,
+    work: Work,
+    allowed: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest costs of each query, in `dtype`, and the numbers of the rows that have them."""
+    """The lowest costs of each query, in `dtype`, and the numbers of the rows that have them.
+
+    With a mask, only the `allowed` rows are searched. There must be k of them.
+    """
     n_items, width = items.rows.shape
+    costs, places = np.empty((len(queries), k), dtype), np.empty((len(queries), k), np.int64)
+    if not k:
+        return costs, places
+    if allowed is not None:
+        codes = items.codes and items.codes.among(allowed)
+        items = replace(items, offsets=np.where(allowed, items.offsets, np.inf), codes=codes)
     blocks = split(len(queries), min(TILE_QUERIES, max(TILE_VALUES // k, 1)))
     effort = len(queries) // max(len(blocks), 1) * n_items * max(width, 32)
+    if items.codes and n_items < sifting.ITEMS_A_RESULT * k:
+        items = replace(items, codes=None)
+    effort, least = (effort // 3, 4 * LEAST_WORK) if items.codes else (effort, LEAST_WORK)
     # Results don't depend on how the gallery is divided, so that may follow the thread count.
-    wanted = min(-(-resolve_threads(work.n_threads) // max(len(blocks), 1)), effort // LEAST_WORK)
+    wanted = min(-(-resolve_threads(work.n_threads) // max(len(blocks), 1)), effort // least)
     n_spans = max(wanted, 1) * (effort // (MOST_WORK * max(wanted, 1)) + 1)
     spans = split(n_items, max(-(-n_items // n_spans), k))
-    costs, places = np.empty((len(queries), k), dtype), np.empty((len(queries), k), np.int64)
     to_beat = np.full(len(queries), np.inf, dtype)  # the k-th cost in the spans that are merged
 
     def run(task: tuple[slice, slice]) -> tuple[slice, slice, np.ndarray, np.ndarray]:
         block, span = task
-        return block, span, *_search_span(items, span, queries[block], k, to_beat[block])
+        heaps = empty_heaps(to_beat[block], k, n_items)
+        return block, span, *search_span(items, span, queries[block], *heaps)
 
     def merge(result: tuple[slice, slice, np.ndarray, np.ndarray]) -> None:
         block, span, found, at = result
@@ -59,7 +80,10 @@ def top_k(
             found, at = in_order(found, at, k)
         costs[block], places[block], to_beat[block] = found, at, found[:, -1]
 
-    work.each(run, [(block, span) for block in blocks for span in spans], merge, "Searching")
+    tasks = [(block, span) for span in spans for block in blocks]
+    if len(tasks) == 1 and not work.verbose:  # a bar and BLAS's limits would slow one query
+        return run(tasks[0])[2:]
+    work.each(run, tasks, merge, "Searching")
     return costs, places
 
 
@@ -75,14 +99,31 @@ def for_scoring(queries: np.ndarray, metric: str) -> np.ndarray:
     return np.ldexp(exact, near_one(exact)) if metric == "cosine" else exact
 
 
-def _search_span(
-    items: Items, span: slice, queries: np.ndarray, k: int, to_beat: np.ndarray
+def empty_heaps(to_beat: np.ndarray, k: int, n_items: int) -> tuple[np.ndarray, np.ndarray]:
+    """Costs and places as the kernels keep them, filled with an item beyond the gallery."""
+    costs = np.repeat(to_beat.copy()[:, None], k + 1, axis=1)
+    return costs, np.full(costs.shape, n_items, np.int64)
+
+
+def search_span(
+    items: Items, span: slice, queries: np.ndarray, costs: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Offer the heaps a span of rows, later than any that they hold. Returns them in order."""
+    if items.codes:
+        exact = for_scoring(queries, items.metric)
+        span = sifting.Sifting(items.codes, items.rows, exact, costs, places).try_span(span)
+    if span.start < span.stop:
+        with single_threaded_blas():
+            _multiply_and_select(items, span, queries, costs, places)
+    return in_order(costs[:, :-1], places[:, :-1], costs.shape[1] - 1)
+
+
+def _multiply_and_select(
+    items: Items, span: slice, queries: np.ndarray, costs: np.ndarray, places: np.ndarray
+) -> None:
     from xmodal._retrieval.kernels.search import multiply, select
 
     n_queries, metric = len(queries), spaces.METRICS.index(items.metric)
-    costs = np.repeat(to_beat.copy()[:, None], k + 1, axis=1)
-    places = np.full((n_queries, k + 1), len(items.rows), np.int64)
     exact, probes, margins = _probes(items, queries)
     size = min(TILE_VALUES // max(n_queries, 16), span.stop - span.start)
     buffer = np.empty(n_queries * size, items.scales.dtype)
@@ -100,7 +141,6 @@ def _search_span(
             np.matmul(probes, rows.T, out=products)
         terms = items.scales[tile], items.offsets[tile]
         select(metric, products, terms, margins, exact, rows, start, costs, places)
-    return in_order(costs[:, :k], places[:, :k], k)
 
 
 def _probes(items: Items, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,23 +1,23 @@
 """Searching a gallery of embeddings."""
 
-import math
 import threading
 from typing import Any, Self
 
 import numpy as np
 
-from xmodal._core.matrices import squared_lengths
 from xmodal._core.memory import require_memory
-from xmodal._core.params import check_choice, check_int
+from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
 from xmodal._retrieval import spaces, store
 from xmodal._retrieval.approximate import Lists
 from xmodal._retrieval.exact import Items, top_k
+from xmodal._retrieval.nearest import as_scores, cost_type
 
 #: An approximate index is clustered again once it has grown by this factor.
 REGROWTH = 4
+TARGET_RECALL = 0.95
 
 
 class Index:
@@ -35,11 +35,13 @@ class Index:
     ids : array of shape (n_items,), optional
         Whole numbers or strings, which `search` returns in place of row numbers.
     approximate : bool
-        Cluster the gallery into about √n lists with faiss, and search only the nearest lists.
-        `recall` says how much that misses.
+        Cluster the gallery into about √n lists, and search only those nearest to each query.
+        `recall` measures how much that misses.
+    target_recall : float
+        The share of the exact top k that an approximate search aims to find, on average. Each query
+        reads lists until it expects to have that. It may be changed later.
     n_probes : int, optional
-        How many lists an approximate search reads: by default twice the root of their number.
-        It may be changed later.
+        Read this many lists, whatever the recall. It may be changed later.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional
@@ -53,6 +55,9 @@ class Index:
     (array([[0., 5.]]), array([['near', 'far']], dtype='<U4'))
     """
 
+    _items: Items
+    _lists: Lists | None
+
     def __init__(
         self,
         gallery: Any,
@@ -60,22 +65,29 @@ class Index:
         ids: Any = None,
         *,
         approximate: bool = False,
+        target_recall: float = TARGET_RECALL,
         n_probes: int | None = None,
         n_threads: int | None = None,
         verbose: bool | None = None,
     ) -> None:
-        check_choice("metric", metric, spaces.METRICS)
         check_choice("approximate", approximate, (False, True))
-        resolve_threads(n_threads)
-        if n_probes is not None:
-            check_int("n_probes", n_probes)
-        self.n_probes, self.n_threads, self.verbose = n_probes, n_threads, verbose
+        self.target_recall, self.n_probes = target_recall, n_probes
+        self.n_threads, self.verbose = n_threads, verbose
+        self._effort()
+        self._fill(gallery, metric, ids)
+        if approximate:
+            self._lists = Lists.cluster(self._items, len(self), self._work)
+        else:
+            self._items = store.with_codes(self._items, self._work)
+
+    def _fill(self, gallery: Any, metric: str, ids: Any) -> None:
+        check_choice("metric", metric, spaces.METRICS)
         rows = Rows(gallery, "gallery")
         spaces.check_gallery(rows)
         self._width, self._lock = rows.shape[1], threading.Lock()
         self._ids = None if ids is None else store.read_ids(ids, len(rows))
         self._items = store.describe(store.read(rows, metric, rows.dtype), metric)
-        self._lists = self._clustered(self._items, len(rows)) if approximate else None
+        self._lists = None
 
     @property
     def metric(self) -> str:
@@ -108,12 +120,16 @@ class Index:
         with self._lock:
             items, lists = store.extended(self._items, values), self._lists
             all_ids = None if self._ids is None else store.append(self._ids, ids)
-            if lists and len(items.rows) >= REGROWTH * lists.n_trained:
-                lists = self._clustered(items, len(items.rows))
+            if not lists:
+                items = store.with_codes(items, self._work, self._items)
+            elif len(items.rows) >= REGROWTH * lists.n_trained:
+                lists = Lists.cluster(items, len(items.rows), self._work)
             self._ids, self._items, self._lists = all_ids, items, lists
         return self
 
-    def search(self, queries: Any, k: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    def search(
+        self, queries: Any, k: int = 10, *, among: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The k best items for each query, best first. Ties keep the gallery's order.
 
         Parameters
@@ -122,17 +138,16 @@ class Index:
             A 1-D array is one query.
         k : int
             If the gallery is smaller, all of it is returned.
+        among : boolean array of shape (n_items,), optional
+            Search only these items, and always exactly. If they are fewer than k, all are returned.
 
         Returns
         -------
         scores, ids : arrays of shape (n_queries, k)
             Scores are similarities for cosine and dot, and distances for euclidean and hamming.
         """
-        costs, places = self._top_k(queries, k, self._lists is not None)
-        scores = 0 - costs if self.metric in ("cosine", "dot") else costs
-        if self.metric == "hamming":
-            scores = scores.astype(np.int32)
-        return scores, places if self._ids is None else self._ids[places]
+        costs, places = self._top_k(queries, k, self._lists is not None and among is None, among)
+        return as_scores(costs, self.metric), places if self._ids is None else self._ids[places]
 
     def recall(self, queries: Any, k: int = 10) -> float:
         """The share of `search`'s results that are as good as the exact k best.
@@ -151,13 +166,15 @@ class Index:
     def _state(self) -> dict[str, Any]:
         """All that `_from_state` needs, as arrays and plain values. Codes stay packed."""
         with self._lock:
-            rows = self._items.rows
+            rows, lists = self._items.rows, self._caught_up()
             return {
                 "metric": self.metric,
                 "width": self._width,
                 "gallery": rows.view(np.uint8) if self.metric == "hamming" else rows,
                 "ids": self._ids,
-                "n_clustered": self._lists.n_trained if self._lists else None,
+                "n_clustered": lists.n_trained if lists else None,
+                "lists": lists.numbers if lists else None,
+                "target_recall": self.target_recall,
                 "n_probes": self.n_probes,
                 "n_threads": self.n_threads,
                 "verbose": self.verbose,
@@ -165,39 +182,57 @@ class Index:
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        """The index that `_state` describes, checked like any other input."""
+        """The index that `_state` describes, checked like any other input.
+
+        Version 0.1 saved no lists and no target, so its approximate indexes are clustered here.
+        """
         gallery, width = state["gallery"], check_int("width", state["width"])
         if state["metric"] == "hamming":
             gallery = store.unpacked(np.asarray(gallery), width)
         options = {name: state[name] for name in ("n_probes", "n_threads", "verbose")}
-        index = cls(gallery, state["metric"], state["ids"], **options)
-        if (n_trained := state["n_clustered"]) is not None:
-            n_trained = min(check_int("n_clustered", n_trained), len(index))
-            index._lists = index._clustered(index._items, n_trained)
+        options["target_recall"] = state.get("target_recall", TARGET_RECALL)
+        if state["n_clustered"] is None:
+            return cls(gallery, state["metric"], state["ids"], **options)
+        index = cls.__new__(cls)
+        vars(index).update(options)
+        index._effort()
+        index._fill(gallery, state["metric"], state["ids"])
+        n_trained = min(check_int("n_clustered", state["n_clustered"]), len(index))
+        if "lists" in state:
+            numbers = store.read_list_numbers(state["lists"], len(index))
+            index._lists = Lists(index._items, numbers, n_trained, index._work)
+        else:
+            index._lists = Lists.cluster(index._items, n_trained, index._work)
         return index
 
-    def _clustered(self, items: Items, n_trained: int) -> Lists:
-        lists = Lists(items, n_trained)
-        lists.catch_up(items, Work(self.n_threads, self.verbose))
-        return lists
+    @property
+    def _work(self) -> Work:
+        return Work(self.n_threads, self.verbose)
 
-    def _top_k(self, queries: Any, k: int, approximate: bool) -> tuple[np.ndarray, np.ndarray]:
-        rows, items = Rows(queries, "queries"), self._items
-        k = min(check_int("k", k), len(items.rows))
+    def _effort(self) -> tuple[int | None, float]:
+        """Check the settings that a user may change. Returns those of an approximate search."""
+        resolve_threads(self.n_threads)
+        n_probes = None if self.n_probes is None else check_int("n_probes", self.n_probes)
+        return n_probes, check_float("target_recall", self.target_recall, positive=True, most=1)
+
+    def _caught_up(self) -> Lists | None:
+        """The lists, with what has been added filed. The caller holds the lock."""
+        self._lists = self._lists and self._lists.caught_up(self._items, self._work)
+        return self._lists
+
+    def _top_k(
+        self, queries: Any, k: int, approximate: bool, among: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, items, lists = Rows(queries, "queries"), self._items, None
+        if approximate:
+            with self._lock:
+                items, lists = self._items, self._caught_up()
+        among = None if among is None else store.read_mask(among, len(items.rows))
+        k = min(check_int("k", k), len(items.rows) if among is None else int(among.sum()))
         spaces.check_width(rows, self._width)
         require_memory(len(rows) * k * 24, f"{k:,} results for {len(rows):,} queries")
-        values, dtype = store.read(rows, self.metric, rows.dtype), items.scales.dtype
-        if self.metric != "hamming":
-            if self.metric != "cosine":
-                store.check_lengths(squared_lengths(values, np.float64), dtype, "queries")
-            dtype = np.result_type(dtype, rows.dtype)
-        work = Work(self.n_threads, self.verbose)
-        if not approximate:
-            return top_k(items, values, k, dtype, work)
-        with self._lock:
-            assert self._lists is not None
-            n_probes = 2 * math.isqrt(self._lists.n_lists)
-            if self.n_probes is not None:
-                n_probes = check_int("n_probes", self.n_probes)
-            self._lists.catch_up(self._items, work)
-            return self._lists.top_k(self._items, values, k, dtype, n_probes, work)
+        values = store.read(rows, self.metric, rows.dtype)
+        dtype = cost_type(items, values)
+        if lists:
+            return lists.top_k(items, values, k, dtype, self._effort(), self._work)
+        return top_k(items, values, k, dtype, self._work, among)

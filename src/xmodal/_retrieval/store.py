@@ -1,5 +1,6 @@
 """The rows of an index, which grow without disturbing a search that is under way."""
 
+from dataclasses import replace
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any
@@ -10,7 +11,8 @@ from xmodal._core.matrices import near_one, squared_lengths
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Lazy, Rows, block_rows
 from xmodal._core.threads import split
-from xmodal._retrieval import spaces
+from xmodal._core.work import Work
+from xmodal._retrieval import sifting, spaces
 from xmodal._retrieval.exact import Items
 
 #: The longest row whose products are safe, by the bytes in a float.
@@ -56,8 +58,28 @@ def unpacked(packed: np.ndarray, width: int) -> Lazy:
     return Lazy(lambda at: np.unpackbits(packed[at], 1, width), (len(packed), width), packed[:0])
 
 
+def read_mask(among: Any, n_items: int) -> np.ndarray:
+    """A copy of a choice of items."""
+    mask = np.array(among)
+    if mask.dtype != bool or mask.shape != (n_items,):
+        raise ValueError(
+            f"among must be True or False for each of the {n_items:,} items, not {mask.dtype} of "
+            f"shape {mask.shape}. To choose by id, pass np.isin(index.ids, chosen)."
+        )
+    return mask
+
+
+def read_list_numbers(numbers: Any, n_items: int) -> np.ndarray:
+    """The saved `Lists.numbers`, checked."""
+    numbers = np.asarray(numbers)
+    shaped = numbers.dtype == np.uint32 and numbers.ndim == 1 and 0 < len(numbers) <= n_items
+    if not shaped or numbers.max() >= n_items:
+        raise ValueError(f"The lists of the index do not fit its {n_items:,} items.")
+    return numbers
+
+
 def describe(rows: np.ndarray, metric: str, centre: np.ndarray | None = None) -> Items:
-    """`Items` of rows that `read` gave."""
+    """`Items`, without codes, of rows such as `read` gives. The rows are not changed."""
     n_rows, width = rows.shape
     if metric == "hamming":
         ones = np.ones(n_rows, np.float32)
@@ -69,8 +91,10 @@ def describe(rows: np.ndarray, metric: str, centre: np.ndarray | None = None) ->
     if metric == "cosine":  # which scaling by a power of two leaves alone
         longest = LONGEST[rows.itemsize]
         extreme = np.flatnonzero((squares > longest**2) | (squares < longest**-2))
-        rows[extreme] = np.ldexp(rows[extreme], near_one(rows[extreme]))
-        squares[extreme] = squared_lengths(rows[extreme], np.float64)
+        if rows[extreme].any():
+            rows = rows.copy()
+            rows[extreme] = np.ldexp(rows[extreme], near_one(rows[extreme]))
+            squares[extreme] = squared_lengths(rows[extreme], np.float64)
     check_lengths(squares, rows.dtype, "the gallery")
     scales, halves = np.full(n_rows, -1.0), np.zeros(n_rows)
     if metric == "cosine":
@@ -89,11 +113,35 @@ def extended(items: Items, rows: np.ndarray) -> Items:
         return describe(np.concatenate([items.rows, rows]), items.metric, items.centre)
     return Items(
         items.metric,
-        append(items.rows, rows),
+        append(items.rows, new.rows),
         append(items.scales, new.scales),
         append(items.offsets, new.offsets),
         items.centre,
         (max(items.reach[0], new.reach[0]), max(items.reach[1], new.reach[1])),
+    )
+
+
+def with_codes(items: Items, work: Work, before: Items | None = None) -> Items:
+    """The items with 8-bit codes, where those pay. `before` had the first of their rows."""
+    if not sifting.pays(items.rows) or not (codes := blank_codes(items, before)):
+        return items
+    codes.write(items.rows, len(before.rows) if before and before.codes else 0, work)
+    return replace(items, codes=codes)
+
+
+def blank_codes(items: Items, before: Items | None = None) -> sifting.Codes | None:
+    """Codes yet to be written, but for those that `before` has. None if the rows can have none."""
+    reach = {"cosine": 1.0, "dot": items.reach[0], "euclidean": items.reach[1]}.get(items.metric)
+    if reach is None or not sifting.SHORTEST <= reach <= sifting.LONGEST:
+        return None
+    if items.rows.shape[1] > sifting.WIDEST:
+        return None
+    if before and before.codes:
+        more = sifting.blank_panels(items.rows, len(before.codes.panels))
+        return replace(before.codes, panels=append(before.codes.panels, more), reach=reach)
+    direction = sifting.main_direction(items.rows, items.metric, items.centre)
+    return sifting.Codes(
+        items.metric, items.centre, direction, sifting.blank_panels(items.rows), reach
     )
 
 

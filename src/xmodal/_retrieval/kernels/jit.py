@@ -4,11 +4,13 @@ LLVM turns these into whatever instructions the processor has.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, njit, types
+from numba.core.caching import FunctionCache
 
 from xmodal._retrieval.kernels import WINDOW
 
@@ -17,6 +19,27 @@ STRIDE = 32
 
 # Callers leave out an intrinsic's first parameter, which type checkers don't know.
 intrinsic: Any = extending.intrinsic
+
+
+class _ForgivingCache(FunctionCache):
+    """Numba's cache, except that a damaged file or a failed write only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file may raise anything
+            self._forget()  # saving reads the index too
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        try:
+            super().save_overload(signature, result)
+        except Exception:
+            self._forget()  # the index may now name a file that holds other code
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            self.flush()
 
 
 def kernel(*liberties: str, inner: bool = False) -> Callable[[Callable[..., Any]], Any]:
@@ -29,10 +52,10 @@ def kernel(*liberties: str, inner: bool = False) -> Callable[[Callable[..., Any]
     options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": inner, "_nrt": False}
 
     def compiled(function: Callable[..., Any]) -> Any:
-        try:
-            return njit(cache=True, **options)(function)
-        except RuntimeError:  # no folder for the cache is writable
-            return njit(**options)(function)
+        dispatcher = njit(**options)(function)
+        with suppress(RuntimeError):  # no folder for the cache is writable
+            dispatcher._cache = _ForgivingCache(function)
+        return dispatcher
 
     return compiled
 

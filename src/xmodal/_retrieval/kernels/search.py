@@ -42,7 +42,10 @@ def multiply(queries: Array, gallery: Array, out: Array) -> None:
 
 @kernel("reassoc", "nsz")
 def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
-    """A cost in float64, by the same sums wherever the two rows are. Cosine queries come scaled."""
+    """A cost in float64, by the same sums wherever the two rows are. Cosine queries come scaled.
+
+    It is not `inner`: that changes the order of the sums, and so the last bit of released scores.
+    """
     total = square = own = 0.0
     if metric == EUCLIDEAN:
         for i in range(gallery.shape[1]):
@@ -61,9 +64,34 @@ def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
     return -cosine if total > 0 else cosine
 
 
-@kernel()
+@kernel(inner=True)
 def _as_estimate(metric: int, cost: float) -> float:
     return 0.5 * cost * cost if metric == EUCLIDEAN else float64(cost)
+
+
+@kernel(inner=True)
+def offer(costs: Array, places: Array, q: int, place: int) -> bool:
+    """Let the cost in the spare column of heap q replace the worst, if it ranks before that.
+
+    A row of `costs` and `places` is a heap with the worst on top, and of equals the latest. The
+    spare column rounds a new cost.
+    """
+    k = costs.shape[1] - 1
+    cost = costs[q, k]
+    if not (cost < costs[q, 0] or (cost == costs[q, 0] and place < places[q, 0])):
+        return False
+    at, child = 0, 1
+    while child < k:
+        if child + 1 < k:
+            left, right = costs[q, child], costs[q, child + 1]
+            later = places[q, child + 1] > places[q, child]
+            child += (right > left) | ((right == left) & later)
+        if costs[q, child] < cost or (costs[q, child] == cost and places[q, child] < place):
+            break
+        costs[q, at], places[q, at] = costs[q, child], places[q, child]
+        at, child = child, 2 * child + 1
+    costs[q, at], places[q, at] = cost, place
+    return True
 
 
 @kernel()
@@ -83,9 +111,6 @@ def select(
     ``products * terms[0] + terms[1]`` estimates a query's costs (for Euclidean distance, half their
     squares), and exceeds them by at most its `margins`. Only the items that may then beat the
     heap's worst are scored exactly, so results don't depend on how BLAS rounds.
-
-    A row of `costs` and `places` is a heap with the worst on top, and of equals the latest. It has
-    a spare column, which rounds a new cost.
     """
     k, n_items = costs.shape[1] - 1, products.shape[1]
     scales, offsets = terms
@@ -106,21 +131,46 @@ def select(
                     continue
                 exact = metric == HAMMING
                 costs[q, k] = row[j] if exact else _cost(metric, queries, q, gallery, j)
-                cost = costs[q, k]
-                if not cost < costs[q, 0]:
-                    continue
-                at, child = 0, 1
-                while child < k:
-                    if child + 1 < k:
-                        left, right = costs[q, child], costs[q, child + 1]
-                        later = places[q, child + 1] > places[q, child]
-                        child += (right > left) | ((right == left) & later)
-                    if costs[q, child] <= cost:
-                        break
-                    costs[q, at], places[q, at] = costs[q, child], places[q, child]
-                    at, child = child, 2 * child + 1
-                costs[q, at], places[q, at] = cost, first + j
-                limit = products.dtype.type(_as_estimate(metric, costs[q, 0]) + margins[q])
+                if offer(costs, places, q, first + j):
+                    limit = products.dtype.type(_as_estimate(metric, costs[q, 0]) + margins[q])
+
+
+@kernel()
+def settle(
+    metric: int,
+    survivors: tuple[Array, Array],
+    start: int,
+    stop: int,
+    everything: bool,
+    margins: Array,
+    limits: Array,
+    queries: Array,
+    gallery: Array,
+    order: Array,
+    costs: Array,
+    places: Array,
+) -> tuple[int, int]:
+    """Score, drop or keep the `survivors` of a `sieve.Sieve` from `start` to `stop`.
+
+    Those whose estimate beats the query's limit go to the heaps, which lowers the `limits`. Those
+    whose bound alone does are kept, unless `everything` is to be scored: most will not beat the
+    final limit. Item i is the gallery's row ``order[i]``, or row i if `order` is empty.
+
+    Returns where the kept ones end, and how many were scored in vain.
+    """
+    pairs, bounds = survivors
+    k, end, in_vain = costs.shape[1] - 1, uint64(start), 0
+    for i in range(uint64(start), uint64(stop)):
+        q, item, lower, estimate = pairs[i, 0], pairs[i, 1], bounds[i, 0], bounds[i, 1]
+        if (lower if everything else estimate) < limits[q]:
+            place = np.int64(order[item] if len(order) else item)
+            costs[q, k] = _cost(metric, queries, np.int64(q), gallery, place)
+            in_vain += not offer(costs, places, np.int64(q), place)
+            limits[q] = _as_estimate(metric, costs[q, 0]) + margins[q]
+        else:
+            pairs[end, 0], pairs[end, 1], bounds[end, 0], bounds[end, 1] = q, item, lower, estimate
+            end += uint64(lower < limits[q])
+    return int(end), in_vain
 
 
 @kernel()

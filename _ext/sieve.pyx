@@ -1,0 +1,302 @@
+"""Ruling gallery items out by their 8-bit codes, with a bound on what the codes lose.
+
+A row is split into its length `along` one direction, kept as a float, and the rest x, which is
+rounded to x̂ = scale × whole numbers. For the rests of a query q and an item g, and any ρ,
+
+    |q·g − q̂·ĝ| ≤ ‖q‖ ‖g − ĝ‖ + ‖q − q̂‖ ‖ĝ‖ ≤ √(‖q‖² + ‖q − q̂‖²/ρ²) √(‖g − ĝ‖² + ρ²‖ĝ‖²).
+
+The two roots are the query's and the item's `slack`. The second step loses next to nothing when ρ
+is near the codes' relative error. `sieve.h` has the layout and the inner loops.
+"""
+
+from cython cimport floating
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.string cimport memcpy
+
+import numpy as np
+
+
+cdef extern from "sieve.h" nogil:
+    enum: PANEL, LINE, STREAMS, SCALE_AND_SLACK, ALONG, OFFSET, N_TERMS, VECTORISED
+
+    ctypedef struct Probe:
+        const int8_t* codes
+        const int16_t* undo
+        int32_t undo_all
+        float scale, slack, along
+
+    ctypedef struct Pass:
+        Py_ssize_t steps, chunk, count
+        const uint8_t* panels
+        const uint16_t* allowed
+        const Probe* probes
+        const float* limits
+        uint32_t* pairs
+        float* bounds
+
+    float from_half(uint32_t)
+    void sift_panel(Pass*, Py_ssize_t, unsigned, const uint32_t*, Py_ssize_t)
+    void sift_streams(Pass*, Py_ssize_t, Py_ssize_t, const uint32_t*)
+
+cdef enum:
+    COSINE, DOT, EUCLIDEAN  # positions in `spaces.METRICS`
+    LONGEST_CHUNK = 17  # lines; longer chunks are faster, but leave the codes less range
+    LONGEST_STREAM = 32  # panels
+    WAYS = 16  # sums are split so many ways, for the compiler to vectorise them
+
+# The codes that share a 16-bit lane are at most this long, so by Cauchy–Schwarz their product
+# fits: 181² < 2¹⁵.
+cdef double LANE_LENGTH = 181
+cdef double RHO = 0.011
+# No scale or slack is smaller, so that their products never underflow.
+cdef double FLOOR = 1e-18
+# Room for all float32 roundings of a bound and of a cost, relative to the sizes of their terms.
+cdef double ROUNDING = 2.0 ** -19
+
+#: The items in a panel.
+PANEL_ITEMS = PANEL
+#: Whether this build multiplies bytes with vector instructions.
+IS_VECTORISED = bool(VECTORISED)
+
+
+def panel_bytes(Py_ssize_t width):
+    """The size of a panel of rows that are so wide."""
+    return ((width + 3) // 4 + N_TERMS) * LINE
+
+
+cdef struct Coded:
+    uint32_t scale
+    double along
+    double square, rest, error, rounded  # the squared lengths of the row, x, x − x̂ and x̂
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
+    cdef double[WAYS] sums
+    cdef Py_ssize_t i, j
+    for j in range(WAYS):
+        sums[j] = 0
+    for i in range(size // WAYS):
+        for j in range(WAYS):
+            sums[j] += a[i * WAYS + j] * b[i * WAYS + j]
+    for j in range(4):
+        sums[j] = (sums[j] + sums[j + 4]) + (sums[j + 8] + sums[j + 12])
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef inline uint32_t upper_half(double value) noexcept nogil:
+    """The upper 16 bits of a float that has no others, and is above `value` and FLOOR."""
+    cdef float single = <float> (max(value, FLOOR) * (1 + ROUNDING))
+    cdef uint32_t bits
+    memcpy(&bits, &single, 4)
+    return (bits >> 16) + 1
+
+
+cdef class Coder:
+    """One thread's means to code rows: at length 1 for cosine, and else from the `centre`.
+
+    `direction` has length 1 or 0.
+    """
+
+    cdef int metric
+    cdef Py_ssize_t width, steps, chunk, size
+    cdef const double[::1] centre
+    cdef double[:, ::1] room
+    cdef int8_t[::1] codes
+
+    def __init__(self, int metric, const double[::1] centre, const double[::1] direction):
+        self.metric, self.centre, self.width = metric, centre, centre.shape[0]
+        self.steps = (self.width + 3) // 4
+        cdef Py_ssize_t n_chunks = (self.steps + LONGEST_CHUNK - 1) // LONGEST_CHUNK
+        self.chunk = (self.steps + n_chunks - 1) // n_chunks
+        self.size = (self.width + WAYS - 1) // WAYS * WAYS
+        self.room, self.codes = np.zeros((3, self.size)), np.zeros(self.size, np.int8)
+        memcpy(&self.room[2, 0], &direction[0], 8 * self.width)
+
+    cdef double least_scale(self, const double* x, bint query) noexcept nogil:
+        """The scale at which no code, lane or (of a query) pair of neighbours overflows.
+
+        Neighbours' products are added with saturation: 255 × (127 + 1 for rounding) < 2¹⁵.
+        """
+        cdef double[4] sums, tops
+        cdef double lane = 0, top = 0
+        cdef Py_ssize_t start = 0, i, j
+        for j in range(4):
+            tops[j] = 0
+        while start < self.steps:
+            for j in range(4):
+                sums[j] = 0
+            for i in range(start, min(start + self.chunk, self.steps)):
+                for j in range(4):
+                    sums[j] += x[4 * i + j] * x[4 * i + j]
+                    tops[j] = max(tops[j], fabs(x[4 * i + j]))
+            lane = max(lane, sums[0] + sums[1], sums[2] + sums[3])
+            start += self.chunk
+        top = max(tops[0], tops[1], tops[2], tops[3])
+        for i in range(2 * self.steps if query else 0):
+            top = max(top, fabs(x[2 * i]) + fabs(x[2 * i + 1]))
+        return max(top / 127, sqrt(lane) / (LANE_LENGTH - sqrt(2 * self.chunk) / 2))
+
+    cdef Coded code(self, bint query) noexcept nogil:
+        """Turn the centred row in ``room[0]`` into `codes`."""
+        cdef double* x = &self.room[0, 0]
+        cdef double* rounded = &self.room[1, 0]
+        cdef const double* direction = &self.room[2, 0]
+        cdef int8_t* codes = &self.codes[0]
+        cdef Py_ssize_t i, size = self.size
+        cdef double factor = 1, along, scale
+        cdef int whole
+        cdef Coded out
+        out.square = dot(x, x, size)
+        if self.metric == COSINE and out.square > 0:
+            factor, out.square = 1 / sqrt(out.square), 1
+        out.along = along = dot(x, direction, size) * factor
+        for i in range(size):
+            x[i] = x[i] * factor - along * direction[i]
+        out.rest = dot(x, x, size) if query else 0
+        out.scale = upper_half(self.least_scale(x, query))
+        scale = from_half(out.scale)
+        factor = 1 / scale
+        for i in range(size):
+            whole = <int> (x[i] * factor + 128.5) - 128
+            codes[i], rounded[i] = <int8_t> whole, whole * scale
+            x[i] -= whole * scale
+        out.error, out.rounded = dot(x, x, size), dot(rounded, rounded, size)
+        return out
+
+    def encode(self, const floating[:, ::1] rows, uint8_t[:, ::1] panels, Py_ssize_t first):
+        """Write the rows into `panels`, as the items from `first` on. Others' bytes stay."""
+        cdef Py_ssize_t r, i, steps = self.steps
+        cdef double* x = &self.room[0, 0]
+        cdef const double* centre = &self.centre[0]
+        cdef const int8_t* codes = &self.codes[0]
+        cdef const floating* row
+        cdef uint8_t* out
+        cdef uint32_t word
+        cdef float value
+        cdef Coded coded
+        with nogil:
+            for r in range(rows.shape[0]):
+                row = &rows[r, 0]
+                for i in range(self.width):
+                    x[i] = row[i] - centre[i]
+                coded = self.code(False)
+                out = &panels[(first + r) // PANEL, (first + r) % PANEL * 4]
+                for i in range(steps):
+                    memcpy(&word, codes + 4 * i, 4)
+                    word ^= 0x80808080U
+                    memcpy(out + LINE * i, &word, 4)
+                word = coded.scale << 16
+                word |= upper_half(sqrt(coded.error + RHO * RHO * coded.rounded))
+                memcpy(out + LINE * (steps + SCALE_AND_SLACK), &word, 4)
+                value = <float> coded.along
+                memcpy(out + LINE * (steps + ALONG), &value, 4)
+                value = <float> (coded.square / 2 * (1 - ROUNDING) * (self.metric == EUCLIDEAN))
+                memcpy(out + LINE * (steps + OFFSET), &value, 4)
+
+
+cdef class Sieve:
+    """Some queries' pass over `panels`, whose longest row has the length `reach`.
+
+    A pair survives if its lower bound is below the query's entry in `limits`, which the caller may
+    lower between runs. A bound exceeds the cost (for Euclidean distance, half its square) by less
+    than the query's entry in `margins`. Survivors are written to `pairs` as (query, item), and to
+    `bounds` as (lower bound, estimate). `allowed` has a bit for each item, or is None.
+    """
+
+    cdef Pass state
+    cdef Py_ssize_t room
+    cdef object held
+    cdef readonly object margins
+    #: The length of the longest query, from the centre.
+    cdef readonly double longest
+
+    def __init__(
+        self,
+        Coder coder,
+        const uint8_t[:, ::1] panels,
+        double reach,
+        const uint16_t[::1] allowed,
+        const double[:, ::1] queries,
+        const float[::1] limits,
+        uint32_t[:, ::1] pairs,
+        float[:, ::1] bounds,
+    ):
+        cdef Py_ssize_t n = queries.shape[0], steps = coder.steps, chunk = coder.chunk, q, i
+        cdef int8_t[:, ::1] codes = np.empty((n, 4 * steps), np.int8)
+        cdef int16_t[:, ::1] undo = np.zeros((n, 2 * ((steps + chunk - 1) // chunk)), np.int16)
+        cdef uint8_t[::1] memory = np.empty(n * sizeof(Probe), np.uint8)
+        self.margins = np.empty(n)
+        cdef double[::1] margins = self.margins
+        cdef Probe* probes = <Probe*> &memory[0]
+        cdef Coded coded
+        cdef int excess
+        with nogil:
+            for q in range(n):
+                for i in range(coder.width):
+                    coder.room[0, i] = queries[q, i] - coder.centre[i]
+                coded = coder.code(True)
+                memcpy(&codes[q, 0], &coder.codes[0], 4 * steps)
+                probes[q].undo_all = 0
+                for i in range(2 * steps):
+                    excess = 128 * (codes[q, 2 * i] + codes[q, 2 * i + 1])
+                    undo[q, i // (2 * chunk) * 2 + i % 2] -= excess
+                    probes[q].undo_all -= excess
+                probes[q].codes, probes[q].undo = &codes[q, 0], &undo[q, 0]
+                probes[q].scale, probes[q].along = from_half(coded.scale), <float> coded.along
+                probes[q].slack = <float> (
+                    sqrt(coded.rest + coded.error / (RHO * RHO)) * (1 + ROUNDING) + FLOOR
+                )
+                if coder.metric == EUCLIDEAN:  # the items' share of the rounding is in their terms
+                    margins[q] = -coded.square / 2 * (1 - ROUNDING)
+                else:
+                    margins[q] = ROUNDING * sqrt(coded.square) * reach
+                margins[q] += FLOOR * FLOOR * (1 + sqrt(coded.square) + reach)
+                self.longest = max(self.longest, sqrt(coded.square))
+        self.held = panels, allowed, codes, undo, memory, limits, pairs, bounds
+        self.room, self.state.panels = pairs.shape[0], &panels[0, 0]
+        if allowed is not None:
+            self.state.allowed = &allowed[0]
+        self.state.steps, self.state.chunk = steps, chunk
+        self.state.probes, self.state.limits = probes, &limits[0]
+        self.state.pairs, self.state.bounds = &pairs[0, 0], &bounds[0, 0]
+
+    def run(
+        self,
+        int64_t[:, ::1] visits,
+        const uint32_t[::1] queries,
+        Py_ssize_t visit,
+        Py_ssize_t count,
+        Py_ssize_t enough,
+    ):
+        """Add survivors to the first `count`, until there are `enough` or there is no more room.
+
+        A row (a, b, c, d) of `visits` has items a to b meet ``queries[c:d]``; its a moves on as
+        they do. Starts at the row `visit`. Returns the first unfinished row, and the new count.
+        """
+        cdef Py_ssize_t start, stop, at, n, gap, spare
+        cdef const uint32_t* some
+        cdef unsigned wanted
+        self.state.count = count
+        with nogil:
+            while visit < visits.shape[0]:
+                start, stop = visits[visit, 0], visits[visit, 1]
+                n, at = visits[visit, 3] - visits[visit, 2], start // PANEL
+                if start >= stop:
+                    visit += 1
+                    continue
+                spare = self.room - self.state.count
+                if self.state.count >= enough or n * PANEL > spare:
+                    break
+                some = &queries[visits[visit, 2]]
+                gap = min(min(stop - start, spare) // (STREAMS * PANEL), LONGEST_STREAM)
+                if n == 1 and gap and start % PANEL == 0:
+                    sift_streams(&self.state, at, gap, some)
+                    visits[visit, 0] += STREAMS * PANEL * gap
+                    continue
+                stop = min(stop, (at + 1) * PANEL)
+                wanted = (1 << (stop - at * PANEL)) - (1 << (start - at * PANEL))
+                if self.state.allowed == NULL or self.state.allowed[at]:
+                    sift_panel(&self.state, at, wanted, some, n)
+                visits[visit, 0] = stop
+        return visit, self.state.count
