@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from operator import call
 from importlib import import_module
 from typing import TypeVar
 
@@ -134,3 +135,12 @@ def imap(
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def team(n_threads: int | None) -> Iterator[Callable[[Sequence[Callable[[], Result]]], list[Result]]]:
+    """A function that runs tasks side by side, for rounds too short to start threads for each."""
+    workers = resolve_threads(n_threads)
+    with single_threaded_blas(), ThreadPoolExecutor(workers, initializer=_limit_this_thread) as pool:
+        run = pool.map if workers > 1 else map
+        yield lambda tasks: list(run(call, tasks))

@@ -1,0 +1,49 @@
+"""Whether views already share their coordinates, as the two towers of one encoder do."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from xmodal._core.matrices import unit_rows
+from xmodal._core.rows import Matrix, Rows, dense
+
+#: The most rows, and values of one view, that the test reads.
+SAMPLE_ROWS, SAMPLE_VALUES = 512, 1 << 22
+#: The standard deviations by which aligned views stand out. Chance does so once in 700 times.
+THRESHOLD = 3.0
+
+
+def sample_rows(views: Sequence[Rows]) -> np.ndarray:
+    """The numbers of a bounded sample of the rows, rising."""
+    n_rows, width = views[0].shape
+    size = SAMPLE_ROWS if all(view.sparse for view in views) else SAMPLE_VALUES // width
+    size = min(n_rows, SAMPLE_ROWS, max(size, 16))
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
+def are_aligned(views: Sequence[Rows]) -> bool:
+    """The cosine between the rows of any two of the views finds pairs, with no training."""
+    if len({view.shape[1] for view in views}) > 1:
+        return False
+    rows = sample_rows(views)
+    blocks = [unit_rows(view.take(rows).load()) for view in views]
+    return all(alignment(a, b) > THRESHOLD for a, b in combinations(blocks, 2))
+
+
+def alignment(a: Matrix, b: Matrix) -> float:
+    """How far the pairs' products exceed what turning one view at random would give.
+
+    With M the views' cross-covariance and R a random rotation in d dimensions, tr(M R) has mean 0
+    and variance ‖M‖² / d. The result is tr(M) in those standard deviations. Shuffling the pairs
+    would test something else: any two related views have a trace that is not quite 0. It would
+    also need many pairs, where this gains its power from the width.
+    """
+    products = []
+    for left, right in ((a, b), (a, a), (b, b)):
+        product = dense(left @ right.T)
+        product -= product.mean(axis=0)
+        products.append(product - product.mean(axis=1, keepdims=True))
+    squares = np.vdot(products[1], products[2])
+    width = np.count_nonzero(abs(a).sum(axis=0) + abs(b).sum(axis=0))
+    return float(np.trace(products[0]) * np.sqrt(width / squares)) if squares > 1e-40 else 0.0

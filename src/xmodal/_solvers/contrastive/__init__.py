@@ -1,0 +1,1 @@
+"""Contrastive learning: `algorithm` shows the whole fit, and `step` one batch."""
