@@ -28,13 +28,16 @@ _REGRESSION: Grid = {"max_iter": [1, 15], "alpha": [0.01, 0.003, 0.03], **_SCALE
 _ATOMS: Grid = {"n_components": [16, 64, 8], "standardize": [False], "alpha": [0.005, 0.08]}
 _MDLL: Grid = _WEIGHTED | {"sigma": [10.0, 1.0], "mu": [1.0]}
 _MPDL: Grid = {"n_components": [16, 64, 8], "gamma": [2.0, 0.1], "alpha": [0.3], "beta": [0.0, 0.3]}
+_CONTRASTIVE: Grid = {"label_weight": [1.0, 0.1], "temperature": [0.15], "hidden": [1024]}
 _SEMANTIC: Grid = _RIDGE | {"discount": [0.25, 1.0]} | _SCALED
 
 CLASSES = {
     "AutoModel": Entry("_models.auto", "auto"),
+    "Contrastive": Entry("_models.contrastive", "contrastive", _CONTRASTIVE),
     "MDLL": Entry("_models.mdll", "mdll mdll-published", _MDLL),
     "MPDL": Entry("_models.mpdl", "mpdl mpdl-published", _MPDL),
     "SemanticMatching": Entry("_models.semantic_matching", "semantic", _SEMANTIC),
+    "HubCorrected": Entry("_models.hub_corrected"),
     "ViewPipeline": Entry("_models.pipeline"),
     "KernelMap": Entry("_models.kernel_map"),
     "Index": Entry("_retrieval.index"),

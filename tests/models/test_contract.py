@@ -25,6 +25,8 @@ MODELS = {
     "MDLL.as_published": xm.MDLL.as_published(n_components=3, max_iter=3),
     "MPDL": xm.MPDL(),
     "MPDL.as_published": xm.MPDL.as_published(n_components=6),
+    "Contrastive": xm.Contrastive(),
+    "HubCorrected": xm.HubCorrected(xm.MDLL()),
     "SemanticMatching": xm.SemanticMatching(),
     "ViewPipeline": xm.ViewPipeline({0: xm.KernelMap(random_state=0)}, xm.MDLL()),
     "AutoModel": xm.AutoModel(time_limit=600),

@@ -9,14 +9,16 @@ from xmodal._core.matrices import unit_rows
 from xmodal._core.rows import Matrix, Rows, dense
 
 #: The most rows, and values of one view, that the test reads.
-SAMPLE_ROWS, SAMPLE_VALUES = 512, 1 << 22
+SAMPLE_ROWS, SAMPLE_VALUES = 256, 1 << 21
 #: The standard deviations by which aligned views stand out. Chance does so once in 700 times.
 THRESHOLD = 3.0
 
 
 def sample_rows(views: Sequence[Rows]) -> np.ndarray:
-    """The numbers of a bounded sample of the rows, rising."""
+    """The numbers of a bounded sample of the rows, rising. Of a file, only the start is read."""
     n_rows, width = views[0].shape
+    if not all(view.resident for view in views):
+        n_rows = min(n_rows, 16 * SAMPLE_ROWS)
     size = SAMPLE_ROWS if all(view.sparse for view in views) else SAMPLE_VALUES // width
     size = min(n_rows, SAMPLE_ROWS, max(size, 16))
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))

@@ -15,6 +15,8 @@ from xmodal._core.threads import split
 from xmodal._core.work import SERIAL, Work
 from xmodal._kernels import contrastive as kernel
 
+#: The items of each view that are kept, by default.
+BANK_SIZE = 8192
 #: The temperature of the soft maximum, in standard deviations of the scores.
 SOFTNESS = 0.4
 #: The items of each view on which the scores' spread, and the usual offset, are measured.

@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from xmodal._core.items import find_groups, item_numbers
+from xmodal._core.items import item_groups
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
-from xmodal._core.work import Work
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,10 @@ class Pairs:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, views: Sequence[Rows], labels: Labels | None, work: Work) -> Self:
+    def of(cls, views: Sequence[Rows], labels: Labels | None) -> Self:
         """All the rows."""
         rows = np.arange(len(views[0]))
-        found = [find_groups(views, work), *(item_numbers(view, work) for view in views)]
+        found = [item_groups(views, labels), *(view.index for view in views)]
         groups, *items = (rows if numbers is None else numbers for numbers in found)
         return cls(views, items, groups, labels, rows)
 
@@ -73,6 +72,6 @@ class Pairs:
             turn = np.empty(len(rows), np.intp)
             turn[by_group] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
             rows = rows[np.argsort(turn, kind="stable")[:size]]
-            banks.append(view.take(rows))
+            banks.append(view.take(rows).with_index(None))
             groups.append(self.groups[rows])
         return banks, groups
