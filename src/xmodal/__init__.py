@@ -8,6 +8,7 @@ from xmodal._registry import CLASSES as _CLASSES
 if TYPE_CHECKING:
     from xmodal import baselines as baselines
     from xmodal import datasets as datasets
+    from xmodal import encoders as encoders
     from xmodal import metrics as metrics
     from xmodal import plot as plot
     from xmodal._comparison import compare as compare
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line starts without scikit-learn or Numba.
-_MODULES = ("baselines", "datasets", "metrics", "plot")
+_MODULES = ("baselines", "datasets", "encoders", "metrics", "plot")
 _HOMES = {
     **{name: entry.module for name, entry in _CLASSES.items() if entry.module != "baselines"},
     "Repeated": "_core.repeated",

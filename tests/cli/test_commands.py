@@ -52,7 +52,12 @@ def test_demo_beats_chance_without_the_extras(xmodal, monkeypatch):
 
 def test_every_model_has_a_name():
     classes = {type(models.new_model(name)[1]).__name__ for name in models.NAMES}
-    assert classes == set(_registry.CLASSES) - {"Index", "KernelMap", "ViewPipeline"}
+    assert classes == set(_registry.CLASSES) - {
+        "Index",
+        "KernelMap",
+        "ViewPipeline",
+        "HubCorrected",
+    }
 
 
 def test_fit_and_evaluate_agree_with_the_library(xmodal, pairs):

@@ -87,7 +87,15 @@ def approximate():
     return xm.Index(items, approximate=True, n_probes=4)
 
 
+def with_a_hidden_layer():
+    model = small("Contrastive").set_params(hidden=4, hubs=0.5, bank_size=16, init="random")
+    assert model.fit(VIEWS, LABELS).n_iter_
+    return model
+
+
 SPECIAL = {
+    "Contrastive-hidden": with_a_hidden_layer,
+    "HubCorrected": lambda: xm.HubCorrected(small("CCA"), bank_size=16).fit(VIEWS),
     "MDLL-command": from_the_command_line,
     "ViewPipeline-columns": with_named_columns,
     "ViewPipeline-passthrough": lambda: xm.ViewPipeline(
@@ -135,7 +143,7 @@ def outputs(saved, views):
 
 
 CASES = [
-    *sorted(name for name in CLASSES if name not in ("Index", "ViewPipeline")),
+    *sorted(name for name in CLASSES if name not in ("Index", "ViewPipeline", *SPECIAL)),
     *(f"Index-{metric}" for metric in METRICS),
     *(f"ViewPipeline-{name}" for name in ("KernelMap", *SCIKIT_LEARN)),
     *("AutoModel-unlabelled", "SemanticMatching-MDLL"),

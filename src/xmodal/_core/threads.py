@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from operator import call
 from importlib import import_module
+from operator import call
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
@@ -138,9 +138,14 @@ def imap(
 
 
 @contextmanager
-def team(n_threads: int | None) -> Iterator[Callable[[Sequence[Callable[[], Result]]], list[Result]]]:
+def team(
+    n_threads: int | None,
+) -> Iterator[Callable[[Sequence[Callable[[], Result]]], list[Result]]]:
     """A function that runs tasks side by side, for rounds too short to start threads for each."""
     workers = resolve_threads(n_threads)
-    with single_threaded_blas(), ThreadPoolExecutor(workers, initializer=_limit_this_thread) as pool:
+    with (
+        single_threaded_blas(),
+        ThreadPoolExecutor(workers, initializer=_limit_this_thread) as pool,
+    ):
         run = pool.map if workers > 1 else map
         yield lambda tasks: list(run(call, tasks))

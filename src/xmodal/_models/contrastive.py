@@ -1,7 +1,8 @@
 """A paced contrastive model, which learns to find an item's own pair."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -109,6 +110,9 @@ class Contrastive(Model):
 
     _saved = "aligned_ blend_ hubs_ selected_ n_iter_ history_ n_components_ _towers_ _hubs_"
     _label_use = "optional"
+
+    selected_: np.ndarray
+    history_: list[dict[str, Any]]
 
     def __init__(
         self,
@@ -222,6 +226,12 @@ class Contrastive(Model):
         return labels if labels is not None and labels.sets.shape[0] > 1 else None
 
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
+        self._fit_validated(views, labels)
+
+    def _fit_validated(
+        self, views: Sequence[Rows], labels: Labels | None
+    ) -> list[tuple[Pairs, Pairs, Callable[[Rows, int], np.ndarray]]]:
+        """Fit. Returns each fold's training and held-out pairs, and how it embeds, without hubs."""
         self.aligned_ = self._starts_from_identity(views)
         fitted = fit(Pairs.of(views, labels), self._settings(), self.aligned_, self._work)
         choice = fitted.choice
@@ -232,6 +242,10 @@ class Contrastive(Model):
         self.n_components_ = fitted.towers[0].weights.shape[1] if fitted.towers else 0
         if fitted.towers:
             warn_fewer_components(self.n_components, self.n_components_)
+        return [
+            (fold.learner.pairs, fold.held, partial(fold.learner.embed, blend=choice.blend))
+            for fold in fitted.folds
+        ]
 
     def _starts_from_identity(self, views: Sequence[Rows]) -> bool:
         if self.init == "identity" and len(set(self.n_features_)) > 1:
@@ -243,7 +257,7 @@ class Contrastive(Model):
         )
 
     def _settings(self) -> Settings:
-        given = {field.name: getattr(self, field.name, None) for field in fields(Settings)}
+        given: dict[str, Any] = {f.name: getattr(self, f.name, None) for f in fields(Settings)}
         worked_out: dict[str, Any] = {
             "n_components": self.n_components or 192,
             "keep": 1.0 if self.pace is None else None if self.keep == "auto" else float(self.keep),

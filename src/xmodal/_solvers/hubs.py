@@ -82,7 +82,9 @@ class Hubs:
         Distances have (√(1 + 2h), 0) and (0, √(1 + 2h)), which gain about (h − h′)² within a view.
         """
         columns = np.full((len(offsets), len(self.banks)), float(not self.euclidean))
-        columns[:, position] = np.sqrt(np.maximum(1 + 2 * offsets, 0)) if self.euclidean else -offsets
+        columns[:, position] = (
+            np.sqrt(np.maximum(1 + 2 * offsets, 0)) if self.euclidean else -offsets
+        )
         return columns * self.length
 
     def corrected(self, embeddings: np.ndarray, position: int, strength: float) -> np.ndarray:

@@ -34,6 +34,7 @@ class Fitted:
     hubs: Hubs | None
     selected: np.ndarray
     history: list[dict[str, Any]]
+    folds: list[Fold]
 
 
 def fit(pairs: Pairs, settings: Settings, aligned: bool, work: Work) -> Fitted:
@@ -54,15 +55,16 @@ def fit(pairs: Pairs, settings: Settings, aligned: bool, work: Work) -> Fitted:
         choice = search.hubs(search.blend(choice))
         for entry in history:
             entry["n_selected"] = round(entry["n_selected"] * len(pairs))
+    for fold in folds:
+        fold.learner.rest()
     learner = Learner(pairs, settings, work)
     if choice.passes and len(folds[0].learner.pairs) > (1 - REFIT_SHARE) * len(pairs):
         learner.towers = folds[0].learner.towers
         learner.select(choice)
     else:
-        folds.clear()
         _repeat(learner, choice)
     hubs = learner.hubs(choice.blend, settings.bank_size) if choice.hubs else None
-    return Fitted(choice, learner.towers, hubs, learner.selected, history)
+    return Fitted(choice, learner.towers, hubs, learner.selected, history, folds)
 
 
 def _repeat(learner: Learner, choice: Choice) -> None:
@@ -135,7 +137,7 @@ class Search:
         best, towers = self.scores(*judged)[0], [learner.towers for learner in learners]
         history: list[dict[str, Any]] = []
 
-        def record(losses: list[float], scores: np.ndarray) -> None:
+        def record(losses: Any, scores: np.ndarray) -> None:
             figures = {"loss": float(np.mean(losses)), "validation": float(scores.mean())}
             history.append({"round": len(history), **figures, "n_selected": choice.keep})
 
@@ -144,7 +146,7 @@ class Search:
                 losses = [learner.train(choice) for learner in learners]
                 if not history:
                     record([each[0] for each in losses], best)
-                record(sum(losses, []), scores := self.scores(*judged)[0])
+                record(np.concatenate(losses), scores := self.scores(*judged)[0])
                 advance()
                 if margin(scores, best, 0.0 if choice.passes else 0.5) > 0:
                     choice, best = replace(choice, passes=number), scores
@@ -160,7 +162,9 @@ class Search:
         if self.settings.hubs is not None:
             return choice
         scores = self.scores(choice.blend, STRENGTHS)
-        return replace(choice, hubs=STRENGTHS[_best(scores, 0, 0.5 if choice.blend else self.caution)])
+        return replace(
+            choice, hubs=STRENGTHS[_best(scores, 0, 0.5 if choice.blend else self.caution)]
+        )
 
 
 def _best(scores: np.ndarray, fallback: int, errors: float) -> int:

@@ -74,7 +74,7 @@ class Window:
         for part in np.array_split(order, -(-len(order) // size)) if len(order) else []:
             found = [np.unique(places[part], return_inverse=True) for places in self.places]
             soft = () if labels is None else similarities(labels[self.pairs.rows[part]], sigma)
-            yield Batch(self.features, *zip(*found, strict=True), *soft)  # type: ignore[arg-type]
+            yield Batch(self.features, *zip(*found, strict=True), *soft)
 
 
 def similarities(labels: Labels, sigma: float) -> tuple[np.ndarray, np.ndarray]:

@@ -88,6 +88,10 @@ class Learner:
         self.towers = self._optimizer.towers
         return losses
 
+    def rest(self) -> None:
+        """Free all but the towers."""
+        self._starts = self._optimizer = self._window = None
+
     def embed(self, rows: Rows, position: int, blend: float) -> np.ndarray:
         """The present embeddings of some rows of one view."""
         tower = self.towers[position] if blend else None
@@ -112,7 +116,9 @@ class Learner:
         hubs = self.hubs(blend) if self.settings.pace == "loss" else None
         n_views, ease = len(self.pairs.views), np.zeros(len(self.pairs))
         width = sum(view.shape[1] for view in self.pairs.views if not view.sparse or blend < 1)
-        for chosen in windows(self.pairs, width + n_views * self.settings.n_components, self.random):
+        for chosen in windows(
+            self.pairs, width + n_views * self.settings.n_components, self.random
+        ):
             embeddings = []
             for position, view in enumerate(self.pairs.views):
                 rows, places = self.pairs[chosen].distinct(position)

@@ -120,7 +120,9 @@ class Optimizer:
         dropout = settings.dropout, HIDDEN_DROPOUT if settings.dropout else 0.0
         for side, features, rows in zip(self.sides, batch.features, batch.rows, strict=True):
             side.n, side.links, key = len(rows), [], int(random.integers(2**32))
-            tasks += [partial(side.forward, features, rows, dropout, key, s) for s in _tasks(side.n)]
+            tasks += [
+                partial(side.forward, features, rows, dropout, key, s) for s in _tasks(side.n)
+            ]
         run(tasks)
         share = 1 / (2 * len(batch.places[0]) * len(self.links))
         loss = sum(self._contrast(batch, link, run) for link in range(len(self.links)))
@@ -147,7 +149,9 @@ class Optimizer:
         matched = sum(run([partial(exponentials, *each) for each in zip(parts, sums, strict=True)]))
         column_sums = sums.sum(axis=0)
         rows, columns = row_mass / row_sums, column_mass / column_sums
-        run([partial(kernel.score_gradient, values[s], rows[s], columns, targets[s]) for s in parts])
+        run(
+            [partial(kernel.score_gradient, values[s], rows[s], columns, targets[s]) for s in parts]
+        )
         a.links.append((values, b))
         b.links.append((values.T, a))
         return float(row_mass @ np.log(row_sums) + column_mass @ np.log(column_sums)) - 2 * matched

@@ -79,14 +79,11 @@ class Fold:
         apart = self.groups[left] != self.groups[right]
 
         def agreement(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-            return sum(
-                np.einsum(
-                    "ij,ij->i",
-                    embeddings[i][self.places[i][left]],
-                    embeddings[j][self.places[j][right]],
-                )
+            products = [
+                (embeddings[i][self.places[i][left]] * embeddings[j][self.places[j][right]]).sum(1)
                 for i, j in combinations(range(len(embeddings)), 2)
-            )
+            ]
+            return np.sum(products, axis=0)
 
         chance = np.sort(agreement(left[apart], right[apart]))
         return 1 - np.searchsorted(chance, agreement(rows, rows)) / max(len(chance), 1)
