@@ -18,3 +18,12 @@ def paired(n_rows=120, widths=(12, 9), n_labels=4, *, multilabel=False, noise=0.
         for width in widths
     ]
     return xm.Views(dict(zip(("image", "text", "sound"), arrays, strict=False))), labels
+
+
+def captioned(n_photos=40, widths=(10, 8), *, noise=1.0, seed=0):
+    """Photos, one to six captions of each in a shuffled order, and each caption's photo."""
+    random = np.random.default_rng(seed)
+    owner = random.permutation(np.repeat(np.arange(n_photos), random.integers(1, 7, n_photos)))
+    photos = random.standard_normal((n_photos, widths[0]))
+    captions = photos[owner, : widths[1]] + noise * random.standard_normal((len(owner), widths[1]))
+    return photos, captions, owner

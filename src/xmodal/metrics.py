@@ -2,7 +2,8 @@
 
 An item is relevant to a query if they share a label. Tied items count as the expectation over all
 their orders, so the gallery's order never matters. Means leave out the queries that have no
-relevant item.
+relevant item. Either side may be `xmodal.Repeated`: each item then counts once, with the labels and
+pairs of all its rows.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from xmodal._retrieval.ranking import Ranking, mean_at, mean_of
 
 __all__ = [
     "average_precision",
+    "hit_rate",
     "mean_average_precision",
     "median_rank",
     "ndcg",
@@ -121,6 +123,32 @@ def recall_at_k(
     return mean_at(ranking.measure(measures.recall(ranking.n_items, k))[1], k)
 
 
+def hit_rate(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    metric: str = "cosine",
+    k: int | Sequence[int] = 10,
+    n_threads: int | None = None,
+) -> Any:
+    """The share of queries with any relevant item in the top k: a float, or an array for a list.
+
+    With each caption's photo as its label, this is the R@k of image-text papers. The other
+    parameters are those of `mean_average_precision`.
+
+    Examples
+    --------
+    >>> from xmodal.metrics import hit_rate
+    >>> photos, captions = [[1, 0], [0, 1]], [[9, 1], [1, 9], [2, 8], [3, 7]]
+    >>> hit_rate(photos, captions, [0, 1], [0, 0, 1, 1], k=[1, 2])
+    array([0.5, 1. ])
+    """
+    ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
+    return mean_at(ranking.measure(measures.hit(ranking.n_items, k))[1], k)
+
+
 def ndcg(
     queries: Any,
     gallery: Any,
@@ -176,10 +204,10 @@ def pair_recall(
 ) -> Any:
     """R@k, the share of queries whose own pair is in the top k: a float, or an array for a list.
 
-    Row i of the gallery is the pair of query i. The other parameters are those of
-    `mean_average_precision`.
+    Row i of the gallery is the pair of query i, and for a `Repeated` item any of its pairs will do.
+    The other parameters are those of `mean_average_precision`.
     """
-    return recall_at_k(queries, gallery, None, None, metric=metric, k=k, n_threads=n_threads)
+    return hit_rate(queries, gallery, None, None, metric=metric, k=k, n_threads=n_threads)
 
 
 def median_rank(
@@ -187,7 +215,7 @@ def median_rank(
 ) -> float:
     """The median rank of a query's own pair, counting from 1. A tie gives its middle rank.
 
-    The parameters are those of `pair_recall`.
+    Of several pairs the first counts. The parameters are those of `pair_recall`.
     """
     ranking = Ranking.of(queries, gallery, None, metric, Work(n_threads))
     return float(np.median(ranking.measure(measures.first_rank)[1]))

@@ -72,3 +72,15 @@ def tied_average_precision(cost, relevant):
     inside = ranks - 1 - (np.cumsum(sizes) - sizes)[at]
     earlier = (np.cumsum(hits) - hits)[at] + inside * ((hits - 1) / np.maximum(sizes - 1, 1))[at]
     return ((hits / sizes)[at] * (earlier + 1) / ranks).sum() / relevant.sum()
+
+
+def caption_protocol(photos, captions, owner):
+    """R@1, R@5, R@10 and the median rank, as on COCO: for photo queries, then for captions."""
+    photos, captions = (X / np.linalg.norm(X, axis=1, keepdims=True) for X in (photos, captions))
+    table = -photos @ captions.T
+    own = np.arange(len(photos))[:, None] == owner
+    results = []
+    for cost, relevant in ((table, own), (table.T, own.T)):
+        ranks = np.take_along_axis(relevant, cost.argsort(axis=1), axis=1).argmax(axis=1) + 1
+        results.append(([np.mean(ranks <= k) for k in (1, 5, 10)], np.median(ranks)))
+    return results

@@ -45,11 +45,13 @@ def audit(
 
     A pair is suspect if its views' embeddings disagree. Without MODEL, MPDL is fitted on the pairs
     with pace=agreement and keep=auto, and the column "kept" says which it chose to learn from.
+    Each caption of a photo is a pair, and "place" says which of them, from 0.
     """
     import numpy as np
 
     from xmodal._core.text import csv_text, label_lists
     from xmodal._models.agreement import agreement
+    from xmodal._retrieval.items import places_in_item
 
     if len(paths) > 2:
         raise click.UsageError("Give DATA, or MODEL and DATA.")
@@ -68,6 +70,8 @@ def audit(
     note(f"Auditing {len(pairs):,} pairs ({part})")
 
     columns: dict[str, Any] = {"row": range(len(pairs)), "id": data.ids_of(pairs)}
+    if (places := places_in_item(pairs.views.arrays)) is not None:
+        columns["place"] = places.tolist()
     if not saved:
         model.fit(pairs.views)
     columns["agreement"] = agreement(model, pairs.views).tolist()

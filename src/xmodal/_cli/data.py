@@ -62,9 +62,25 @@ def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tu
     return part_of(data, name or "gallery")
 
 
-def ids_of(part: Part) -> list[Any]:
-    """Each item's id, or else its row number in the part."""
-    return list(range(len(part))) if part.ids is None else part.ids.tolist()
+def listing(part: Any, view: str, data: Dataset) -> Any:
+    """The items of one view, each once."""
+    from xmodal._retrieval.items import Listing
+
+    return Listing.of(part.views[view], part.labels, data.label_names, part.ids)
+
+
+def ids_of(items: Any) -> list[Any]:
+    """Each item's id, or else its number in the part."""
+    return list(range(len(items))) if items.ids is None else items.ids.tolist()
+
+
+def counted(part: Any) -> str | None:
+    """How many items each view has, if some repeat."""
+    from xmodal._retrieval.items import item_numbers
+
+    counts = {name: len(item_numbers(part.views[name])[0]) for name in part.views.names}
+    listed = " and ".join(f"{count:,} {name}" for name, count in counts.items())
+    return f"{listed} items" if min(counts.values()) < len(part) else None
 
 
 def _keywords(options: dict[str, Any]) -> dict[str, Any]:

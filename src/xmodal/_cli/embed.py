@@ -53,7 +53,7 @@ def embed(
     """Embed the rows of one view, and write them to a file.
 
     DATA is one matrix, or a data set as for fit. A .npy, HDF5 or Zarr matrix is read and written
-    in batches, so it may be larger than memory.
+    in batches, so it may be larger than memory. A photo with several captions is written once.
     """
     from xmodal._core.files import atomic_write
 
@@ -111,8 +111,9 @@ def _input(
     if position is None:
         raise ValueError(f"Say which view to embed: --view {' or '.join(model.view_names_)}.")
     part, chosen = data.part_of(dataset, part)
-    note(f"Embedding {len(chosen):,} rows ({part})")
-    return chosen.views.arrays[position], chosen.ids, None
+    items = data.listing(chosen, model.view_names_[position], dataset)
+    note(f"Embedding {len(items):,} rows ({part})")
+    return items.features, items.ids, None
 
 
 def _by_width(width: int, model: Any) -> int:

@@ -51,7 +51,7 @@ def evaluate(
     """Score a saved model: MAP beside chance, in every direction.
 
     An item is relevant if it shares a label with the query. Without labels, only the query's own
-    pair is.
+    pairs are. A photo with several captions counts once, and the table adds R@1, R@5, R@10 and mR.
     """
     from xmodal import _report
     from xmodal._report.tables import cut_table
@@ -69,7 +69,9 @@ def evaluate(
     if caveat:
         warn(caveat)
 
-    protocol = f"{len(queries):,} queries ({part}) search {len(items):,} items ({gallery})."
+    asking = data.counted(queries) or f"{len(queries):,} queries"
+    searched = data.counted(items) or f"{len(items):,} items"
+    protocol = f"{asking} ({part}) search {searched} ({gallery})."
     note(protocol)
     directions = "cross" if cross_only else "all"
     asked: dict[str, Any] = {"directions": directions, "include_query": include_query}

@@ -1,6 +1,7 @@
 """xmodal search."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,48 +67,40 @@ def search(
 
     Items without ids are known by their row number in their part, from 0. Scores are similarities
     for cosine and dot, and distances for euclidean and hamming.
+    A photo with several captions is one item.
     """
     from xmodal._core.files import atomic_write
-    from xmodal._core.text import label_lists, write_csv
+    from xmodal._core.text import write_csv
     from xmodal.datasets._load import read_matrix
 
     check_outputs([output], [model_file, path, outside])
     model = models.open_model(model_file, threads)
     source, target = _direction(model, source, target)
     dataset = data.read(path, reading, model)
-    part, queries = data.part_of(dataset, part)
-    gallery, items = data.gallery_of(dataset, gallery, (part, queries))
+    part, asked = data.part_of(dataset, part)
+    gallery, searched = data.gallery_of(dataset, gallery, (part, asked))
+    # With several pairs an item, ids alone don't show which results are the query's own.
+    by_pairs = searched is asked and not outside and data.counted(asked) and source != target
     if outside:
         matrix, ids, columns = read_matrix(outside)
         checked_view(model, matrix, model.view_names_.index(source), columns)
-        queries = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
+        asked = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
+    queries, items = data.listing(asked, source, dataset), data.listing(searched, target, dataset)
 
-    ids, labels = data.ids_of(queries), label_lists(queries.labels, dataset.label_names)
+    ids = data.ids_of(queries)
     chosen = _chosen(ids, wanted, rows)
     if limit is None and not (as_json or output or wanted or rows) and len(chosen) > SHOWN:
         note(f"Showing {SHOWN} of {len(chosen):,} queries. For more, use --limit, -o or --json.")
         limit = SHOWN
     chosen = chosen[:limit]
     note(f"Searching the {target} of {len(items):,} items ({gallery}) by {source}")
-    features = xm.Views({source: queries.views[source]})
+    features = xm.Views({source: queries.features})
     features = features if chosen == list(range(len(ids))) else features[chosen]
     embedded = model.transform(features[source], view=source)
-    index = xm.Index(
-        model.transform(items.views[target], view=target), model.metric, n_threads=threads
-    )
+    index = xm.Index(model.transform(items.features, view=target), model.metric, n_threads=threads)
     scores, places = index.search(embedded, k)
 
-    item_ids, item_labels = data.ids_of(items), label_lists(items.labels, dataset.label_names)
-
-    def results() -> Iterator[dict[str, Any]]:
-        for row, values, found in zip(chosen, scores, places, strict=True):
-            own = labels[row] if labels else None
-            hits = [
-                _hit(item_ids[place], value, item_labels[place] if item_labels else None, own)
-                for value, place in zip(values.tolist(), found.tolist(), strict=True)
-            ]
-            yield {"id": ids[row], "labels": own, "results": hits}
-
+    results = partial(_results, queries, items, chosen, scores, places, bool(by_pairs))
     if output:
         with atomic_write(output, text=True) as file:
             write_csv(file, [_COLUMNS])
@@ -144,9 +137,22 @@ def _chosen(ids: list[Any], wanted: tuple[str, ...], rows: tuple[int, ...]) -> l
     return [*(row for found in places.values() for row in found), *rows] or list(range(len(ids)))
 
 
-def _hit(name: Any, score: float, labels: Any, query_labels: Any) -> dict[str, Any]:
-    relevant = None if query_labels is None else not set(query_labels).isdisjoint(labels)
-    return {"id": name, "score": score, "labels": labels, "relevant": relevant}
+def _results(
+    queries: Any, items: Any, chosen: list[int], scores: Any, places: Any, by_pairs: bool
+) -> Iterator[dict[str, Any]]:
+    """Each query with its hits. They are relevant by label or, failing that, `by_pairs`."""
+    ids, item_ids = data.ids_of(queries), data.ids_of(items)
+    for row, values, found in zip(chosen, scores, places, strict=True):
+        own, hits = queries.labels[row] if queries.labels else None, []
+        pairs = queries.paired(row, items) if by_pairs and own is None else None
+        for value, place in zip(values.tolist(), found.tolist(), strict=True):
+            labels = items.labels[place] if items.labels else None
+            relevant = None if pairs is None else place in pairs
+            if own is not None:
+                relevant = not set(own).isdisjoint(labels or ())
+            hit = {"id": item_ids[place], "score": value, "labels": labels, "relevant": relevant}
+            hits.append(hit)
+        yield {"id": ids[row], "labels": own, "results": hits}
 
 
 def _lines(query: dict[str, Any]) -> Iterator[list[Any]]:
@@ -159,8 +165,9 @@ def _lines(query: dict[str, Any]) -> Iterator[list[Any]]:
 
 def _show(results: Iterator[dict[str, Any]]) -> None:
     for number, query in enumerate(results):
-        lines = [line[2:] for line in _lines(query)]
-        width = 3 + (query["results"][0]["labels"] is not None) + (query["labels"] is not None)
+        first = query["results"][0]
+        shown = [i for i, key in enumerate(_COLUMNS) if key == "rank" or first.get(key) is not None]
+        lines = [[line[i] for i in shown] for line in _lines(query)]
         labels = f" ({', '.join(query['labels'])})" if query["labels"] else ""
         click.echo("\n" * bool(number) + printable(f"Query {query['id']}{labels}"))
-        show_table(_COLUMNS[2 : 2 + width], [line[:width] for line in lines])
+        show_table([_COLUMNS[i] for i in shown], lines)

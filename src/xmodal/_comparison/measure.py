@@ -12,11 +12,12 @@ from sklearn.base import clone
 from xmodal._comparison.splits import Split, Subset
 from xmodal._comparison.tuning import Grid, tune
 from xmodal._core.rows import Rows
-from xmodal._core.work import SERIAL
 from xmodal._models.base import Model
 from xmodal._models.settings import set_throughout
-from xmodal._retrieval.evaluation import cross_modal_map, evaluate
+from xmodal._retrieval.evaluation import score_directions
 from xmodal._retrieval.index import Index
+from xmodal._retrieval.items import item_numbers
+from xmodal.metrics import mean_average_precision
 
 #: Query time is that of this many queries, each for its top `TIMED_K`.
 TIMED_QUERIES = 1000
@@ -25,7 +26,7 @@ TIMED_K = 10
 
 @dataclass(frozen=True)
 class Run:
-    """The measurements. `maps` and `curves` have one row a direction."""
+    """The measurements. `maps` and `curves` have one row a direction, `by_query` one an item."""
 
     maps: np.ndarray
     curves: np.ndarray
@@ -37,12 +38,14 @@ class Run:
     tuning_seconds: float
     fit_seconds: float
     query_seconds: float
+    mean_recall: float = np.nan
 
 
 def warm_up(part: Subset) -> None:
     """Compile the ranking, which a model that validates inside its fit would be charged for."""
     for dtype in {Rows(array, "A view").dtype for array in part.views.arrays}:
-        cross_modal_map([np.eye(4, dtype=dtype)] * 2, [0, 0, 1, 1], "cosine", SERIAL)
+        rows, labels = np.eye(4, dtype=dtype), [0, 0, 1, 1]
+        mean_average_precision(rows, rows, labels, labels, n_threads=1)
 
 
 def measure(
@@ -63,24 +66,33 @@ def measure(
     fitted = perf_counter()
 
     test, gallery = split.test, split.gallery
-    own: Any = (
-        {} if gallery is None else {"gallery": gallery.views, "gallery_labels": gallery.labels}
-    )
-    report = evaluate(model, test.views, test.labels, directions="cross", **own)
+    searched = None if gallery is None else (gallery.views, gallery.labels)
+    asked = test.views, test.labels
+    report = score_directions(model, asked, searched, "cross", False, model._work)
     directions = [report[pair] for pair in permutations(test.views.names, 2)]
     curves = [direction.precision_recall_curve() for direction in directions]
     return Run(
         maps=np.array([direction.map for direction in directions]),
         curves=np.array([precision for precision, _ in curves]),
         recall=curves[0][1],
-        by_query=np.mean([direction.average_precision for direction in directions], axis=0),
-        chance=directions[0].chance,
+        by_query=np.mean([_by_item(direction, test) for direction in directions], axis=0),
+        chance=float(np.mean([direction.chance for direction in directions])),
         params=params,
         n_candidates=n_tried,
         tuning_seconds=tuned - start,
         fit_seconds=fitted - tuned,
         query_seconds=_query_seconds(model, test, test if gallery is None else gallery),
+        mean_recall=report.mean_recall if test.repeated or test.labels is None else np.nan,
     )
+
+
+def _by_item(direction: Any, test: Subset) -> np.ndarray:
+    """Each item's part in the MAP, which is their mean. A photo's captions are not independent."""
+    groups = test.groups[item_numbers(test.views[direction.query])[0]]
+    values = direction.average_precision
+    counts = np.bincount(groups, ~np.isnan(values), len(test))
+    totals = np.bincount(groups, np.nan_to_num(values), len(test))
+    return np.where(counts > 0, totals / counts[counts > 0].mean(), np.nan)
 
 
 def _prepared(model: Model, seed: int, n_threads: int | None) -> Model:
@@ -94,7 +106,8 @@ def _query_seconds(model: Model, test: Subset, gallery: Subset) -> float:
     """Embedding and searching, per query. The better of two runs, since the first may compile."""
     queries, seconds = test.views[:TIMED_QUERIES], []
     for name in queries.names:
-        items = np.asarray(model.transform(gallery.views[name], view=name))
+        distinct = Rows(gallery.views[name], "The gallery").distinct()[0]
+        items = np.asarray(model.transform(distinct, view=name))
         index = Index(items, metric=model.metric, n_threads=model._work.n_threads)
         for other in (other for other in queries.names if other != name):
             for _ in range(2):

@@ -32,6 +32,9 @@ class Comparison(Mapping[str, Result]):
         The protocol, the test of significance and the failures, in words.
     """
 
+    #: Some rows share an item; a view declares that, and the test items are searched for pairs.
+    _grouped = _shows_recall = False
+
     def __init__(
         self, results: Sequence[Result], design: Design, n_repeats: int, n_candidates: int
     ) -> None:
@@ -42,6 +45,9 @@ class Comparison(Mapping[str, Result]):
         self.chance = mean_and_spread(np.array([run.chance for run in runs]))[0]
         self.recall = runs[0].recall if runs else np.zeros(0)
         self._resampled = design.test is None and n_repeats > 1
+        tested = design.test or design.data
+        self._grouped = any(len(part) < len(part.views) for part in (design.data, tested))
+        self._shows_recall = tested.repeated and design.gallery is None
         self._protocol: dict[str, Any] = {
             "split": "random" if design.test is None else "fixed",
             "n_repeats": n_repeats,
@@ -82,6 +88,10 @@ class Comparison(Mapping[str, Result]):
             if given["n_candidates"] > 1
             else "No model was tuned.",
         ]
+        if self._grouped:
+            notes[0] += " Rows that share an item count as one, and no split parts them."
+        if self._shows_recall:
+            notes[0] += " mR is the mean of R@1, R@5 and R@10 for a query's own pairs, in percent."
         if sum(not result.error for result in self.results) > 1:
             test = (
                 "the corrected resampled t-test over the splits"
@@ -100,7 +110,7 @@ class Comparison(Mapping[str, Result]):
         """
         shown = self.directions if len(self.directions) == 2 else []
         header = ["model", *(f"{query} → {gallery}" for query, gallery in shown), "mean MAP"]
-        header += ["p", "tried", "fit (s)", "query (µs)"]
+        header += ["p", *["mR"] * self._shows_recall, "tried", "fit (s)", "query (µs)"]
         rows = []
         for result in self.results:
             cells = ["failed"] + [""] * (len(header) - 2)
@@ -109,6 +119,7 @@ class Comparison(Mapping[str, Result]):
                 cells = [
                     *map(_with_spread, maps),
                     _p_text(result.p_value),
+                    *[_with_spread(100 * result.mean_recalls, 1)] * self._shows_recall,
                     str(result.n_candidates),
                     f"{result.fit_seconds:,.3f}",
                     f"{1e6 * result.query_seconds:,.1f}",
@@ -125,6 +136,7 @@ class Comparison(Mapping[str, Result]):
                 names = (f"{figure} {query} to {gallery}" for figure in ("map", "spread"))
                 row |= zip(names, mean_and_spread(maps), strict=True)
             rest = "p_value n_candidates tuning_seconds fit_seconds query_seconds error"
+            rest += " mean_recall" * self._shows_recall
             rows.append(plain(row | {name: getattr(result, name) for name in rest.split()}))
         return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
 
@@ -156,9 +168,9 @@ class Comparison(Mapping[str, Result]):
         return "\n".join([table, "", *(fill(note, 100) for note in self.notes)])
 
 
-def _with_spread(values: np.ndarray) -> str:
+def _with_spread(values: np.ndarray, digits: int = 4) -> str:
     mean, spread = mean_and_spread(values)
-    return f"{mean:.4f}" + ("" if math.isnan(spread) else f" ± {spread:.4f}")
+    return f"{mean:.{digits}f}" + ("" if math.isnan(spread) else f" ± {spread:.{digits}f}")
 
 
 def _p_text(p_value: float) -> str:

@@ -55,6 +55,16 @@ class Result:
         self.fit_seconds = _median([run.fit_seconds for run in runs])
         self.query_seconds = _median([run.query_seconds for run in runs])
 
+    @property
+    def mean_recalls(self) -> np.ndarray:
+        """The mR of each repeat, if a view is `Repeated` or there are no labels. Otherwise NaN."""
+        return np.array([run.mean_recall for run in self._runs])
+
+    @property
+    def mean_recall(self) -> float:
+        """The mean of `mean_recalls`."""
+        return mean_and_spread(self.mean_recalls)[0]
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None in place of NaN."""
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -69,6 +79,8 @@ class Result:
             }
             for (query, gallery), maps in direction_maps.items()
         ]
+        if not math.isnan(self.mean_recall):
+            public |= {"mean_recall": self.mean_recall, "mean_recalls": self.mean_recalls}
         return plain(public)
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from xmodal._core.params import check_int
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
 from xmodal._models.base import Model
+from xmodal._retrieval.evaluation import warn_of_copies
 
 
 def compare(
@@ -34,7 +35,8 @@ def compare(
 ) -> Comparison:
     """Tune, fit and score several models on the same splits.
 
-    A model that fails is reported with its error, and the others go on.
+    A model that fails is reported with its error, and the others go on. Rows that share an item,
+    as in `Views.groups`, stay on one side of every split, and count as one item.
 
     Parameters
     ----------
@@ -92,6 +94,8 @@ def compare(
     }
     design = Design.read(given, test_size)
 
+    if y is None:
+        warn_of_copies((design.test or design.data).views, Work(n_threads))
     warm_up(design.data)
     runs: dict[str, list[Run]] = {name: [] for name in named}
     errors: dict[str, str] = {}

@@ -9,34 +9,45 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.blocks import sum_blocks
+from xmodal._core.copies import with_items
+from xmodal._core.items import find_groups, item_groups
 from xmodal._core.labels import Labels, encode_labels, share_names
 from xmodal._core.params import check_float
 from xmodal._core.rows import Rows, block_rows
 from xmodal._core.views import Views, matched
 from xmodal._core.work import SERIAL
+from xmodal._retrieval.items import declared_index
 
-#: Tuning holds out this share of the training rows, but no more than `MAX_VALIDATION`.
+#: Tuning holds out this share of the training items, but no more than `MAX_VALIDATION`.
 VALIDATION_SHARE = 0.25
 MAX_VALIDATION = 5000
 
 
 @dataclass(frozen=True)
 class Subset:
-    """Some items."""
+    """Some rows. Those that share an item have one number in `groups`, which counts from 0."""
 
     views: Views
     labels: Labels | None
+    groups: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.views)
+        """The number of items: a photo with its captions is one."""
+        return int(self.groups.max(initial=-1)) + 1
+
+    @property
+    def repeated(self) -> bool:
+        """Some view declares its items."""
+        return any(declared_index(view) is not None for view in self.views.arrays)
 
     def divide(self, n_held_out: int, random: np.random.Generator) -> tuple["Subset", "Subset"]:
         """The rest, and a random sample of the items."""
-        held_out = random.permutation(len(self)) < n_held_out
+        held_out = (random.permutation(len(self)) < n_held_out)[self.groups]
         return self._take(~held_out), self._take(held_out)
 
     def _take(self, rows: np.ndarray) -> "Subset":
-        return Subset(self.views[rows], None if self.labels is None else self.labels[rows])
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return Subset(self.views[rows], None if self.labels is None else self.labels[rows], groups)
 
 
 @dataclass(frozen=True)
@@ -86,12 +97,14 @@ class Design:
             raise ValueError(
                 f"There would be {max(n_train, 0)} training and {n_test} test rows, but each side "
                 "needs at least 2. Check test_size and the data."
+                + " Rows that share an item count as one."
+                * (len(data) < len(data.views))
             )
         return cls(data, test, gallery, n_test)
 
     @property
     def n_train(self) -> int:
-        """The rows that a model is fitted on."""
+        """The items that a model is fitted on."""
         return len(self.data) - self.n_test * (self.test is None)
 
     @property
@@ -110,10 +123,10 @@ class Design:
                 yield Split(self.data, self.test, self.gallery, seed)
 
 
-def _count(test_size: Any, n_rows: int) -> int:
+def _count(test_size: Any, n_items: int) -> int:
     if isinstance(test_size, Integral):
         return int(test_size)
-    return round(check_float("test_size, as a share,", test_size, positive=True, most=1) * n_rows)
+    return round(check_float("test_size, as a share,", test_size, positive=True, most=1) * n_items)
 
 
 def _read_part(
@@ -129,14 +142,17 @@ def _read_part(
         if (labels is None) != (data.labels is None):
             raise ValueError(f"Give both y and {labels_keyword}, or neither.")
         views = _like(views, data.views, keyword)
-    for name in views.names:
-        rows = Rows(views[name], f"View {name!r}" + ("" if data is None else f" of {keyword}"))
-        if len(rows):
-            size = block_rows(1 if rows.sparse else rows.shape[1])
-            sum_blocks(lambda *_: [0], [rows], None, SERIAL, size=size)
-    return Subset(
-        views, None if labels is None else encode_labels(labels, len(views), labels_keyword)
-    )
+    where = "" if data is None else f" of {keyword}"
+    read = [Rows(views[name], f"View {name!r}{where}") for name in views.names]
+    for rows in read if len(views) else ():
+        size = block_rows(1 if rows.sparse else rows.shape[1])
+        sum_blocks(lambda *_: [0], [rows.distinct()[0]], None, SERIAL, size=size)
+    labels = None if labels is None else encode_labels(labels, len(views), labels_keyword)
+    if any(rows.index is not None for rows in read):
+        groups = find_groups(read, SERIAL)
+    else:  # equal rows that only describe a class must not take the whole class to one side
+        groups = item_groups(with_items(read, SERIAL, thorough=True), labels)
+    return Subset(views, labels, np.arange(len(views)) if groups is None else groups)
 
 
 def _like(views: Views, training: Views, keyword: str) -> Views:

@@ -95,11 +95,12 @@ class Model(BaseEstimator):
     def score(self, views: Any, y: Any = None) -> float:
         """Mean MAP over the cross-modal directions.
 
-        Without labels, an item's only relevant match is its own pair.
+        Without labels, an item's only relevant matches are its own pairs. Each item of a `Repeated`
+        view counts once.
         """
         from xmodal._retrieval.evaluation import cross_modal_map
 
-        return cross_modal_map(self.transform(views), y, self.metric, self._work)
+        return cross_modal_map(self, views, y, self._work)
 
     def _check_params(self) -> None:
         """Raise ValueError for a bad parameter."""

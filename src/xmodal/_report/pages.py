@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from xmodal import plot
-from xmodal._core.text import label_lists
 from xmodal._report import tables
 from xmodal._report.page import PageTable, Picture, Section, picture, render
+from xmodal._retrieval.items import Listing
 from xmodal.datasets import Dataset, Part
 from xmodal.plot import _results
 from xmodal.plot._history import history_of
@@ -32,11 +33,14 @@ def evaluation_page(
     headlines = [(f"{report.mean_map:.3f}", "mean MAP between views")]
     if len(between) == 2:
         headlines += [(f"{r.map:.3f}", f"{r.query} → {r.gallery}") for r in between]
-    headlines.append((f"{between[0].chance:.3f}", "chance"))
+    headlines.append((f"{fmean(result.chance for result in between):.3f}", "chance"))
+    if repeated := any(result._links for result in between):
+        headlines.insert(0, (f"{100 * report.mean_recall:.1f}%", "mR: mean R@1, R@5 and R@10"))
 
     labelled = parts[0].labels is not None
     match = "shares a label with the query" if labelled else "is the query's own pair"
     rule = f"An item is relevant if it {match}. Embeddings are compared by {report.metric}."
+    rule += " Each item is in the gallery once. Any of a query's own pairs is a hit." * repeated
     folded = [PageTable(*tables.cut_table(results), 2, "Scores of the top k")]
     if not labelled:
         curves = [picture(partial(pair_recall, report), "How far down the true pairs rank.")]
@@ -54,7 +58,7 @@ def evaluation_page(
         curves.append(picture(draw, "The MAP of the queries that carry each label.", height))
         folded.append(by_label)
 
-    scores = PageTable(*tables.score_table(results), 2)
+    scores = PageTable(*tables.score_table(results, repeated), 2)
     sections = [
         Section("Scores", [*remarks, rule], curves, [scores, *folded]),
         Section("Example searches", pictures=list(_searches(model, data, parts))),
@@ -114,12 +118,11 @@ def _settings(model: Any) -> list[PageTable]:
 
 
 def _searches(model: Any, data: Dataset, parts: tuple[Any, Any]) -> Iterator[Picture]:
-    labels = [label_lists(part.labels, data.label_names) for part in parts]
     first, second = model.view_names_[:2]
     for direction in ((first, second), (second, first)):
         sides = [
-            _results.Side(part.views[view], lists, part.ids, part.images.get(view))
-            for part, lists, view in zip(parts, labels, direction, strict=True)
+            Listing.of(p.views[view], p.labels, data.label_names, p.ids, p.images.get(view))
+            for p, view in zip(parts, direction, strict=True)
         ]
         caption = (
             "Evenly spaced {} queries and their best results in {}. A tick marks a relevant one."

@@ -8,7 +8,7 @@ Cells = tuple[list[str], list[list[Any]]]
 _AT_K = {"map": "MAP", "precision": "precision", "recall": "recall", "ndcg": "NDCG"}
 
 
-def score_table(results: dict[str, Any]) -> Cells:
+def score_table(results: dict[str, Any], percent: bool) -> Cells:
     """MAP and chance in each direction and, where queries have pairs, how well those are found."""
     header = ["query", "gallery", "MAP", "chance", "queries", "nothing relevant"]
     cuts = next((list(d["pair_recall"]) for d in results["directions"] if "pair_recall" in d), [])
@@ -18,7 +18,8 @@ def score_table(results: dict[str, Any]) -> Cells:
         row = [d["query"], d["gallery"], d["map"], d["chance"]]
         row += [f"{d['n_queries']:,}", f"{d['n_skipped']:,}"]
         if "pair_recall" in d:
-            row += [*d["pair_recall"].values(), f"{d['median_rank']:,g}"]
+            row += [f"{100 * r:.1f}%" if percent else r for r in d["pair_recall"].values()]
+            row.append(f"{d['median_rank']:,g}")
         rows.append(row + [None] * (len(header) - len(row)))
     return header, rows
 

@@ -1,19 +1,25 @@
 """Scoring a fitted model in every direction between its views."""
 
+import warnings
 from collections.abc import Sequence
 from itertools import permutations, product
 from typing import Any
 
 import numpy as np
 
+from xmodal._core.copies import with_items
 from xmodal._core.labels import encode_labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
-from xmodal._core.views import Views, default_names, view_position
+from xmodal._core.views import Views, default_names, matched, view_position
 from xmodal._core.work import Work
 from xmodal._retrieval import measures
-from xmodal._retrieval.ranking import Ranking, mean_of, own_pairs, read_labels
+from xmodal._retrieval.items import declared_index
+from xmodal._retrieval.ranking import Ranking, mean_of, pair_labels, read_labels
 from xmodal._retrieval.report import Direction, Report
+
+#: `evaluate` warns of a view in which this share of the rows are copies of others.
+MANY_COPIES = 0.1
 
 
 def evaluate(
@@ -34,10 +40,12 @@ def evaluate(
     ----------
     model : fitted model, or a fitted search over one
     views : Views, list or dict
-        The features of the queries. With Dask arrays the work runs on the cluster.
+        The features of the queries. Each item of a `Repeated` view queries once and is in the
+        gallery once. With Dask arrays the work runs on the cluster.
     labels : array, sparse matrix or list of sets, optional
         An item is relevant if it shares a label with the query. Without labels only the query's own
-        pair is, so there are no directions within a view.
+        pairs are, so there are no directions within a view. Labels go with the rows, and an item
+        has those of all its rows.
     gallery, gallery_labels : optional
         The items to search, and their labels. By default they are the queries themselves.
     directions : "all", "cross" or list of (query view, gallery view)
@@ -51,6 +59,7 @@ def evaluate(
     -------
     Report
         It prints as a table, and ``report["image", "text"].map`` is one direction's MAP.
+        ``report.mean_recall`` is the mR of image-text papers, as a fraction.
     """
     model = getattr(model, "best_estimator_", model)
     if not (hasattr(model, "transform") and hasattr(model, "metric")):
@@ -64,45 +73,85 @@ def evaluate(
         getattr(model, "n_threads", None) if n_threads is None else n_threads,
         getattr(model, "verbose", None) if verbose is None else verbose,
     )
-    embeddings = model.transform(views)
-    names = tuple(getattr(model, "view_names_", default_names(len(embeddings))))
-    if names == default_names(len(names)) and set(given := Views(views).names) != set(names):
-        names = given
-    queries = items = _as_rows(embeddings, names)
+    separate = None if gallery is None else (gallery, gallery_labels)
+    report = score_directions(model, (views, labels), separate, directions, include_query, work)
+    if labels is None:
+        warn_of_copies(matched(Views(views), report.view_names) or Views(views), work)
+    return report
+
+
+def score_directions(
+    model: Any,
+    asked: tuple[Any, Any],
+    gallery: tuple[Any, Any] | None,
+    directions: Any,
+    include_query: bool,
+    work: Work,
+) -> Report:
+    """`evaluate`, for the (views, labels) of the queries and of a separate gallery if any."""
+    names, queries = _embedded(model, asked[0])
+    items, labels, sides = queries, asked[1], None
     if gallery is not None:
-        items = _as_rows(model.transform(gallery), names, "gallery ")
+        items = _embedded(model, gallery[0], "gallery ")[1]
         sizes = len(queries[0]), len(items[0])
-        sides = read_labels(labels, gallery_labels, *sizes, ("labels", "gallery_labels"))
-    else:
-        n_rows = len(queries[0])
-        same = own_pairs(n_rows) if labels is None else encode_labels(labels, n_rows, "labels")
-        sides = same, same
+        sides = read_labels(labels, gallery[1], *sizes, ("labels", "gallery_labels"))
+    elif labels is not None:
+        sides = (same := encode_labels(labels, len(queries[0]), "labels"), same)
+    repeated = any(view.index is not None for view in queries)
     results = {}
     for a, b in _chosen(directions, names, labels is not None):
         leave_out = a == b and gallery is None and not include_query
-        ranking = Ranking(queries[a], items[b], *sides, model.metric, work, leave_out)
+        ranking = Ranking.by_item(queries[a], items[b], sides, model.metric, work, leave_out)
         paired = a != b and gallery is None
-        results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired)
+        links = pair_labels(queries[a], items[b]) if paired and repeated else None
+        results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired, links)
         if not leave_out:
             mean_of(results[a, b].average_precision)
     return Report(names, results)
 
 
-def cross_modal_map(embeddings: Sequence[Any], y: Any, metric: str, work: Work) -> float:
+def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
     """Mean MAP over the directions between different views of the same items."""
-    views = _as_rows(embeddings, default_names(len(embeddings)))
-    n_rows = len(views[0])
-    labels = own_pairs(n_rows) if y is None else encode_labels(y, n_rows)
-    measure = measures.average_precision(n_rows)
-    rankings = [Ranking(a, b, labels, labels, metric, work) for a, b in permutations(views, 2)]
-    return float(np.mean([mean_of(ranking.measure(measure)[1]) for ranking in rankings]))
+    embedded = _embedded(model, views)[1]
+    sides = None if y is None else (same := encode_labels(y, len(embedded[0])), same)
+    maps = []
+    for a, b in permutations(embedded, 2):
+        ranking = Ranking.by_item(a, b, sides, model.metric, work)
+        maps.append(mean_of(ranking.measure(measures.average_precision(ranking.n_items))[1]))
+    return float(np.mean(maps))
 
 
-def _as_rows(embeddings: Sequence[Any], names: Sequence[str], side: str = "") -> list[Rows]:
-    return [
-        Rows(embedding, f"The embedding of {side}view {name!r}")
-        for embedding, name in zip(embeddings, names, strict=True)
-    ]
+def warn_of_copies(views: Views, work: Work) -> None:
+    """Without labels, the copies of a query's pair count against it unless they are declared."""
+    if any(declared_index(view) is not None or hasattr(view, "dask") for view in views.arrays):
+        return
+    try:
+        found = with_items([Rows(view, "A view") for view in views.arrays], work)
+    except ValueError:  # another library's model may take what is not a finite matrix
+        return
+    counts = [len(view.distinct()[0]) for view in found]
+    if min(counts) <= (1 - MANY_COPIES) * len(views):
+        warnings.warn(
+            f"View {views.names[np.argmin(counts)]!r} has only {min(counts):,} different items in "
+            f"its {len(views):,} rows. Each copy is scored as a wrong result, so R@k and MAP are "
+            "too low. Declare them with xmodal.Repeated(items, index), where index has each row's "
+            "item; for a file, name that index with owner=.",
+            stacklevel=3,
+        )
+
+
+def _embedded(model: Any, views: Any, side: str = "") -> tuple[tuple[str, ...], list[Rows]]:
+    """The names of the views, and their embeddings with the items that the views declare."""
+    embeddings, given = model.transform(views), Views(views)
+    names = tuple(getattr(model, "view_names_", default_names(len(embeddings))))
+    known = matched(given, names) or given
+    if names == default_names(len(names)) and set(given.names) != set(names):
+        names = given.names
+    embedded = []
+    for name, embedding, view in zip(names, embeddings, known.arrays, strict=True):
+        rows, index = Rows(embedding, f"The embedding of {side}view {name!r}"), declared_index(view)
+        embedded.append(rows if index is None else rows.with_index(index).held())
+    return names, embedded
 
 
 def _chosen(directions: Any, names: Sequence[str], labelled: bool) -> list[tuple[int, int]]:

@@ -44,6 +44,11 @@ def recall(n_items: int, k: Any) -> Measure:
     return partial(_recall, cuts=cuts, ranks=np.arange(cuts.max() + 1.0))
 
 
+def hit(n_items: int, k: Any) -> Measure:
+    """At each cut-off, the chance that any relevant item is above it."""
+    return partial(_hit, cuts=_cuts(k, n_items))
+
+
 def ndcg(n_items: int, k: Any, gain: str = "linear") -> Measure:
     """At each cut-off."""
     check_choice("gain", gain, GAINS)
@@ -116,6 +121,16 @@ def _precision(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 def _recall(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return _weighed(batch.ties, cuts, ranks) / np.maximum(batch.ties.n_relevant, 1)[:, None]
+
+
+def _hit(batch: Batch, cuts: np.ndarray) -> np.ndarray:
+    """Only the first tie with a hit counts: each of its places above the cut must be a miss."""
+    before, tied, hits = batch.ties.counts[:, :, :1].transpose(1, 0, 2).astype(np.int64)
+    n_places = max(0, min(cuts.max(), tied.max() + 1))
+    misses_left = np.maximum(tied - np.arange(n_places), 0)
+    all_missed = np.ones((len(tied), n_places + 1))
+    np.cumprod(misses_left / np.maximum(misses_left + hits, 1), axis=1, out=all_missed[:, 1:])
+    return 1 - np.take_along_axis(all_missed, np.clip(cuts - before, 0, n_places), axis=1)
 
 
 def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One pass over all the rankings of a gallery by a set of queries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas, split
 from xmodal._core.work import SERIAL, Work
 from xmodal._retrieval.gallery import TILE_QUERIES, Gallery, label_spans
+from xmodal._retrieval.items import item_labels, item_numbers
 from xmodal._retrieval.kernels import WINDOW
 from xmodal._retrieval.levels import CodedGallery
 from xmodal._retrieval.measures import Measure
@@ -65,10 +66,26 @@ class Ranking:
                     "Without labels, row i of the gallery must be the match of query i, but there "
                     f"are {len(queries)} queries and {len(gallery)} gallery rows."
                 )
-            return cls(queries, gallery, pairs := own_pairs(len(queries)), pairs, metric, work)
-        return cls(
-            queries, gallery, *read_labels(*labels, len(queries), len(gallery)), metric, work
-        )
+            return cls.by_item(queries, gallery, None, metric, work)
+        sides = read_labels(*labels, len(queries), len(gallery))
+        return cls.by_item(queries, gallery, sides, metric, work)
+
+    @classmethod
+    def by_item(
+        cls,
+        queries: Rows,
+        gallery: Rows,
+        labels: tuple[Labels, Labels] | None,
+        metric: str,
+        work: Work,
+        leave_out: bool = False,
+    ) -> Self:
+        """Each item once on both sides. Without the rows' labels, its pairs are what it matches."""
+        if labels is None:
+            labels = pair_labels(queries, gallery)
+        else:
+            labels = item_labels(queries, labels[0]), item_labels(gallery, labels[1])
+        return cls(queries.distinct()[0], gallery.distinct()[0], *labels, metric, work, leave_out)
 
     @property
     def n_items(self) -> int:
@@ -110,6 +127,13 @@ def own_pairs(n_rows: int) -> Labels:
     rows = np.arange(n_rows + 1, dtype=np.int32)
     sets = sparse.csr_array((np.ones(n_rows, bool), rows[:-1], rows), shape=(n_rows, n_rows))
     return Labels(rows[:-1], sets, rows[:-1])
+
+
+def pair_labels(queries: Rows, gallery: Rows) -> tuple[Labels, Labels]:
+    """Labels that two views' items share if, and only if, some row pairs them."""
+    first, numbers = item_numbers(gallery)
+    own = own_pairs(len(first))
+    return item_labels(queries, replace(own, index=numbers.astype(np.int32))), own
 
 
 def read_labels(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from xmodal._core.labels import Labels
 from xmodal._core.views import view_position
 from xmodal._retrieval import measures
 from xmodal._retrieval.ranking import Ranking, mean_at, mean_of, own_pairs
@@ -32,17 +33,26 @@ class Direction:
     chance : float
         The expected MAP of a random order.
     average_precision : array of shape (n_queries,)
-        NaN for a query with no relevant item.
+        NaN for a query with no relevant item. `Repeated` items are in the order of their index.
     n_queries, n_gallery : int
         The number of queries, and of items that each is ranked against.
     n_skipped : int
         The queries with no relevant item, which the means leave out.
     """
 
+    #: Where items repeat, labels that the queries share with their pairs and no others.
+    _links: tuple[Labels, Labels] | None = None
+
     def __init__(
-        self, query: str, gallery: str, ranking: Ranking, labelled: bool, paired: bool
+        self,
+        query: str,
+        gallery: str,
+        ranking: Ranking,
+        labelled: bool,
+        paired: bool,
+        links: tuple[Labels, Labels] | None = None,
     ) -> None:
-        self.query, self.gallery = query, gallery
+        self.query, self.gallery, self._links = query, gallery, links
         self._ranking, self._labelled, self._paired = ranking, labelled, paired
         self.n_queries, self.n_gallery = len(ranking.queries), ranking.n_items
         measure = measures.average_precision(self.n_gallery)
@@ -77,6 +87,10 @@ class Direction:
         """The mean share of the relevant items that is in the top k."""
         return mean_at(self._values(measures.recall(self.n_gallery, k)), k)
 
+    def hit_rate(self, k: int | Sequence[int] = 10) -> Any:
+        """The share of queries with any relevant item in the top k."""
+        return mean_at(self._values(measures.hit(self.n_gallery, k)), k)
+
     def ndcg(self, k: int | Sequence[int] | None = None, gain: str = "linear") -> Any:
         """NDCG, graded by the number of shared labels."""
         return mean_at(self._values(measures.ndcg(self.n_gallery, k, gain)), k)
@@ -87,11 +101,11 @@ class Direction:
         return precision, measures.recall_levels(n_points)
 
     def pair_recall(self, k: int | Sequence[int] = PAIR_CUTS) -> Any:
-        """The share of queries whose own pair is in the top k."""
-        return mean_at(self._pairs.measure(measures.recall(self.n_gallery, k))[1], k)
+        """R@k: the share of queries with any of their own pairs in the top k."""
+        return mean_at(self._pairs.measure(measures.hit(self.n_gallery, k))[1], k)
 
     def median_rank(self) -> float:
-        """The median rank of a query's own pair, counting from 1."""
+        """The median rank of a query's first own pair, counting from 1."""
         return self._pair_summary["median_rank"]
 
     def to_dict(self, *, details: bool = False, k: Sequence[int] = CUTS) -> dict[str, Any]:
@@ -99,6 +113,7 @@ class Direction:
 
         With `details`, also the MAP by label, the precision-recall curve, the other metrics at each
         cut-off in `k`, and pair recall and median rank where queries have pairs in the gallery.
+        Those two are always given where the table shows them.
         """
         scored = self.n_skipped < self.n_queries
         result: dict[str, Any] = {
@@ -112,7 +127,8 @@ class Direction:
         }
         if details and scored:
             result |= self._details(np.atleast_1d(k).tolist())
-            result |= self._pair_summary if self._paired else {}
+        if self._shows_pairs or (details and scored and self._paired):
+            result |= self._pair_summary
         return result
 
     def __repr__(self) -> str:
@@ -142,18 +158,22 @@ class Direction:
         }
 
     @property
+    def _shows_pairs(self) -> bool:
+        return not self._labelled or self._links is not None
+
+    @property
     def _pairs(self) -> Ranking:
         if not self._paired:
             raise ValueError(
                 "Queries have a pair only in another view of the same items, "
                 "not within a view or in a separate gallery."
             )
-        pairs = own_pairs(self.n_queries)
-        return replace(self._ranking, query_labels=pairs, gallery_labels=pairs)
+        asked, searched = self._links or [own_pairs(self.n_queries)] * 2
+        return replace(self._ranking, query_labels=asked, gallery_labels=searched)
 
     @cached_property
     def _pair_summary(self) -> dict[str, Any]:
-        recall = measures.recall(self.n_gallery, PAIR_CUTS)
+        recall = measures.hit(self.n_gallery, PAIR_CUTS)
         _, recalls, ranks = self._pairs.measure(recall, measures.first_rank)
         return {
             "pair_recall": _by_cut(PAIR_CUTS, mean_of(recalls).tolist()),
@@ -183,13 +203,25 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
         maps = [result.map for (a, b), result in self._results.items() if a != b]
         return sum(maps) / len(maps) if maps else float("nan")
 
+    @property
+    def mean_recall(self) -> float:
+        """mR, as a fraction: the mean of R@1, R@5 and R@10 over the directions between views.
+
+        It goes by pairs, whatever the labels. NaN for a separate gallery, which holds no pairs.
+        """
+        found = [d._pair_summary["pair_recall"].values() for d in self.values() if d._paired]
+        return float(np.mean([[*recalls] for recalls in found])) if found else float("nan")
+
     def to_dict(self, *, details: bool = False, k: Sequence[int] = CUTS) -> dict[str, Any]:
         """Plain values for JSON. The parameters are those of `Direction.to_dict`."""
+        directions = [result.to_dict(details=details, k=k) for result in self.values()]
+        paired = any("pair_recall" in direction for direction in directions)
         return {
             "metric": self.metric,
             "relevance": "labels" if self._labelled else "pairs",
             "mean_map": None if np.isnan(self.mean_map) else self.mean_map,
-            "directions": [result.to_dict(details=details, k=k) for result in self.values()],
+            **({"mean_recall": self.mean_recall} if paired else {}),
+            "directions": directions,
         }
 
     def __getitem__(self, key: tuple[int | str, int | str]) -> Direction:
@@ -210,15 +242,24 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
         rows = [self._row(result) for result in self.values()]
         if sum(a != b for a, b in self._results) > 1:
             rows.append({"query": "mean", "gallery": "cross-modal", "MAP": f"{self.mean_map:.4f}"})
-        alignment = ["left", "left"] + ["right"] * (len(rows[0]) - 2)
-        return tabulate(rows, "keys", disable_numparse=True, colalign=alignment)
+        header = max(rows, key=len)
+        cells = [[row.get(key, "") for key in header] for row in rows]
+        alignment = ["left", "left"] + ["right"] * (len(header) - 2)
+        table = tabulate(cells, list(header), disable_numparse=True, colalign=alignment)
+        if not any(result._links for result in self.values()):
+            return table
+        return (
+            f"{table}\n\nmR {100 * self.mean_recall:.1f}, the mean of R@1, R@5 and R@10, in "
+            "percent.\nEach item is in the gallery once, and any of a query's own pairs is a hit."
+        )
 
     def _row(self, result: Direction) -> dict[str, str]:
         row = {"query": result.query, "gallery": result.gallery}
         row |= {"MAP": f"{result.map:.4f}", "chance": f"{result.chance:.4f}"}
-        if not self._labelled:
+        if result._shows_pairs:
             pairs = result._pair_summary
-            row |= {f"R@{cut}": f"{value:.4f}" for cut, value in pairs["pair_recall"].items()}
+            for cut, value in pairs["pair_recall"].items():
+                row[f"R@{cut}"] = f"{100 * value:.1f}" if result._links else f"{value:.4f}"
             row["median rank"] = f"{pairs['median_rank']:g}"
         row["queries"] = f"{result.n_queries:,}"
         if any(other.n_skipped for other in self.values()):

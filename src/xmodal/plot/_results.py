@@ -3,16 +3,15 @@
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xmodal._core.params import check_int
 from xmodal._core.pictures import thumbnail
-from xmodal._core.text import label_lists
-from xmodal._core.views import Views, view_position
+from xmodal._core.views import Views, matched, view_position
 from xmodal._retrieval.index import Index
+from xmodal._retrieval.items import Listing
 from xmodal.plot._style import COLOURS, GREY, axes, literal
 
 #: Edge and fill of a query, a relevant result and another result.
@@ -20,16 +19,6 @@ _QUERY, _HIT, _MISS = (GREY, "#f2f2f2"), (COLOURS[2], "#e3f5ee"), (COLOURS[1], "
 #: The side of a cell, and the extra space after the queries, where cells are 1 apart.
 _SIDE, _GAP = 0.76, 0.25
 _THUMBNAIL = 160
-
-
-@dataclass(frozen=True)
-class Side:
-    """One view of some items, with what can be shown of them."""
-
-    features: Any
-    labels: list[list[str]] | None
-    ids: Any
-    images: Any
 
 
 def top_results(
@@ -47,8 +36,8 @@ def top_results(
 ) -> Any:
     """A row for each query, followed by its best results and their scores.
 
-    A relevant result, which shares a label or without labels is the query's pair, has a green frame
-    and a tick. An item is shown by its image, or else by its labels and id.
+    A relevant result, which shares a label or without labels is a pair of the query, has a green
+    frame and a tick. An item is shown by its image, or else by its labels and id.
 
     Parameters
     ----------
@@ -58,7 +47,7 @@ def top_results(
     labels : array, sparse matrix or list of sets, optional
     direction : (query view, gallery view)
     rows : list of int, optional
-        The queries. By default five, evenly spaced.
+        The queries. By default five, evenly spaced. Of a `Repeated` view, they count its items.
     k : int
         The results of each.
     ids : array, optional
@@ -76,19 +65,21 @@ def top_results(
     for what, given in {"ids": ids, **{f"images[{n!r}]": v for n, v in images.items()}}.items():
         if given is not None and len(given) != len(views):
             raise ValueError(f"{what} has {len(given)} entries for {len(views)} items.")
-    lists = label_lists(labels, label_names, len(views))
-    features = model._known_views(views)
+    model._known_views(views)
+    known = (matched(views, names) or views).arrays
     positions = [view_position(view, names) for view in direction]
-    sides = [Side(features[i].data, lists, ids, images.get(names[i])) for i in positions]
+    sides = [
+        Listing.of(known[i], labels, label_names, ids, images.get(names[i])) for i in positions
+    ]
     return draw(model, (names[positions[0]], names[positions[1]]), sides, rows, k, ax)
 
 
 def draw(
-    model: Any, direction: tuple[str, str], sides: Sequence[Side], rows: Any, k: int, ax: Any
+    model: Any, direction: tuple[str, str], sides: Sequence[Listing], rows: Any, k: int, ax: Any
 ) -> Any:
     """`top_results`, where the queries and the gallery may be different items."""
     queries, gallery = sides
-    n_items = queries.features.shape[0]
+    n_items = len(queries)
     rows = np.unique(np.linspace(0, n_items - 1, 5, dtype=int)) if rows is None else np.ravel(rows)
     if not len(rows) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_items:
         raise ValueError(f"rows must be row numbers from 0 to {n_items - 1}.")
@@ -102,7 +93,7 @@ def draw(
         _cell(ax, 0, y, queries, row, _QUERY, "")
         for rank, (score, item) in enumerate(zip(scores[y], found[y], strict=True), 1):
             if queries.labels is None or gallery.labels is None:
-                relevant = item == row
+                relevant = item in queries.paired(row, gallery)
             else:
                 relevant = not set(queries.labels[row]).isdisjoint(gallery.labels[item])
             figure = f"{score:.3f}" if 0.01 <= abs(score) < 10 else f"{score:.3g}"
@@ -117,7 +108,7 @@ def draw(
 
 
 def _cell(
-    ax: Any, x: float, y: float, items: Side, row: int, colours: tuple[str, str], caption: str
+    ax: Any, x: float, y: float, items: Listing, row: int, colours: tuple[str, str], caption: str
 ) -> None:
     edge, fill = colours
     corners = [x, x + _SIDE, x + _SIDE, x], [y, y, y + _SIDE, y + _SIDE]

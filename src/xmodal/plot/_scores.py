@@ -90,9 +90,9 @@ def map_by_label(
 
 
 def pair_recall(report: Report, *, ax: Any = None) -> Any:
-    """The share of queries whose pair is in the top k. With one match, precision would be flat."""
+    """The share of queries with a pair in the top k. With one match, precision would be flat."""
     directions = _directions(report, None)
-    n_items = directions[0].n_gallery
+    n_items = min(result.n_gallery for result in directions)
     cuts = np.unique(np.geomspace(1, n_items, 30).round().astype(int))
     ax = axes(ax)
     for result, colour in zip(directions, COLOURS, strict=False):

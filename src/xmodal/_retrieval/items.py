@@ -1,0 +1,99 @@
+"""Views in which an item stands in several rows: each item once, and what is relevant to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.labels import Labels, encode_labels
+from xmodal._core.repeated import Repeated
+from xmodal._core.rows import Rows
+from xmodal._core.text import label_lists
+
+
+def declared_index(view: Any) -> np.ndarray | None:
+    """Each row's item, if the view says that items repeat."""
+    return view.index if isinstance(view, Repeated | Rows) else None
+
+
+def item_numbers(view: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's first row, and each row's item. Items are in the order of their index."""
+    if (index := declared_index(view)) is None:
+        return np.arange(view.shape[0]), np.arange(view.shape[0])
+    return np.unique(index, return_index=True, return_inverse=True)[1:]
+
+
+def places_in_item(views: Sequence[Any]) -> np.ndarray | None:
+    """Which of its item's rows each row is, from 0, in the first view that repeats."""
+    for view in views:
+        if declared_index(view) is not None:
+            numbers = item_numbers(view)[1]
+            order, places = np.argsort(numbers, kind="stable"), np.empty_like(numbers)
+            places[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
+            return places
+    return None
+
+
+def item_labels(view: Any, labels: Labels) -> Labels:
+    """From the labels of rows to those of items. An item has the labels of all its rows."""
+    if declared_index(view) is None:
+        return labels
+    first, numbers = item_numbers(view)
+    if np.array_equal(labels.index[first][numbers], labels.index):
+        return replace(labels, index=labels.index[first])
+    rows = np.arange(len(numbers))
+    members = sparse.csr_array((np.ones(len(rows), bool), (numbers, rows)))
+    sets = sparse.csr_array(members @ labels.matrix()).sorted_indices()
+    labelled = np.diff(sets.indptr) > 0
+    index = np.where(labelled, np.cumsum(labelled) - 1, -1).astype(np.int32)
+    return replace(labels, sets=sets[np.flatnonzero(labelled)], index=index)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The items of one view, each once, with what can be shown of them.
+
+    `numbers` has the item of each row of the view.
+    """
+
+    features: Any
+    labels: list[list[str]] | None
+    ids: Any
+    images: Any
+    numbers: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        view: Any,
+        labels: Any = None,
+        names: Mapping[Any, str] | None = None,
+        ids: Any = None,
+        images: Any = None,
+    ) -> Self:
+        """From what is known of each row. An item whose rows differ in id goes by its index."""
+        first, numbers = item_numbers(view)
+        if labels is not None:
+            labels = item_labels(view, encode_labels(labels, len(numbers), "labels"))
+        if (index := declared_index(view)) is not None:
+            ids = index if ids is None else np.asarray(ids)
+            ids = (ids if np.array_equal(ids[first][numbers], ids) else index)[first]
+            view, images = view[first], None if images is None else [images[row] for row in first]
+        return cls(view, label_lists(labels, names), ids, images, numbers)
+
+    def __len__(self) -> int:
+        return int(self.features.shape[0])
+
+    def paired(self, item: int, other: "Listing") -> np.ndarray:
+        """The items of another view of the same rows that stand beside this item."""
+        rows, sorted_numbers = self._by_item
+        start, stop = np.searchsorted(sorted_numbers, [item, item + 1])
+        return other.numbers[rows[start:stop]]
+
+    @cached_property
+    def _by_item(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.argsort(self.numbers)
+        return rows, self.numbers[rows]
