@@ -13,6 +13,7 @@ import numpy as np
 
 from xmodal._core.work import Work
 from xmodal._retrieval import measures
+from xmodal._retrieval.hits import hit_chances
 from xmodal._retrieval.ranking import Ranking, mean_at, mean_of
 
 __all__ = [
@@ -146,7 +147,7 @@ def hit_rate(
     array([0.5, 1. ])
     """
     ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
-    return mean_at(ranking.measure(measures.hit(ranking.n_items, k))[1], k)
+    return mean_at(hit_chances(ranking, k), k)
 
 
 def ndcg(

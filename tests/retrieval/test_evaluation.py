@@ -141,18 +141,20 @@ def test_chance_on_wikipedia(data_folder):
     assert report["image", "text"].chance == pytest.approx(0.118, abs=5e-4)
 
 
-def test_numba_is_imported_late_and_needs_no_cache():
+def test_an_evaluation_needs_no_numba_and_numba_needs_no_cache():
     script = """
 import sys
 import xmodal as xm
-xm.evaluate, xm.Index, xm.metrics
+views = [[[1, 0], [0, 1], [1, 3], [2, 1]]] * 2
+model = xm.baselines.CCA(1).fit(views)
+str(xm.evaluate(model, views)), str(xm.evaluate(model, views, [0, 1, 1, 0])), xm.Index
 assert "numba" not in sys.modules
 from numba.core import caching
 def refuse(self):
     raise PermissionError
 caching._CacheLocator.ensure_cache_path = refuse
-from xmodal._retrieval.kernels.ranks import place
-assert isinstance(place._cache, caching.NullCache)
-print(xm.metrics.mean_average_precision([[1, 0]], [[1, 1], [2, 1]], [1], [1, 2]))
+from xmodal._retrieval.kernels.cuts import weigh_hits
+assert isinstance(weigh_hits._cache, caching.NullCache)
+print(xm.metrics.precision_at_k([[1, 0]], [[1, 1], [2, 1]], [1], [1, 2], k=2))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "0.5"

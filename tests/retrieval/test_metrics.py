@@ -8,8 +8,10 @@ from sklearn.metrics import average_precision_score, ndcg_score
 
 from tests.reference import retrieval as reference
 from xmodal import metrics
+from xmodal._core.work import SERIAL
 from xmodal._kernels import load
-from xmodal._retrieval import ranking
+from xmodal._retrieval import measures, ranking
+from xmodal._retrieval.hits import hit_chances
 from xmodal._retrieval.spaces import METRICS
 from xmodal.metrics import mean_average_precision
 
@@ -117,6 +119,13 @@ def test_ndcg_matches_scikit_learn(gain, coarse):
     )
 
 
+@pytest.fixture
+def ranks(variant, monkeypatch):
+    """Each build of the ranking kernels in turn."""
+    monkeypatch.setattr("xmodal._retrieval.ties.ranks", load(variant, "ranks"))
+    monkeypatch.setattr("xmodal._retrieval.measures.kernels", load(variant, "ranks"))
+
+
 SPREADS = {
     "normal": lambda random, n: random.standard_normal(n),
     "heavy tails": lambda random, n: random.standard_cauchy(n),
@@ -131,7 +140,7 @@ SPREADS = {
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("spread", SPREADS)
-def test_any_spread_of_scores(spread, dtype):
+def test_any_spread_of_scores(spread, dtype, ranks):
     random = np.random.default_rng(0)
     scores = SPREADS[spread](random, 5000).astype(dtype)
     scores[np.abs(scores) < 1e-30] = 0
@@ -150,7 +159,7 @@ def test_any_spread_of_scores(spread, dtype):
 
 @pytest.mark.parametrize("k", [63, 64, 65, 128, 500, 999])
 @pytest.mark.parametrize("share", [0.6, 1])
-def test_a_cut_among_many_untied_hits(share, k):
+def test_a_cut_among_many_untied_hits(share, k, ranks):
     hits = np.random.default_rng(k).random(1000) < share
     assert of_scores(-np.arange(1000), hits, k=k, divisor="min") == pytest.approx(
         reference.average_precision(hits, k, "min"), rel=1e-12
@@ -269,6 +278,25 @@ def test_labels_share_one_vocabulary():
         [[1.0]] * 4, gallery, ["c", "z", None, {"b", "c"}], ["a", "b", "c"], metric="dot"
     )
     np.testing.assert_allclose(found, [1 / 3, np.nan, np.nan, (1 / 2 + 2 / 3) / 2])
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean"])
+def test_hit_rate_by_a_search_is_that_of_the_whole_ranking(metric, monkeypatch):
+    queries, gallery, *_ = problem(300, 4000, 48)
+    random = np.random.default_rng(0)
+    gallery[:400] = gallery[400:800]  # ties, for some queries across a cut
+    labels = random.random((300, 30)) < 0.06, random.random((4000, 30)) < [0.04] * 29 + [0]
+    whole = ranking.Ranking.of(queries, gallery, labels, metric, SERIAL)
+    wanted = whole.measure(measures.hit(4000, [5, 1]))[1]
+    assert np.isnan(wanted).any() and (wanted == 0.5).any()
+
+    ranked, original = [], ranking.Ranking.measure
+    spy = lambda self, measure: ranked.append(len(self.queries)) or original(self, measure)  # noqa: E731
+    monkeypatch.setattr(ranking.Ranking, "measure", spy)
+    np.testing.assert_array_equal(hit_chances(whole, [5, 1]), wanted)
+    assert 0 < sum(ranked) < 100
+    found = metrics.hit_rate(2.0**500 * queries, 2.0**500 * gallery, *labels, metric=metric, k=5)
+    assert found == pytest.approx(np.nanmean(wanted[:, 0]))
 
 
 def test_pair_recall_and_median_rank():

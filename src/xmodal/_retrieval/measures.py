@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.params import check_choice, check_int
+from xmodal._kernels import ranks as kernels
 from xmodal._retrieval.levels import Levels
 from xmodal._retrieval.ties import Batch, Ties
 
@@ -87,10 +88,8 @@ def _cuts(k: Any, n_items: int) -> np.ndarray:
 
 
 def _sum_precisions(ties: Ties, k: int) -> np.ndarray:
-    from xmodal._retrieval.kernels.ranks import STRETCH, sum_precisions
-
     sums = np.empty((3, len(ties.counts)))
-    sum_precisions(*ties, k, np.empty(STRETCH, np.int32), sums)
+    kernels.sum_precisions(*ties, k, sums)
     return sums
 
 

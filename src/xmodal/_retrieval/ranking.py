@@ -14,9 +14,9 @@ from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas, split
 from xmodal._core.work import SERIAL, Work
+from xmodal._kernels import ranks
 from xmodal._retrieval.gallery import TILE_QUERIES, Gallery, label_spans
 from xmodal._retrieval.items import item_labels, item_numbers
-from xmodal._retrieval.kernels import WINDOW
 from xmodal._retrieval.levels import CodedGallery
 from xmodal._retrieval.measures import Measure
 from xmodal._retrieval.spaces import METRICS, check_gallery, check_width
@@ -193,7 +193,9 @@ def measure_rows(
     size = min(size, BLOCK_BYTES // row_bytes + 1, len(order))
     batch_size = min(size, BATCH_VALUES // n_items + 1, BATCH_QUERIES)
     require_memory(size * row_bytes + 64 * n_items, f"Ranking {n_items:,} items")
-    costs = np.zeros(size * n_items + WINDOW, gallery.dtype)[:-WINDOW].reshape(size, n_items)
+    costs = np.zeros(size * n_items + ranks.SPARE, gallery.dtype)[: size * n_items].reshape(
+        size, n_items
+    )
     spare: list[Scratch] = []
 
     def rank(task: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:

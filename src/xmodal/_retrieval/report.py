@@ -11,6 +11,7 @@ from tabulate import tabulate
 from xmodal._core.labels import Labels
 from xmodal._core.views import view_position
 from xmodal._retrieval import measures
+from xmodal._retrieval.hits import hit_chances
 from xmodal._retrieval.ranking import Ranking, mean_at, mean_of, own_pairs
 
 #: The cut-offs of pair recall, and those of the other metrics in `to_dict`.
@@ -89,7 +90,7 @@ class Direction:
 
     def hit_rate(self, k: int | Sequence[int] = 10) -> Any:
         """The share of queries with any relevant item in the top k."""
-        return mean_at(self._values(measures.hit(self.n_gallery, k)), k)
+        return mean_at(hit_chances(self._ranking, k), k)
 
     def ndcg(self, k: int | Sequence[int] | None = None, gain: str = "linear") -> Any:
         """NDCG, graded by the number of shared labels."""
@@ -102,7 +103,7 @@ class Direction:
 
     def pair_recall(self, k: int | Sequence[int] = PAIR_CUTS) -> Any:
         """R@k: the share of queries with any of their own pairs in the top k."""
-        return mean_at(self._pairs.measure(measures.hit(self.n_gallery, k))[1], k)
+        return mean_at(hit_chances(self._pairs, k), k)
 
     def median_rank(self) -> float:
         """The median rank of a query's first own pair, counting from 1."""

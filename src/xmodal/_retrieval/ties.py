@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xmodal._kernels import ranks
 from xmodal._retrieval.gallery import Gallery
-from xmodal._retrieval.kernels import WINDOW
 
 
 class Ties(NamedTuple):
-    """Some queries' rankings, as described in `kernels.ranks`."""
+    """Some queries' rankings, as described in ``_ext/ranks.pyx``."""
 
     counts: np.ndarray
     n_relevant: np.ndarray
@@ -20,19 +20,18 @@ class Scratch:
     """One thread's working memory, for batches of at most `n_queries`."""
 
     def __init__(self, gallery: Gallery, n_queries: int) -> None:
-        room = len(gallery.columns) + 2 * WINDOW
+        room = len(gallery.columns) + ranks.SPARE
         self.layout = tuple(gallery.layout)
         self.sides = np.empty((n_queries, 2, room), gallery.dtype)
         self.shared = np.zeros(len(gallery.layout.runs) - 1, np.int32)
-        table = np.empty(room, gallery.dtype), *np.empty((3, room), np.uint32)
-        self.placing = np.empty((2, room), np.uint32), table
+        self.placing = np.empty(room, gallery.dtype), np.empty((3, room), np.int32)
 
 
 @dataclass
 class Batch:
     """The costs of a few queries, which is what a measure is given.
 
-    `queries` and `labels` are as for `kernels.ranks.separate`.
+    `queries` and `labels` are as for `ranks.separate`.
     """
 
     costs: np.ndarray
@@ -46,17 +45,16 @@ class Batch:
 
     def sharing(self, least: int) -> Ties:
         """The places of the items that share at least so many labels with the query."""
-        from xmodal._retrieval.kernels.ranks import place, separate
-
         scratch, layout, n_queries = self.scratch, self.scratch.layout, len(self.costs)
         sides, sizes = scratch.sides[:n_queries], np.empty((2, n_queries), np.int64)
-        separate(self.costs, self.queries, self.labels, least, layout, scratch.shared, sides, sizes)
+        ranks.separate(
+            self.costs, self.queries, self.labels, least, layout, scratch.shared, sides, sizes
+        )
         width = max(sizes[1].tolist())
         counts = np.empty((n_queries, 3, width + 1), np.int32)
-        flat = counts.reshape(n_queries, -1)
-        done = place(sides, sizes, 0, False, *scratch.placing, flat)
+        done = ranks.place(sides, sizes, 0, False, *scratch.placing, counts)
         if done < n_queries:
             for near, size in zip(sides[done:, 1], sizes[1, done:].tolist(), strict=True):
                 near[:size].sort()
-            place(sides, sizes, done, True, *scratch.placing, flat)
+            ranks.place(sides, sizes, done, True, *scratch.placing, counts)
         return Ties(counts, sizes[1])

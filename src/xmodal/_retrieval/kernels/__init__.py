@@ -3,6 +3,3 @@
 They are plain loops over arrays that the caller allocates: array expressions take seconds to
 compile. Indices read from memory are unsigned, which spares Numba's test for negative ones.
 """
-
-#: How many values a kernel reads at once. Arrays that it reads so need as many to spare.
-WINDOW = 8

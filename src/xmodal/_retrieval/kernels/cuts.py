@@ -5,10 +5,11 @@ They read the `counts` of `ranks.place`. Plain MAP needs none of them, so it nev
 
 import numpy as np
 
+from xmodal._kernels import ranks
 from xmodal._retrieval.kernels.jit import kernel
-from xmodal._retrieval.kernels.ranks import BEFORE, HITS, TIED
 
 Array = np.ndarray
+BEFORE, TIED, HITS = int(ranks.BEFORE), int(ranks.TIED), int(ranks.HITS)
 
 #: Distributions are summed outwards from the mean, until terms have fallen to this share.
 NEGLIGIBLE = 1e-18
