@@ -15,7 +15,8 @@ import click
 #: The library raises these for bad input, with a message that stands alone.
 _EXPLAINED = (ValueError, TypeError, MemoryError, ModuleNotFoundError)
 _KEYWORD = re.compile(
-    r"\b(views|labels|ids|split|top_labels|encoding|image_column|caption_column)=(\[.*?\]|'.*?'|[\d.]*\w+|)"
+    r"\b(views|labels|ids|split|top_labels|owner|encoding|image_column|caption_column)"
+    r"=(\[.*?\]|'.*?'|[\d.]*\w+|)"
 )
 
 

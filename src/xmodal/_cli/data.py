@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from xmodal.datasets._dataset import Dataset, Part
 
 
-_OPTIONS = ("views", "labels", "ids", "split", "top_labels", "seed")
+_OPTIONS = ("views", "labels", "ids", "split", "top_labels", "seed", "owner", "encoding")
 
 
 def given(reading: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def part_of(data: Dataset, name: str | None) -> tuple[str, Any]:
     name = name or ("train" if data.test is None else "test")
     if (part := getattr(data, name)) is None:
         raise ValueError(f"{data.path} has no {name} part.")
-    return "all" if data.test is None else name, part
+    return "all" if data.test is None and data.validation is None else name, part
 
 
 def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tuple[str, Any]:

@@ -96,9 +96,10 @@ def _input(
     """The matrix, its ids and its headings. DATA is a data set only if it is not one matrix."""
     from xmodal.datasets._load import read_matrix
 
-    if variable or not (part or data.given(reading) or source.remembered(model, path) is not None):
+    is_shaped = data.given(reading).keys() - {"encoding"}
+    if variable or not (part or is_shaped or source.remembered(model, path) is not None):
         try:
-            return read_matrix(path, variable)
+            return read_matrix(path, variable, reading["encoding"])
         except ValueError as error:
             if variable:
                 raise

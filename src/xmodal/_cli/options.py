@@ -11,7 +11,7 @@ from xmodal._cli.console import notes
 
 INPUT = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
-PART = click.Choice(["train", "test", "gallery"])
+PART = click.Choice(["train", "validation", "test", "gallery"])
 COUNT = click.IntRange(min=1)
 
 
@@ -57,6 +57,14 @@ reading = stacked(
     ),
     click.option("--labels", metavar="SOURCE", help="Where the labels are, or 'none'."),
     click.option("--ids", metavar="SOURCE", help="Where the ids are, or 'none'."),
+    click.option(
+        "--owner",
+        metavar="SOURCE",
+        help="The variable or column with each caption's photo; or 'order', or 'none'.",
+    ),
+    click.option(
+        "--encoding", metavar="NAME", help="Of text files, such as cp1252. Default: UTF-8."
+    ),
     click.option(
         "--split",
         metavar="HOW",

@@ -82,7 +82,7 @@ def search(
     # With several pairs an item, ids alone don't show which results are the query's own.
     by_pairs = searched is asked and not outside and data.counted(asked) and source != target
     if outside:
-        matrix, ids, columns = read_matrix(outside)
+        matrix, ids, columns = read_matrix(outside, encoding=reading["encoding"])
         checked_view(model, matrix, model.view_names_.index(source), columns)
         asked = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
     queries, items = data.listing(asked, source, dataset), data.listing(searched, target, dataset)

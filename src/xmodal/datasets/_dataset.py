@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.repeated import Repeated
 from xmodal._core.views import Views
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The training, test or gallery items of a data set.
+    """The training, validation, test or gallery rows of a data set.
+
+    Where a photo has several captions, there is a row a caption. The photos' view is then a
+    `Repeated`, and their labels, ids and paths stand beside each of their captions.
 
     Attributes
     ----------
@@ -56,6 +60,8 @@ class Dataset:
         The test items, or the queries.
     gallery : Part or None
         The database that the queries search. It is `train` itself unless the files tell them apart.
+    validation : Part or None
+        The files' own validation or dev part. It is `train` too, if they have no training part.
     label_names : dict or None
         The name of each class id, or of each column number of a label matrix.
     notes : tuple of str
@@ -70,6 +76,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     #: The headings of each view that came from a table.
     _columns: dict[str, list[str] | None] = field(default_factory=dict)
+    validation: Part | None = None
 
     def _with_views(self, names: dict[str, str]) -> "Dataset":
         """Only some views, as {new name: present name}. Parts that were one object stay one."""
@@ -79,12 +86,23 @@ class Dataset:
             images = {new: part.images[old] for new, old in names.items() if old in part.images}
             return replace(part, views=views, images=images)
 
-        parts: Any = {p: chosen(p) for p in (self.train, self.test, self.gallery) if p is not None}
-        train, test, gallery = map(parts.get, (self.train, self.test, self.gallery))
-        return replace(self, train=train, test=test, gallery=gallery)
+        made = {part: chosen(part) for part in self._parts().values()}
+        parts: Any = {name: made[part] for name, part in self._parts().items()}
+        return replace(self, **parts)
+
+    def _parts(self) -> dict[str, Part]:
+        names = ("train", "validation", "test", "gallery")
+        return {name: part for name in names if (part := getattr(self, name)) is not None}
 
     def __repr__(self) -> str:
-        parts = {"train": self.train, "test": self.test, "gallery": self.gallery}
-        sizes = [f"{len(part):,} {name}" for name, part in parts.items() if part is not None]
-        summary = ", ".join(sizes) if len(sizes) > 1 else f"{len(self.train):,} items, no split"
+        parts = self._parts()
+        summary = ", ".join(_size(part, name) for name, part in parts.items())
+        summary = summary if len(parts) > 1 else f"{_size(self.train, 'items')}, no split"
         return "\n  ".join([f"{self.path}: {summary}", *self.notes])
+
+
+def _size(part: Part, name: str) -> str:
+    for array in () if part.views is None else part.views.arrays:
+        if isinstance(array, Repeated):
+            return f"{len(np.unique(array.index)):,} {name} in {len(part):,} pairs"
+    return f"{len(part):,} {name}"

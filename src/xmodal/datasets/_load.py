@@ -2,23 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from xmodal.datasets._account import account, account_for_files
 from xmodal.datasets._dataset import Dataset
+from xmodal.datasets._formats.images import image_files, read_pixels
 from xmodal.datasets._formats.on_disk import as_matrix
 from xmodal.datasets._formats.request import Request, check_request
-from xmodal.datasets._formats.variables import Variable, listing
-from xmodal.datasets._formats.zarr import is_zarr
-from xmodal.datasets._guess.files import read_content, read_file, read_folder
-from xmodal.datasets._guess.groups import find, gather, require_numbers
+from xmodal.datasets._formats.variables import Variable, listing, visible
+from xmodal.datasets._guess.files import read_file, read_folder
+from xmodal.datasets._guess.groups import Group, find, gather, require_numbers
 from xmodal.datasets._guess.images import read_image_folders
 from xmodal.datasets._guess.names import part_of
+from xmodal.datasets._guess.pairing import attach_ids
 from xmodal.datasets._guess.roles import with_role
 from xmodal.datasets._guess.selection import select
+from xmodal.datasets._guess.sources import data_below, data_files, is_one_source, read_content
 from xmodal.datasets._known.cufs import PAIRING_KEYS, official_split
 from xmodal.datasets._known.nuswide import find_nuswide, read_nuswide
 from xmodal.datasets._known.sources import where_to_get
@@ -37,6 +41,8 @@ def load(
     split: str | float | np.ndarray | Literal[False] | None = None,
     top_labels: int | None = None,
     random_state: int | None = 0,
+    owner: str | Literal[False] | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """Read paired features from a file or a folder. Print the result to see what was understood.
 
@@ -58,11 +64,19 @@ def load(
     split : str, float, int, array or False, optional
         By default, the files' own split if they have one; ``"official"`` insists on it. A share
         or a number of rows is drawn at random as the test set. A mask, or the name of one, is
-        true for the training rows. False puts all the rows in ``train``.
+        true for the training rows. False puts all the rows in ``train``. A random split keeps
+        the rows of one item together, and counts photos where they have several captions.
     top_labels : int, optional
         Keep this many of the commonest labels, and the rows that have one of them.
     random_state : int or None, default 0
         The seed of a random split.
+    owner : str or False, optional
+        Which photo each caption belongs to, where the files leave it open. It is the source that
+        holds each caption's photo, as an id or a row number (``"A@0"`` and ``"A@1"`` count from
+        0 and from 1); the name of an n × k × d view; ``"order"`` for equally many captions a
+        photo, one after another; or False for no such link.
+    encoding : str, optional
+        That of text files, such as ``"cp1252"`` or ``"utf-16"``. By default, UTF-8.
 
     Returns
     -------
@@ -78,31 +92,41 @@ def load(
     >>> data = load("wikipedia/")  # doctest: +SKIP
     >>> data = load("features.npz", views=["gist", "tags"], split=0.25)  # doctest: +SKIP
     """
-    request = check_request(views, labels, ids, split, top_labels)
+    request = check_request(views, labels, ids, split, top_labels, owner, encoding)
     path = _existing(path)
     notes: list[str] = []
     with _naming(path):
-        variables = _variables(path, request, notes)
+        variables, unread = _variables(path, request, notes)
         selection = select(variables, request)
-        notes[:0] = selection.account()
-        layout = assemble(selection, path if path.is_dir() else path.parent, notes)
-        layout = choose_rows(layout, request, random_state, notes)
-    parts = layout.parts
-    train = parts.get("train", parts.get("gallery", next(iter(parts.values()))))
-    test, gallery = (parts.get(key) if len(parts) > 1 else None for key in ("test", "gallery"))
-    if gallery is train:
+        pairing: list[str] = []
+        found = assemble(selection, request, path if path.is_dir() else path.parent, pairing)
+        notes[:0] = account(variables, selection, found.used, request)
+        notes += account_for_files(path, unread, request) + pairing
+        found = choose_rows(found, request, random_state, notes)
+    parts = found.parts
+    first = next(key for key in ("train", "gallery", "all", "validation", "test") if key in parts)
+    others = (
+        parts.get(key) if len(parts) > 1 else None for key in ("test", "gallery", "validation")
+    )
+    test, gallery, validation = others
+    if gallery is parts[first]:
         notes.append("the database is both the training set and the gallery")
+    elif validation is parts[first]:
+        notes.append("there is no training part, so the validation rows are the training set")
     columns = {view.name: next(iter(view.members.values())).columns for view in selection.views}
-    account = tuple(dict.fromkeys(notes))
-    return Dataset(path, train, test, gallery, layout.label_names, account, columns)
+    said = tuple(dict.fromkeys(notes))
+    return Dataset(path, parts[first], test, gallery, found.label_names, said, columns, validation)
 
 
-def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple[Any, Any, Any]:
+def read_matrix(
+    path: str | PathLike[str], variable: str | None = None, encoding: str | None = None
+) -> tuple[Any, Any, Any]:
     """One matrix, left on disk where its format allows, and its ids and headings if it has any."""
     path = _existing(path)
     with _naming(path):
-        request = check_request(variable, None, None, None, None)
-        variables = read_file(path, request, [])
+        if pictures := [] if variable else image_files(path):
+            return as_matrix(read_pixels(pictures)), np.array([p.stem for p in pictures]), None
+        variables = read_file(path, check_request(variable, encoding=encoding), [])
         groups = gather(variables)
         found = with_role(groups, "view") or [g for g in groups if g.role != "ids"] or groups
         found = found if variable is None else find(variable, variables, "views")
@@ -112,10 +136,16 @@ def read_matrix(path: str | PathLike[str], variable: str | None = None) -> tuple
         (matrix,) = matrices
         require_numbers(matrix)
         value = as_matrix(matrix.value if len(matrix.shape) > 1 else matrix.array()[None])
-        named = [g.members.get(part_of(matrix) or "all") for g in with_role(groups, "ids")]
-        fitting = [v.array() for v in named if v and v.is_vector and v.size == value.shape[0]]
-        ids = matrix.ids if matrix.ids is not None else next(iter(fitting), None)
-        return value, ids, matrix.columns
+        return value, _ids_beside(matrix, value.shape[0], groups), matrix.columns
+
+
+def _ids_beside(matrix: Variable, n_rows: int, groups: list[Group]) -> np.ndarray | None:
+    """Its own ids, or else any that fit."""
+    named = [v for group in with_role(groups, "ids") for v in group.at((part_of(matrix) or "all",))]
+    fitting = [vector for vector in named if vector.is_vector and vector.size == n_rows]
+    attach_ids({matrix: n_rows}, fitting)
+    keys = fitting if matrix.ids is None else matrix.keys
+    return keys[0].array() if keys else None
 
 
 def require_pairs(data: Dataset) -> None:
@@ -146,20 +176,36 @@ def _naming(path: Path) -> Iterator[None]:
         raise ValueError(message if str(path) in message else f"{path}: {message}") from error
 
 
-def _variables(path: Path, request: Request, notes: list[str]) -> list[Variable]:
+def _variables(path: Path, request: Request, notes: list[str]) -> tuple[list[Variable], list[Path]]:
+    """The variables, and the files and subfolders that were passed over."""
+    read = partial(read_content, request=request)
     if (nuswide := find_nuswide(path)) is not None:
-        return read_nuswide(path, nuswide, request, notes)
+        return read_nuswide(path, nuswide, request, notes), []
     if path.is_dir() and is_wikipedia(path):
-        return read_wikipedia(path, read_content)
-    is_folder = path.is_dir() and not is_zarr(path)
-    found: list[str] = []
-    variables = (read_folder if is_folder else read_file)(path, request, found)
+        return read_wikipedia(path, read, request.encoding), []
+    is_folder, found = path.is_dir() and not is_one_source(path), list[str]()
+    files, unread = data_files(path, request) if is_folder else ([], [])
+    variables = (
+        read_folder(path, files, request, found) if is_folder else read_file(path, request, found)
+    )
     if is_voc(variables):
-        return read_voc(path, read_content, notes)
-    if is_folder and not any(group.role in ("view", "either") for group in gather(variables)):
-        if images := read_image_folders(path, request, PAIRING_KEYS, notes):
-            return images + official_split(images) + variables
-        if not variables:
-            raise FileNotFoundError(f"{path} holds no data files.{where_to_get(path)}")
+        return read_voc(path, read, notes), []
     notes += found
-    return variables
+    if is_folder and not with_role(gather(variables), "view", "either"):
+        if images := read_image_folders(path, request, PAIRING_KEYS, notes):
+            return images + official_split(images) + variables, _beside_images(unread, images)
+        if not variables:
+            advice = data_below(path, unread) or where_to_get(path)
+            raise FileNotFoundError(f"{path} holds no data files.{advice}")
+    return variables, unread
+
+
+def _beside_images(unread: list[Path], images: list[Variable]) -> list[Path]:
+    """What is still unread, outside the folders of images and within them."""
+    shown = {Path(file) for view in images if view.images is not None for file in view.images}
+    folders = {folder for file in shown for folder in (file.parent, file.parent.parent)}
+    left = []
+    for path in unread:
+        inner = _beside_images(visible(path), images) if path.absolute() in folders else [path]
+        left += [] if path.absolute() in shown else inner
+    return left

@@ -6,36 +6,78 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.items import find_groups
 from xmodal._core.labels import encode_labels, share_names
+from xmodal._core.repeated import Repeated
+from xmodal._core.rows import Rows
 from xmodal._core.views import Views
+from xmodal._core.work import Work
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.on_disk import join, take_rows
 from xmodal.datasets._formats.request import Request
-from xmodal.datasets._formats.variables import Variable, listing
-from xmodal.datasets._guess.names import PARTS, part_named
+from xmodal.datasets._formats.variables import Variable, listing, warn
+from xmodal.datasets._guess.links import first_rows
+from xmodal.datasets._guess.markers import marked_rows, marks_photos, rows_by_id
 from xmodal.datasets._parts import Parts
 
 
-def choose_rows(layout: Parts, request: Request, random_state: Any, notes: list[str]) -> Parts:
-    """The layout with the parts that were asked for."""
-    parts, names, split = layout.parts, layout.label_names, request.split
-    markers = layout.markers
+def choose_rows(found: Parts, request: Request, random_state: Any, notes: list[str]) -> Parts:
+    """The parts that were asked for. A validation part that has its own variables stays apart."""
+    parts, names, split, markers = (
+        dict(found.parts),
+        found.label_names,
+        request.split,
+        found.markers,
+    )
+    apart = (
+        {"validation": parts.pop("validation")}
+        if "train" in parts and "validation" in parts
+        else {}
+    )
     if isinstance(split, np.ndarray):
         markers = {"all": Variable("split", split)}
     if markers or not request.keeps_split:
         parts = {"all": _pool(parts, notes)}
     if markers:
-        rows = _marked_rows(markers, len(parts["all"]), trusted=split is not None)
-        if left := len(parts["all"]) - len(np.unique(np.concatenate(list(rows.values())))):
-            notes.append(f"{left:,} rows are in neither the training nor the test set")
-        parts = {key: _subset(parts["all"], numbers) for key, numbers in rows.items()}
+        parts = _marked(parts["all"], markers, found.photos, split is not None, notes)
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
+    parts = parts | apart
     if request.top_labels is not None:
         parts, names = _top_labels(parts, names, request.top_labels, notes)
     if isinstance(split, int | float) and split is not False:
-        parts = _at_random(parts["all"], split, random_state, notes)
-    return Parts(parts, names, {})
+        parts = _at_random(parts.pop("all"), split, random_state, notes) | parts
+    return replace(found, parts=parts, label_names=names)
+
+
+def _marked(
+    part: Part, markers: dict[str, Variable], photos: Any, trusted: bool, notes: list[str]
+) -> dict[str, Part]:
+    """The parts that words, masks or lists give. With several captions, they may be of photos."""
+    rows = rows_by_id(markers, part.ids)
+    if rows is None and photos and marks_photos(markers, photos[1], len(part)):
+        chosen = marked_rows(markers, photos[1], trusted)
+        rows = {key: np.flatnonzero(np.isin(photos[0], items)) for key, items in chosen.items()}
+    rows = marked_rows(markers, len(part), trusted) if rows is None else rows
+    if left := len(part) - len(np.unique(np.concatenate(list(rows.values())))):
+        notes.append(f"{left:,} rows are in neither the training nor the test set")
+    items = _declared(part)
+    held_out = np.concatenate([rows.get(key, []) for key in ("test", "validation")]).astype(int)
+    if (
+        items is not None
+        and (both := np.intersect1d(items[rows.get("train", [])], items[held_out])).size
+    ):
+        fault = f"{listing(markers.values())} puts {len(both):,} items both in and out of training"
+        if photos:
+            raise ValueError(f"{fault}. Give all the rows of an item the same part.")
+        warn(f"{fault}, so scores on those are too high. A random split keeps items whole.")
+    return {key: _subset(part, numbers) for key, numbers in rows.items() if len(numbers)}
+
+
+def _declared(part: Part) -> np.ndarray | None:
+    """Each row's item, in the first view that is repeated."""
+    arrays = () if part.views is None else part.views.arrays
+    return next((array.index for array in arrays if isinstance(array, Repeated)), None)
 
 
 def _subset(part: Part, rows: np.ndarray) -> Part:
@@ -71,76 +113,53 @@ def _pool(parts: dict[str, Part], notes: list[str]) -> Part:
 
 
 def _at_random(part: Part, size: float, random_state: Any, notes: list[str]) -> dict[str, Part]:
-    n_test = size if isinstance(size, int) else round(size * len(part))
-    if not 0 < n_test < len(part):
-        raise ValueError(f"split={size} leaves no training or no test rows among {len(part):,}.")
+    """Rows that share an item go where the first of them goes."""
+    declared, groups = _declared(part), _groups(part)
+    first = np.arange(len(part)) if groups is None else first_rows(groups)
+    counted = np.arange(len(part)) if declared is None else np.unique(first_rows(declared))
+    unit = "rows" if declared is None else "items"
+    n_test = size if isinstance(size, int) else round(size * len(counted))
     order = np.random.default_rng(random_state).permutation(len(part))
-    notes.append(f"split: {n_test:,} test rows at random, with random_state={random_state}")
-    rows = {"train": order[n_test:], "test": order[:n_test]}
-    return {key: _subset(part, np.sort(numbers)) for key, numbers in rows.items()}
-
-
-def _marked_rows(markers: dict[str, Variable], n_rows: int, trusted: bool) -> dict[str, np.ndarray]:
-    """The row numbers of each part, from words, masks or lists of rows."""
-    what = listing(markers.values())
-    vectors = {key: variable.value for key, variable in markers.items()}
-    if any(values.ndim != 1 for values in vectors.values()):
-        raise ValueError(f"The split {what} must be a vector.")
-    whole = vectors.get("all")
-    if whole is not None and whole.dtype.kind in "UO" and len(whole) == n_rows:
-        return _by_words(whole, what)
-    if whole is not None and not trusted:
-        advice = "Name it with split= if 1 marks them, or pass split=False."
-        raise ValueError(f"{what} does not say which rows are for training. {advice}")
-    return _by_numbers(vectors if whole is None else {"train": whole}, n_rows, what)
-
-
-def _by_words(values: np.ndarray, what: str) -> dict[str, np.ndarray]:
-    words, index = np.unique(values.astype(str), return_inverse=True)
-    if unknown := [word for word in words.tolist() if not part_named(word)]:
-        raise ValueError(f"{what} holds {unknown[0]!r}, where train or test is expected.")
-    named = np.array([part_named(word) for word in words])[index]
-    rows = {key: np.flatnonzero(named == key) for key in PARTS if key in named}
-    return rows or {"all": np.arange(len(values))}
-
-
-def _by_numbers(vectors: dict[str, np.ndarray], n_rows: int, what: str) -> dict[str, np.ndarray]:
-    if all(len(v) == n_rows and np.isin(v, (0, 1)).all() for v in vectors.values()):
-        rows = {key: np.flatnonzero(values) for key, values in vectors.items()}
-    else:
-        rows = _row_numbers(vectors, n_rows, what)
-    if len(rows) == 1:
-        rest = np.setdiff1d(np.arange(n_rows), next(iter(rows.values())))
-        rows["train" if "test" in rows else "test"] = rest
-    rows = {key: rows[key] for key in PARTS if key in rows and len(rows[key])}
-    if len(rows) < 2:
-        raise ValueError(f"{what} leaves no training or no test rows. Pass split=False.")
-    if len(np.intersect1d(rows.get("train", []), rows.get("test", []))):
-        raise ValueError(f"{what} puts some rows in both the training and the test set.")
-    return rows
-
-
-def _row_numbers(vectors: dict[str, np.ndarray], n_rows: int, what: str) -> dict[str, np.ndarray]:
-    starts = []
-    if all(v.dtype.kind in "iu" and len(np.unique(v)) == len(v) > 0 for v in vectors.values()):
-        numbers = np.concatenate(list(vectors.values()))
-        starts = [s for s in (0, 1) if s <= numbers.min() and numbers.max() < n_rows + s]
-    if len(starts) != 1:
-        raise ValueError(
-            f"{what} is neither a mask of the {n_rows:,} rows nor row numbers that clearly count "
-            "from 0 or from 1. Give a mask as split=, or pass split=False."
+    weights = np.bincount(first[counted], minlength=len(part))[order]
+    is_test = np.isin(first, order[np.cumsum(weights) - weights / 2 <= n_test])
+    if is_test.all() or not is_test.any():
+        whole = (
+            "" if groups is None else f", in {len(np.unique(first)):,} groups that share an item"
         )
-    return {key: values.astype(np.intp) - starts[0] for key, values in vectors.items()}
+        raise ValueError(
+            f"split={size} leaves no training or no test rows among {len(part):,}{whole}."
+        )
+    whole = "" if groups is None else "; rows that share an item stay together"
+    drawn = f"{is_test[counted].sum():,} test {unit} at random"
+    notes.append(f"split: {drawn}, with random_state={random_state}{whole}")
+    rows = {"train": ~is_test, "test": is_test}
+    return {key: _subset(part, np.flatnonzero(mask)) for key, mask in rows.items()}
+
+
+def _groups(part: Part) -> np.ndarray | None:
+    """The rows that show one item: as declared, as copies in a view, or else by a repeated id."""
+    if part.views is None:
+        return None
+    try:
+        groups = find_groups([Rows(array, "A view") for array in part.views.arrays], Work())
+    except ValueError:  # a NaN, which the model will point out
+        groups = _declared(part)
+    if groups is None and part.ids is not None:
+        first = first_rows(part.ids)
+        return first if len(part) ** 0.5 < len(np.unique(first)) < len(part) else None
+    return groups
 
 
 def _top_labels(
     parts: dict[str, Part], names: dict[int, str] | None, count: int, notes: list[str]
 ) -> tuple[dict[str, Part], dict[int, str] | None]:
     """Keep the commonest labels, in their old order, and the rows that have one of them."""
+    parts = {k: p for k, p in parts.items() if k != "validation" or p.labels is not None}
     if any(part.labels is None for part in parts.values()):
         raise ValueError("top_labels needs labels, and there are none.")
     encoded = share_names([encode_labels(part.labels) for part in parts.values()])
-    totals = sum(labels.counts @ labels.sets.astype(np.int64) for labels in encoded)
+    voting = [y for key, y in zip(parts, encoded, strict=True) if key != "validation"] or encoded
+    totals = sum(labels.counts @ labels.sets.astype(np.int64) for labels in voting)
     if count > len(encoded[0].names):
         raise ValueError(f"top_labels is {count}, but there are {len(encoded[0].names)} labels.")
     top = np.sort(np.argsort(-totals, kind="stable")[:count])
@@ -148,16 +167,21 @@ def _top_labels(
     for (key, part), labels in zip(parts.items(), encoded, strict=True):
         matrix = sparse.csr_array(labels.matrix()[:, top])
         rows = np.flatnonzero(np.diff(matrix.indptr))
-        if not len(rows):
+        if len(rows):
+            chosen[key] = _subset(_with_labels(part, matrix, labels.positional, kept), rows)
+        elif key != "validation":
             raise ValueError(f"No {key} row has one of the {count} commonest labels.")
-        if labels.positional:
-            part = replace(part, labels=matrix.toarray().view(np.uint8))
-        elif part.labels is not None and any(isinstance(row, set) for row in part.labels[:1]):
-            part = replace(part, labels=np.array([row.intersection(kept) for row in part.labels]))
-        chosen[key] = _subset(part, rows)
     shown = kept if names is None else [names[label] for label in kept]
     dropped = sum(map(len, parts.values())) - sum(map(len, chosen.values()))
     notes += [f"kept the labels {listing(shown, 21)}; dropped {dropped:,} rows with none of them"]
     if names is not None:
         names = dict(zip(range(count) if encoded[0].positional else kept, shown, strict=True))
     return chosen, names
+
+
+def _with_labels(part: Part, matrix: Any, positional: bool, kept: list) -> Part:
+    if positional:
+        return replace(part, labels=matrix.toarray().view(np.uint8))
+    if part.labels is not None and any(isinstance(row, set) for row in part.labels[:1]):
+        return replace(part, labels=np.array([row.intersection(kept) for row in part.labels]))
+    return part

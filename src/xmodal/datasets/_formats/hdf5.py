@@ -4,7 +4,11 @@ import io
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from math import prod
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +21,8 @@ from xmodal.datasets._formats.variables import Variable, reading
 
 #: The seconds allowed for starting Python, and again for each million strings.
 _PATIENCE = 30.0
+#: Links can make a small file hold endless names.
+_MOST_NAMES = 200_000
 _READ_STRINGS = """
 import io, sys, h5py, numpy
 out = io.BytesIO()
@@ -35,16 +41,19 @@ class Hdf5Array:
     The file is open only during a read, which also makes a fork safe.
     """
 
+    chunks: tuple[int, ...] | None = None
+
     def __init__(self, dataset: Any) -> None:
         self.path, self.name = str(Path(dataset.file.filename).resolve()), dataset.name
-        self.shape, self.dtype = dataset.shape, dataset.dtype
+        self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
 
-    def __getitem__(self, key: Any) -> np.ndarray:
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
         with open_hdf5(self.path) as file:
             dataset = file[self.name]
             if (dataset.shape, dataset.dtype) != (self.shape, self.dtype):
                 raise ValueError(f"{self.name} has changed since it was loaded")
-            return dataset[key]
+            yield dataset
 
 
 def read_whole(dataset: Any) -> Any:
@@ -54,17 +63,82 @@ def read_whole(dataset: Any) -> Any:
 
 
 def read_hdf5(path: Path) -> list[Variable]:
-    variables = []
-
-    def visit(name: str, item: Any) -> None:
-        if hasattr(item, "dtype"):
-            variables.append(Variable(os.fsdecode(name), _value(item, path)))
-
     with reading(path, "HDF5"), open_hdf5(path) as file:
-        file.visititems(visit)
         if any("pandas_type" in item.attrs for item in file.values() if item is not None):
             raise ValueError("it is a pandas store, which may hold pickles. Save it as Parquet")
-    return variables
+        found = list(islice(_members(file, "", (file.id,), False), _MOST_NAMES + 1))
+        if len(found) > _MOST_NAMES:
+            raise ValueError(f"it has more than {_MOST_NAMES:,} members")
+    # An array is first known by its own name, then by those of its links.
+    return [variable for _, variable in sorted(found, key=itemgetter(0)) if variable]
+
+
+def _members(group: Any, prefix: str, above: tuple, linked: bool) -> Iterator[tuple[bool, Any]]:
+    """Every name below a group, and whether a link leads to it. `visititems` passes over links."""
+    import h5py
+
+    for key in sorted(group, key=os.fsencode):
+        name, link = prefix + os.fsdecode(key), group.get(key, getlink=True)
+        is_link = linked or not isinstance(link, h5py.HardLink)
+        item = group.get(key) if is_link else group[key]
+        if item is None:
+            target = ":".join(
+                getattr(link, part) for part in ("filename", "path") if hasattr(link, part)
+            )
+            yield (
+                True,
+                Variable(name, None, problem=f"{name} is a link to {target}, which is missing."),
+            )
+        elif isinstance(item, h5py.Dataset):
+            yield is_link, _variable(name, item)
+        elif isinstance(item, h5py.Group) and item.id not in above:
+            yield is_link, None
+            yield from _members(item, f"{name}/", (*above, item.id), is_link)
+
+
+def _variable(name: str, dataset: Any) -> Variable:
+    import h5py
+
+    path = Path(dataset.file.filename)
+    variable = Variable(name, _value(dataset, path))
+    variable.stored = path.resolve(), h5py.h5g.get_objinfo(dataset.id).objno
+    if dataset.dtype.names:
+        variable.problem = f"{name} is a table of records: save each field as a data set."
+    elif variable.value is None or not dataset.size:
+        pass
+    elif dataset.is_virtual:
+        variable.problem = _missing_source(name, dataset, path)
+    elif dataset.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED and _is_unfinished(
+        dataset
+    ):
+        variable.doubt = (
+            f"Parts of {name} in {path} were never written, and read as {dataset.fillvalue}."
+        )
+    return variable
+
+
+def _is_unfinished(dataset: Any) -> bool:
+    if not dataset.chunks:
+        return not dataset.external
+    sides = zip(dataset.shape, dataset.chunks, strict=True)
+    return bool(dataset.id.get_num_chunks() < prod(-(-length // chunk) for length, chunk in sides))
+
+
+def _missing_source(name: str, dataset: Any, path: Path) -> str | None:
+    """HDF5 reads the rows of a source that it cannot find as the fill value, without a word."""
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(path.parent))
+    folders = [*filter(None, prefixes.split(os.pathsep)), str(path.parent), "."]
+    for file, member in sorted({(s.file_name, s.dset_name) for s in dataset.virtual_sources()}):
+        places = [Path(folder, end) for end in (file, Path(file).name) for folder in folders]
+        found = path if file == "." else next(filter(Path.is_file, places), None)
+        if "%b" in file + member:  # a pattern, with as many files as there are
+            continue
+        if found:
+            with open_hdf5(found) as source:
+                if source.get(member) is not None:
+                    continue
+        return f"{name} is a virtual data set, and its source {file}:{member} is missing."
+    return None
 
 
 def _value(dataset: Any, path: Path) -> Any:

@@ -4,12 +4,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from xmodal._core.extras import import_extra
 from xmodal._core.memory import require_memory
-from xmodal.datasets._formats.variables import reading
+from xmodal._core.pictures import SUFFIXES, grey_pixels
+from xmodal.datasets._formats.variables import visible
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 #: Where data sets keep their pictures.
 _PLACES = ("", "images", "Images", "image", "imgs", "Flickr", "JPEGImages", "VOC2007/JPEGImages")
 
@@ -28,11 +26,11 @@ def find_images(folder: Path, names: np.ndarray) -> np.ndarray | None:
 
 
 def read_pixels(files: list[Path]) -> np.ndarray:
-    first = _grey(files[0])
+    first = grey_pixels(files[0])
     require_memory(len(files) * first.nbytes, f"The images of {files[0].parent}")
     pixels = np.empty((len(files), *first.shape), first.dtype)
     for row, file in enumerate(files):
-        image = _grey(file)
+        image = grey_pixels(file)
         if (image.shape, image.dtype) != (first.shape, first.dtype):
             sizes = [f"{a.shape[1]} × {a.shape[0]} {a.dtype} pixels" for a in (image, first)]
             raise ValueError(f"{file} has {sizes[0]}, but {files[0].name} has {sizes[1]}.")
@@ -40,9 +38,8 @@ def read_pixels(files: list[Path]) -> np.ndarray:
     return pixels
 
 
-def _grey(file: Path) -> np.ndarray:
-    pillow = import_extra("PIL.Image", "files", "Reading images")
-    upright = import_extra("PIL.ImageOps", "files", "Reading images").exif_transpose
-    with reading(file, "an image"), pillow.open(file, formats=_FORMATS) as image:
-        deep = image.mode.startswith(("I", "F"))  # turning these to 8 bits would clip them
-        return np.asarray(upright(image).convert("F" if deep else "L"))
+def image_files(path: Path) -> list[Path]:
+    """An image file, or the files of a folder that holds only images."""
+    files = visible(path) if path.is_dir() else [path]
+    files = [file for file in files if file.name.lower() not in ("thumbs.db", "desktop.ini")]
+    return files if all(file.suffix.lower() in SUFFIXES for file in files) else []

@@ -12,7 +12,7 @@ def read_tree(path: Path) -> dict[str, Any]:
     """The variables, shaped as in MATLAB.
 
     A cell array is a list, a struct a dict, a struct array a dict of lists, and text an array of
-    strings. Anything else that is not numbers is None.
+    strings. An object is `Unreadable`, and anything else that is not numbers is None.
     """
     with reading(path, "a MATLAB file"):
         with path.open("rb") as file:

@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.io import loadmat
+from scipy.io.matlab import MatlabOpaque
 
 from xmodal._core.matrices import checked_sparse
 from xmodal._core.memory import require_memory
+from xmodal.datasets._formats.variables import Unreadable
 
 # The types of data elements, and the classes of arrays.
 _NUMBERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}
@@ -61,15 +63,29 @@ def _inflate(packed: bytes, order: str) -> bytes:
 
 def _parse(header: bytes, body: bytes, order: str) -> dict[str, Any]:
     _check_array(memoryview(body), order, _DEPTH)
+    elements = _elements(memoryview(body), order)
+    if elements and struct.unpack_from(f"{order}I", elements[0].data)[0] & 0xFF == _OPAQUE:
+        name, _, kind = (bytes(element.data).decode("latin-1") for element in elements[1:4])
+        return {name: Unreadable.of_class(kind)}
     tag = struct.pack(f"{order}II", _MATRIX, len(body))
-    with warnings.catch_warnings(action="ignore"):
-        found = loadmat(io.BytesIO(b"".join([header, tag, body])))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = loadmat(io.BytesIO(b"".join([header, tag, body])))
+    except TypeError as error:
+        # MATLAB counts a character above U+FFFF as two, and SciPy then finds the text too short.
+        if "buffer is too small" not in str(error):
+            raise
+        what = "text that SciPy cannot read, as with a character above U+FFFF: save it with -v7.3"
+        return {bytes(elements[2].data).decode("latin-1"): Unreadable(what)}
     return {name: _plain(value) for name, value in found.items() if not name.startswith("__")}
 
 
 def _plain(value: Any) -> Any:
     if sparse.issparse(value):
         return checked_sparse(value)
+    if isinstance(value, MatlabOpaque):
+        kind = value.flat[0][-2]
+        return Unreadable.of_class(kind.decode("latin-1") if isinstance(kind, bytes) else str(kind))
     if type(value) is not np.ndarray:
         return None
     if value.dtype.names:

@@ -9,6 +9,7 @@ from scipy import sparse
 from xmodal._core.matrices import checked_sparse
 from xmodal.datasets._formats.hdf5 import Hdf5Array, open_hdf5, read_whole
 from xmodal.datasets._formats.on_disk import IN_MEMORY, OnDisk
+from xmodal.datasets._formats.variables import Unreadable
 
 
 def read_version73(path: Path) -> dict[str, Any]:
@@ -49,11 +50,17 @@ class _Reader:
             return np.zeros((0, 0))
         if dataset.dtype == object:
             return [self.value(self.file[link]) for link in read_whole(dataset).ravel()]
-        if dataset.dtype.kind not in "biuf" or "MATLAB_object_decode" in dataset.attrs:
+        if "MATLAB_object_decode" in dataset.attrs:
+            return Unreadable.of_class(
+                np.asarray(dataset.attrs.get("MATLAB_class", ""), str).item()
+            )
+        if dataset.dtype.kind not in "biuf":
             return None
         if dataset.attrs.get("MATLAB_class") in (b"char", "char"):
             lines = np.atleast_2d(read_whole(dataset).T).astype("<u2")
-            return np.array([line.tobytes().decode("utf-16-le").rstrip(" \0") for line in lines])
+            return np.array(
+                [line.tobytes().decode("utf-16-le", "replace").rstrip(" \0") for line in lines]
+            )
         if dataset.nbytes > IN_MEMORY:
             return OnDisk(Hdf5Array(dataset), str(self.path), turned=True)
         return np.asarray(dataset[()]).T

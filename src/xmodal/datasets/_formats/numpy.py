@@ -36,7 +36,8 @@ def read_npz(path: Path) -> list[Variable]:
                     raise ValueError(f"{name} is longer than its header says")
         if {"format", "shape", "data"} <= arrays.keys():
             return [Variable("", checked_sparse(sparse.load_npz(path)))]
-    return [Variable(name, value) for name, value in arrays.items()]
+        others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
+    return [Variable(name, arrays.get(name)) for name in [*arrays, *others]]
 
 
 def _check_header(file: IO[bytes], n_bytes: int, name: str) -> None:

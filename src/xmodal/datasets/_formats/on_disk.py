@@ -1,6 +1,9 @@
 """Matrices that stay in their files, however they are turned and whichever rows are kept."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -8,11 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.memory import require_memory
+from xmodal._core.repeated import Repeated
 from xmodal._core.rows import block_rows
 from xmodal.datasets._formats.variables import reading
 
 #: Rows picked from a memory map, and MATLAB 7.3 variables, are copied if they take fewer bytes.
 IN_MEMORY = 64 << 20
+#: Reading this many values in vain takes as long as starting another read.
+_SKIPPED = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +91,26 @@ class OnDisk:
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         order = np.argsort(rows, kind="stable")
         rows, start = rows[order], 0
-        while start < len(rows):
-            stop = int(np.searchsorted(rows, rows[start] + block_rows(width)))
-            span = slice(int(rows[start]), int(rows[stop - 1]) + 1)
-            with reading(self.file, "an array"):
-                block = self.stored[..., span].T if self.turned else self.stored[span]
-            places = rows[start:stop] - span.start
-            if not np.array_equal(places, np.arange(len(block))):
-                block = block[places]
-            out[order[start:stop]] = block.reshape(stop - start, *out.shape[1:])
-            start = stop
+        ends = np.append(np.flatnonzero(np.diff(rows) > self._reach(width)) + 1, len(rows))
+        opened: Any = getattr(self.stored, "opened", partial(nullcontext, self.stored))
+        with reading(self.file, "an array"), opened() as stored:
+            while start < len(rows):
+                stop = int(np.searchsorted(rows, rows[start] + block_rows(width)))
+                stop = min(stop, int(ends[np.searchsorted(ends, start, "right")]))
+                span = slice(int(rows[start]), int(rows[stop - 1]) + 1)
+                block = stored[..., span].T if self.turned else stored[span]
+                places = rows[start:stop] - span.start
+                if not np.array_equal(places, np.arange(len(block))):
+                    block = block[places]
+                out[order[start:stop]] = block.reshape(stop - start, *out.shape[1:])
+                start = stop
         return out
+
+    def _reach(self, width: int) -> int:
+        """The longest step between two rows that costs less than a read of its own."""
+        if chunks := getattr(self.stored, "chunks", None):
+            return max(chunks[-1 if self.turned else 0], _SKIPPED // max(width, 1))
+        return block_rows(width) if self.turned else max(1, _SKIPPED // max(width, 1))
 
 
 def turn(value: Any) -> Any:
@@ -115,8 +130,49 @@ def as_matrix(value: Any) -> Any:
     return value.reshape(len(value), prod(value.shape[1:]))
 
 
+@dataclass(frozen=True, eq=False)
+class Unstacked:
+    """An n × k × d array on disk as nk × d, for slices of rows."""
+
+    stack: Any
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.stack.dtype
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return prod(self.stack.shape[:2]), self.stack.shape[2]
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        return block_rows(self.shape[1]), self.shape[1]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        k = self.stack.shape[1]
+        block = self.stack[rows.start // k : -(-rows.stop // k)].reshape(-1, self.shape[1])
+        return block[rows.start % k :][: rows.stop - rows.start]
+
+
+def unstack(value: Any) -> Any:
+    """An n × k × d array as nk rows."""
+    if isinstance(value, OnDisk):
+        return OnDisk(Unstacked(value), value.file)
+    if isinstance(value, np.memmap) and not value.flags.c_contiguous:
+        return OnDisk(Unstacked(value), str(value.filename))
+    return value.reshape(-1, value.shape[2])
+
+
+def repeat_rows(value: Any, index: np.ndarray) -> Any:
+    """The rows at an index, each held once. Those that it leaves out are dropped."""
+    used, index = np.unique(index, return_inverse=True)
+    return Repeated(value if len(used) == value.shape[0] else take_rows(value, used), index)
+
+
 def take_rows(value: Any, rows: np.ndarray) -> Any:
     """Some rows. Those of a large file stay on disk."""
+    if isinstance(value, Repeated):
+        return repeat_rows(value.data, value.index[rows])
     if isinstance(value, OnDisk):
         return replace(value, rows=rows if value.rows is None else value.rows[rows])
     if isinstance(value, np.memmap) and value.nbytes > IN_MEMORY:
@@ -128,6 +184,11 @@ def join(values: list[Any], axis: int) -> Any:
     """Matrices below (axis 0) or beside (axis 1) one another, sparse if any is."""
     if len(values) == 1:
         return values[0]
+    if any(isinstance(value, Repeated) for value in values):
+        views = [v if isinstance(v, Repeated) else Repeated(v, range(v.shape[0])) for v in values]
+        starts = accumulate((view.data.shape[0] for view in views), initial=0)
+        index = np.concatenate([view.index + at for view, at in zip(views, starts, strict=False)])
+        return Repeated(join([view.data for view in views], 0), index)
     dense = [value for value in values if not sparse.issparse(value)]
     size = sum(prod(value.shape) * value.dtype.itemsize for value in dense)
     require_memory(2 * size, "Joining the matrices")

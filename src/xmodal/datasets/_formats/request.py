@@ -1,5 +1,6 @@
 """The arguments of `load`, checked, and the small language in which they name variables."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -19,6 +20,8 @@ class Request:
     ids: str | bool | None = None
     split: Any = None
     top_labels: int | None = None
+    owner: str | bool | None = None
+    encoding: str | None = None
 
     @property
     def keeps_split(self) -> bool:
@@ -28,11 +31,11 @@ class Request:
     def atoms(self, *arguments: str) -> list[str]:
         """The single names in the given arguments, or in all."""
         sources: list[Any] = []
-        for argument in arguments or ("views", "labels", "ids", "split"):
+        for argument in arguments or ("views", "labels", "ids", "split", "owner"):
             value = getattr(self, argument)
             sources += [source for _, source in value] if argument == "views" else [value]
         return [
-            atom.removesuffix(".T")
+            re.sub(r"(\.T|@[01])$", "", atom)
             for source in sources
             if isinstance(source, str)
             for terms in parse_source(source)
@@ -45,7 +48,15 @@ def parse_source(source: str) -> list[list[str]]:
     return [[atom.strip() for atom in piece.split("+")] for piece in source.split(",")]
 
 
-def check_request(views: Any, labels: Any, ids: Any, split: Any, top_labels: Any) -> Request:
+def check_request(
+    views: Any,
+    labels: Any = None,
+    ids: Any = None,
+    split: Any = None,
+    top_labels: Any = None,
+    owner: Any = None,
+    encoding: Any = None,
+) -> Request:
     if isinstance(views, str):
         views = [views]
     if views is not None and not (isinstance(views, Mapping | list | tuple) and views):
@@ -57,7 +68,20 @@ def check_request(views: Any, labels: Any, ids: Any, split: Any, top_labels: Any
         ids if ids is None or ids is False else _source("ids", ids),
         _split(split),
         None if top_labels is None else check_int("top_labels", top_labels),
+        owner if owner is None or owner is False else _source("owner", owner),
+        _encoding(encoding),
     )
+
+
+def _encoding(encoding: Any) -> str | None:
+    try:
+        "".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError, UnicodeError):
+        examples = "such as 'cp1252' or 'utf-16'"
+        raise ValueError(
+            f"encoding must be a text encoding, {examples}, not {encoding!r}."
+        ) from None
+    return encoding
 
 
 def _source(argument: str, source: Any) -> str:

@@ -1,6 +1,7 @@
 """The named arrays that every format is read into, before any of them is given a meaning."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
@@ -11,6 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.memory import require_memory
+
+#: What may name rows, from the surest: the source of ids=; a column or variable named as ids; any
+#: other column of distinct text; an unnamed index, as pandas and R write; one that is not written.
+NAMINGS = ("asked", "named", "text", "index", "implied")
 
 
 @dataclass(eq=False)
@@ -26,21 +31,37 @@ class Variable:
     origin : str
         Where it came from, as told to the user.
     role : str or None
-        "view", "labels", "ids" or "other", where the format leaves no doubt.
+        "view", "labels", "ids", "split", "owner" or "other", where the format leaves no doubt.
+        "spare" is an "other" that a known data set offers only on request.
     aliases : list of str
         Other names by which the user may ask for it.
     title : str
         The name of its view, where other variables tell a better one than its own.
     cell : str or None
         The cell array that it is a member of.
-    columns, ids, images : array or None
-        The names of its columns; the ids of its rows; the image file of each row.
-    fresh_index : bool
-        Its ids are an unnamed column that just counts the rows, as pandas and R write by default.
+    file : Path or None
+    headings, images : list or None
+        The headings of its columns; the image file of each row.
+    keys : list of Variable
+        The vectors that name its rows, the best first. Those of one table share the list.
+    naming : str
+        What sort of key it is: one of `NAMINGS`.
+    runs : array or None
+        For captions that were stored photo by photo, how many each has. `keys` name the photos.
+    lists : callable or None
+        Gives the list that each row holds, where rows were stored so.
+    digits : bool
+        Its strings would be whole numbers, but for their leading zeros.
+    stored : object
+        The same for all the links to one array.
+    gaps : tuple of int
+        The places of the empty rows that were skipped within its table.
     line_by_line : bool
         It is a text file with one value a line.
     problem : str or None
         The error to raise if it is used.
+    doubt : str or None
+        The warning to give if it is used as a view, or if it is an id column with no use.
     sources : list of Variable
         Those that it was made from, by joining or transposing.
     """
@@ -52,16 +73,33 @@ class Variable:
     aliases: list[str] = field(default_factory=list)
     title: str = ""
     cell: str | None = None
-    columns: list[str] | None = None
-    ids: np.ndarray | None = None
+    file: Path | None = None
+    headings: list[str] | None = None
     images: np.ndarray | None = None
-    fresh_index: bool = False
+    keys: list["Variable"] = field(default_factory=list, repr=False)
+    naming: str = "named"
+    runs: np.ndarray | None = None
+    lists: Callable[[], list] | None = None
+    digits: bool = False
+    stored: Any = None
+    gaps: tuple[int, ...] = ()
     line_by_line: bool = False
     problem: str | None = None
+    doubt: str | None = None
     sources: list["Variable"] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.origin = self.origin or self.name
+
+    @property
+    def columns(self) -> list[str] | None:
+        """Its headings, unless they only number the columns."""
+        return None if all(map(str.isdecimal, self.headings or ())) else self.headings
+
+    @property
+    def ids(self) -> np.ndarray | None:
+        """The ids that its table gives its rows."""
+        return next((key.value for key in self.keys if key.naming not in ("text", "implied")), None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -122,6 +160,19 @@ def reading(file: object, kind: str) -> Iterator[None]:
         raise ValueError(f"{file} cannot be read as {kind}: {cause}.") from error
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """A value of a MATLAB file that only MATLAB can read. `what` completes "It is"."""
+
+    what: str
+
+    @classmethod
+    def of_class(cls, name: str) -> "Unreadable":
+        cures = {"string": "cellstr", "categorical": "cellstr", "table": "table2array"}
+        cure = f"{cures[name]}(...)" if name in cures else "numbers, or cellstr for text"
+        return cls(f"a MATLAB {name or 'object'}, which only MATLAB can read: save it as {cure}")
+
+
 @dataclass(eq=False)
 class Table:
     """A text or Parquet table.
@@ -134,10 +185,18 @@ class Table:
         The first row was read as values, but may be a header.
     line_by_line : bool
         It is text with one value a line.
-    lists : dict
-        The columns that hold a list in each row.
+    apart : list of Variable
+        The columns that are not in the frame: lists, structs and bytes.
     shared : dict
         The roles of columns, by position, that other tables of the folder repeat.
+    levels : list of int
+        The columns that were the index of a data frame.
+    counter : range or None
+        The unnamed index that a data frame had, if it only counted and so is no column.
+    spelled : dict
+        The text of those columns of whole numbers that have leading zeros.
+    gaps : tuple of int
+        The places of the empty rows that were skipped within it.
     """
 
     frame: Any
@@ -146,8 +205,12 @@ class Table:
     notes: list[str] = field(default_factory=list)
     doubtful: bool = False
     line_by_line: bool = False
-    lists: dict[str, np.ndarray] = field(default_factory=dict)
+    apart: list[Variable] = field(default_factory=list)
     shared: dict[int, str] = field(default_factory=dict)
+    levels: list[int] = field(default_factory=list)
+    counter: range | None = None
+    spelled: dict[int, np.ndarray] = field(default_factory=dict)
+    gaps: tuple[int, ...] = ()
 
 
 #: What a file holds.
@@ -157,3 +220,30 @@ Content = Table | list[Variable]
 def visible(folder: Path) -> list[Path]:
     """What a folder holds, in order, without the leavings of operating systems and editors."""
     return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX", "~$")))
+
+
+def plain(values: np.ndarray) -> np.ndarray:
+    """Bytes as strings, and whole numbers as integers."""
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8")
+    if values.ndim > 1:
+        return values
+    if values.dtype.kind == "f" and (np.abs(values) < np.float64(2**53)).all():
+        return values.astype(np.int64) if (values % 1 == 0).all() else np.array(values)
+    return np.array(values)
+
+
+def lineage(variables: Iterable[Variable]) -> set[Variable]:
+    """The variables and all that they were made from."""
+    found = set(variables)
+    return found.union(*(lineage(variable.sources) for variable in found))
+
+
+def bare_name(path: Path) -> str:
+    """A file's name without its suffix, or its two suffixes if it is compressed."""
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def warn(message: str) -> None:
+    """Say what was read in a way that may not be meant."""
+    warnings.warn(message, stacklevel=2)

@@ -1,7 +1,9 @@
 """Zarr arrays and groups, of format 2 or 3, whose numeric arrays stay on disk."""
 
 import json
+import os
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from xmodal._core.extras import import_extra
 from xmodal.datasets._formats.on_disk import OnDisk
-from xmodal.datasets._formats.variables import Variable, reading
+from xmodal.datasets._formats.variables import Variable, reading, visible
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 #: Groups nested deeper than this are not searched.
@@ -25,12 +27,36 @@ def read_zarr(path: Path) -> list[Variable]:
     variables = []
     with reading(path, "Zarr"):
         for folder in _arrays(path, _DEPTH):
+            if (folder / "zarr.json").is_file() and zarr.__version__.startswith("2."):
+                raise ValueError(
+                    f"it has format 3, which needs zarr 3 or later, not {zarr.__version__}"
+                )
             array = zarr.open_array(str(folder.resolve()), mode="r")
-            value: Any = OnDisk(array, str(folder)) if array.shape else None
-            if value is not None and array.dtype.kind not in "biuf":
-                value = np.array(value[:].tolist(), dtype=str)
-            variables.append(Variable("/".join(folder.relative_to(path).parts), value))
+            name = "/".join(folder.relative_to(path).parts)
+            variables.append(Variable(name, _value(array, folder), doubt=_gaps(array, folder)))
     return variables
+
+
+def _value(array: Any, folder: Path) -> Any:
+    if not array.shape or array.dtype.names:
+        return None
+    if array.dtype.kind in "biuf":
+        return OnDisk(array, str(folder))
+    values = OnDisk(array, str(folder))[:] if array.dtype.kind == "S" else array[:].tolist()
+    return values if array.dtype.kind == "S" else np.array(values, dtype=str)
+
+
+def _gaps(array: Any, folder: Path) -> str | None:
+    """Zarr may leave out a chunk that holds only the fill value, so a lost one looks the same."""
+    sides = zip(array.shape, getattr(array, "shards", None) or array.chunks, strict=True)
+    expected = prod(-(-length // chunk) for length, chunk in sides)
+    found = sum(name[0] in "c0123456789" for _, _, names in os.walk(folder) for name in names)
+    if len(array.shape) < 2 or found >= expected:
+        return None
+    return (
+        f"{folder} lacks {expected - found:,} of its {expected:,} chunks, which read as "
+        f"{array.fill_value}. That is right only if they held nothing else."
+    )
 
 
 def _arrays(folder: Path, depth: int) -> Iterator[Path]:
@@ -46,5 +72,5 @@ def _arrays(folder: Path, depth: int) -> Iterator[Path]:
     if is_array:
         yield folder
     elif depth:
-        for child in sorted(filter(is_zarr, folder.iterdir())):
+        for child in filter(Path.is_dir, visible(folder)):
             yield from _arrays(child, depth - 1)

@@ -9,8 +9,7 @@ from scipy import sparse
 
 from xmodal.datasets._formats.matlab import read_tree
 from xmodal.datasets._formats.on_disk import OnDisk
-from xmodal.datasets._formats.variables import Variable
-from xmodal.datasets._guess.labels import from_rows
+from xmodal.datasets._formats.variables import Unreadable, Variable
 from xmodal.datasets._guess.names import role_of
 
 #: A cell array with more members than this has one an item, not one a view.
@@ -26,6 +25,9 @@ def _flatten(name: str, value: Any, depth: int) -> Iterator[Variable]:
     if isinstance(value, dict) and depth:
         for field, member in value.items():
             yield from _flatten(f"{name}/{field}", member, depth - 1)
+    elif isinstance(value, Unreadable):
+        role = None if role_of(name) in ("image", "text", "first") else "other"
+        yield Variable(name, None, role=role, problem=f"{name} is {value.what}.")
     elif not isinstance(value, list):
         yield Variable(name, None if isinstance(value, dict) else value)
     elif value and all(_is_array(member) and member.shape in ((1,), (1, 1)) for member in value):
@@ -33,11 +35,23 @@ def _flatten(name: str, value: Any, depth: int) -> Iterator[Variable]:
     elif 0 < len(value) <= _MOST_VIEWS and all(map(_is_array, value)):
         for number, member in enumerate(value, 1):
             yield Variable(f"{name}{{{number}}}", member, cell=name)
-    elif value and role_of(name) == "labels":
-        rows = [row for member in value if (row := _label_list(member)) is not None]
-        yield Variable(name, from_rows(rows) if len(rows) == len(value) else None)
     else:
-        yield Variable(name, None)
+        yield _by_item(name, value)
+
+
+def _by_item(name: str, cells: list) -> Variable:
+    """A cell for each item is read only as labels, and so only if it is named so or asked for."""
+
+    def lists() -> list:
+        if None in (rows := list(map(_label_list, cells))):
+            raise ValueError(f"{name} does not hold class ids or names in each cell.")
+        return rows
+
+    if not cells:
+        return Variable(name, None)
+    problem = f"{name} has a cell for each item: to use it as a view, stack them with cell2mat."
+    role = None if role_of(name) == "labels" else "other"
+    return Variable(name, None, role=role, lists=lists, problem=problem)
 
 
 def _label_list(member: Any) -> list[Any] | None:

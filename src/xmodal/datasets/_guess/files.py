@@ -1,76 +1,60 @@
 """The variables of one file, or of all the files of a folder."""
 
 import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xmodal.datasets._formats.hdf5 import read_hdf5
-from xmodal.datasets._formats.numpy import read_npy, read_npz
-from xmodal.datasets._formats.parquet import read_parquet
 from xmodal.datasets._formats.request import Request
-from xmodal.datasets._formats.variables import Content, Table, Variable, listing, visible
-from xmodal.datasets._formats.zarr import is_zarr, read_zarr
-from xmodal.datasets._guess.cells import read_matlab
+from xmodal.datasets._formats.variables import Content, Table, Variable, bare_name
 from xmodal.datasets._guess.columns import Columns, column_role
 from xmodal.datasets._guess.names import (
     SEPARATORS,
-    part_named,
     part_of,
     role_named,
     role_of,
     split_name,
     stem_of,
 )
+from xmodal.datasets._guess.sources import read_content
 from xmodal.datasets._guess.text import read_text
-
-_READERS: dict[str, Callable[[Path], Content]] = {
-    ".mat": read_matlab,
-    ".npy": read_npy,
-    ".npz": read_npz,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
-    **dict.fromkeys((".parquet", ".pq"), read_parquet),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list"), read_text),
-}
-_PROSE = ("readme", "license", "licence", "copying", "citation", "changelog", "requirements")
 
 
 def read_file(path: Path, request: Request, notes: list[str]) -> list[Variable]:
     """The variables of one file. The file's name stands in for a name that they lack."""
-    variables = _variables(read_content(path), request, notes, whole=False)
-    file_stem = split_name(path.stem)[0]
+    variables = _variables(read_content(path, request), path, request, notes, whole=False)
+    file_stem = split_name(bare_name(path))[0]
     for variable in variables:
         variable.origin = variable.origin or path.name
         if not variable.name:
-            variable.name, variable.aliases = path.stem, [path.name]
+            variable.name, variable.aliases = bare_name(path), [path.name]
         elif not stem_of(variable) and not variable.is_vector:
             variable.aliases.append(variable.name)
             variable.name = f"{file_stem}/{variable.name}"
     return variables
 
 
-def read_folder(folder: Path, request: Request, notes: list[str]) -> list[Variable]:
-    """The variables of a folder's files, and of its subfolders named train, test and so on."""
-    files = _data_files(folder, notes)
+def read_folder(
+    folder: Path, files: list[Path], request: Request, notes: list[str]
+) -> list[Variable]:
+    """The variables of some files of a folder, named after them."""
     contents: dict[Path, Content] = {}
     for path in files:
         try:
-            contents[path] = read_content(path)
+            contents[path] = read_content(path, request)
         except ValueError as error:
             # It matters only if the file is needed, which by default it is.
-            role = None if role_of(path.stem) else "view"
+            role = None if role_of(bare_name(path)) else "view"
             contents[path] = [Variable("", None, path.name, role, problem=str(error))]
     names = _short_names(folder, files)
-    _settle_headers(contents, names)
+    _settle_headers(contents, names, request)
     _mark_shared_columns(contents, names)
     whole = {path for path in files if len(files) > 1 and split_name(names[path])[0]}
     found = {
-        path: _variables(content, request, notes, path in whole)
+        path: _variables(content, path, request, notes, path in whole)
         for path, content in contents.items()
     }
     uses = Counter(variable.name for variables in found.values() for variable in variables)
@@ -81,53 +65,40 @@ def read_folder(folder: Path, request: Request, notes: list[str]) -> list[Variab
     return [variable for variables in found.values() for variable in variables]
 
 
-def _data_files(folder: Path, notes: list[str]) -> list[Path]:
-    paths = []
-    for path in visible(folder):
-        is_part = path.is_dir() and part_named(path.name) and not is_zarr(path)
-        paths += visible(path) if is_part else [path]
-    files = [p for p in paths if _reader(p) and not p.name.lower().startswith(_PROSE)]
-    if others := sorted(set(paths) - set(files)):
-        notes.append(f"not read: {listing(p.relative_to(folder) for p in others)}")
-    return files
+def _variables(
+    content: Content, path: Path, request: Request, notes: list[str], whole: bool
+) -> list[Variable]:
+    if isinstance(content, Table):
+        table, content = content, Columns(content, request).variables(whole)
+        notes += table.notes
+    for variable in content:
+        for member in (variable, *variable.keys):
+            member.file = path
+    return _without_links(content, notes)
 
 
-def _reader(path: Path) -> Callable[[Path], Content] | None:
-    if is_zarr(path):
-        return read_zarr
-    if path.is_file() and not path.suffix:  # as in the UCI repository
-        with path.open("rb") as file:
-            return read_text if re.fullmatch(rb"[-+.,;eE\d\s]+", file.read(80)) else None
-    return _READERS.get(path.suffix.lower()) if path.is_file() else None
-
-
-def read_content(path: Path) -> Content:
-    if reader := _reader(path):
-        return reader(path)
-    if path.suffix.lower() in (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib"):
-        raise ValueError(
-            f"{path} is a pickle, which is never loaded because it can run code. "
-            "Save its arrays with numpy.savez."
-        )
-    if path.suffix.lower() in (".zip", ".rar", ".7z", ".gz", ".tgz", ".tar", ".bz2", ".xz"):
-        raise ValueError(f"{path} is an archive: unpack it first.")
-    raise ValueError(f"{path} is not a file of a kind that is read: {', '.join(_READERS)} or Zarr.")
-
-
-def _variables(content: Content, request: Request, notes: list[str], whole: bool) -> list[Variable]:
-    if not isinstance(content, Table):
-        return content
-    notes += content.notes
-    return Columns(content, request).variables(whole)
+def _without_links(variables: list[Variable], notes: list[str]) -> list[Variable]:
+    """The names of one array are one variable, unless they give it different roles or parts."""
+    meanings = {v: (role_of(v.name), part_of(v)) for v in variables if v.stored}
+    kept: dict[Any, dict[tuple, Variable]] = defaultdict(dict)
+    dropped = set()
+    for variable in sorted(meanings, key=lambda v: not any(meanings[v])):
+        names = kept[variable.stored]
+        meaning = meanings[variable] if any(meanings[variable]) or not names else next(iter(names))
+        if (first := names.setdefault(meaning, variable)) is not variable:
+            first.aliases.append(variable.name)
+            dropped.add(variable)
+            notes.append(f"{variable.name} and {first.name} are links to one array")
+    return [variable for variable in variables if variable not in dropped]
 
 
 def _short_names(folder: Path, files: list[Path]) -> dict[Path, str]:
     """The files' names without their suffix, and without a prefix that all share: mfeat-."""
-    prefix = os.path.commonprefix([path.stem for path in files]) if len(files) > 1 else ""  # noqa: RUF071
+    prefix = os.path.commonprefix(list(map(bare_name, files))) if len(files) > 1 else ""  # noqa: RUF071
     cut = max(map(prefix.rfind, SEPARATORS)) + 1
-    if split_name(prefix[:cut])[1] or not all(p.stem[cut : cut + 1].isalpha() for p in files):
+    if split_name(prefix[:cut])[1] or not all(bare_name(p)[cut : cut + 1].isalpha() for p in files):
         cut = 0
-    return {p: "/".join([*p.relative_to(folder).parent.parts, p.stem[cut:]]) for p in files}
+    return {p: "/".join([*p.relative_to(folder).parent.parts, bare_name(p)[cut:]]) for p in files}
 
 
 def _rename(variable: Variable, file: Path, short: str, alone: bool, repeated: bool) -> None:
@@ -137,13 +108,17 @@ def _rename(variable: Variable, file: Path, short: str, alone: bool, repeated: b
         variable.origin = f"{own} in {file.as_posix()}" if own else file.as_posix()
     else:
         variable.origin = variable.origin.removesuffix(file.name) + file.as_posix()
-    variable.aliases += [f"{file.stem}/{own}", f"{file.name}/{own}", own] if own else []
+    variable.aliases += (
+        [f"{bare_name(file)}/{own}", f"{file.as_posix()}/{own}", f"{file.name}/{own}", own]
+        if own
+        else []
+    )
     if variable.cell:
         variable.cell = f"{short}/{variable.cell}"
     if own and not alone:
         variable.name = f"{short}/{own}"
         return
-    variable.aliases += [file.as_posix(), file.with_suffix("").as_posix()]
+    variable.aliases += [file.as_posix(), file.with_name(bare_name(file)).as_posix()]
     stem, part = split_name(short)
     if role_named(stem_of(variable)) and not repeated and not role_named(stem):
         variable.name = f"{part}/{own}" if part and not part_of(variable) else own
@@ -153,7 +128,9 @@ def _rename(variable: Variable, file: Path, short: str, alone: bool, repeated: b
         variable.role = variable.role or "view"  # a file of its own is never dropped as a stray
 
 
-def _settle_headers(contents: dict[Path, Content], names: dict[Path, str]) -> None:
+def _settle_headers(
+    contents: dict[Path, Content], names: dict[Path, str], request: Request
+) -> None:
     """A doubtful first row is a header if the table is otherwise one row too long."""
     lengths, numbered = set(), False
     for path, content in contents.items():
@@ -169,7 +146,7 @@ def _settle_headers(contents: dict[Path, Content], names: dict[Path, str]) -> No
             one_number = table.frame.shape[1] == 1 and table.frame.dtypes.iloc[0].kind in "iuf"
             too_long = (part, n_rows - 1) in lengths and (part, n_rows) not in lengths
             if too_long and (numbered or not one_number):
-                contents[path] = read_text(path, has_header=True)
+                contents[path] = read_text(path, request, has_header=True)
 
 
 def _mark_shared_columns(contents: dict[Path, Content], names: dict[Path, str]) -> None:
@@ -182,7 +159,12 @@ def _mark_shared_columns(contents: dict[Path, Content], names: dict[Path, str]) 
         if len(alike) > 1 and not alike[0].frame.equals(alike[1].frame):
             role = _shared_role([table.frame.iloc[:, place] for table in alike])
             for table in alike:
-                if role and not (table.header and column_role(table.header[place])):
+                is_level = place % table.frame.shape[1] in table.levels
+                if (
+                    role
+                    and not is_level
+                    and not (table.header and column_role(table.header[place]))
+                ):
                     table.shared[place % table.frame.shape[1]] = role
 
 

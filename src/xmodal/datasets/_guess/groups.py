@@ -23,7 +23,8 @@ class Group:
     members : dict
         The variables by part. The key "all" is for one that is not split.
     role : str or None
-        "view", "labels", "either", "ids", "split", "rows", "label names" or "view names".
+        "view", "labels", "either", "ids", "split", "rows", "owner", "label names",
+        "view names", "other" or "spare".
     firm : bool
         It is an error for it not to fit, where another would be ignored as a stray.
     """
@@ -77,7 +78,7 @@ def _role(group: Group) -> tuple[str | None, bool]:
 
 
 def _role_by_shape(main: Variable, named: str | None) -> tuple[str | None, bool]:
-    if main.is_vector and named in ("ids", "split", "rows"):
+    if main.is_vector and named in ("ids", "split", "rows", "owner"):
         return named, False
     known = named in ("image", "text", "first")
     if len(main.shape) > 1 and (known or (main.numeric and (main.cell or not main.is_vector))):
@@ -88,7 +89,9 @@ def _role_by_shape(main: Variable, named: str | None) -> tuple[str | None, bool]
 def find(source: str, variables: list[Variable], argument: str) -> list[Group]:
     """The group that an argument names, or one for each member if it names a cell array."""
     pieces = parse_source(source)
-    found = [_beside([_find(atom, variables, argument) for atom in atoms]) for atoms in pieces]
+    # Between commas, "image" is that variable alone, and not image_test as well.
+    first = [_own_name] if len(pieces) > 1 else []
+    found = [_beside([_find(a, variables, argument, first) for a in atoms]) for atoms in pieces]
     if len(found) == 1:
         return found[0]
     if len(set(map(len, found))) > 1 or any(len(g.members) > 1 for gs in found for g in gs):
@@ -99,9 +102,9 @@ def find(source: str, variables: list[Variable], argument: str) -> list[Group]:
     ]
 
 
-def _find(atom: str, variables: list[Variable], argument: str) -> list[Group]:
+def _find(atom: str, variables: list[Variable], argument: str, first: list) -> list[Group]:
     name = atom.removesuffix(".T")
-    for keys in (_exact_keys, _loose_keys, lambda variable: [variable.title]):
+    for keys in (*first, _exact_keys, _loose_keys, lambda variable: [variable.title]):
         if found := [variable for variable in variables if name in keys(variable)]:
             break
     else:
@@ -119,6 +122,10 @@ def _find(atom: str, variables: list[Variable], argument: str) -> list[Group]:
     return groups
 
 
+def _own_name(variable: Variable) -> list[str]:
+    return [variable.name]
+
+
 def _exact_keys(variable: Variable) -> list[str]:
     return [variable.name, stem_of(variable), *variable.aliases]
 
@@ -132,9 +139,16 @@ def _loose_keys(variable: Variable) -> list[str]:
 def _turned(variable: Variable) -> Variable:
     if variable.value is None:
         return variable
-    origin = f"{variable.origin} transposed"
-    value = turn(variable.value)
-    return replace(variable, value=value, origin=origin, ids=None, columns=None, sources=[variable])
+    turned = replace(variable, value=turn(variable.value), origin=f"{variable.origin} transposed")
+    turned.keys, turned.headings, turned.sources, turned.gaps = [], None, [variable], ()
+    if variable.ids is not None:
+        turned.headings = list(map(str, variable.ids.tolist()))
+        turned.sources.append(variable.keys[0])
+    if variable.headings:
+        key = Variable("header", np.array(variable.headings), f"the header of {variable.origin}")
+        key.naming, key.keys = "named" if variable.columns else "index", turned.keys
+        turned.keys.append(key)
+    return turned
 
 
 def _beside(terms: list[list[Group]]) -> list[Group]:
@@ -147,12 +161,11 @@ def _beside(terms: list[list[Group]]) -> list[Group]:
         require_numbers(*members)
         if len(members) < len(groups) or len({v.shape[0] for v in members}) > 1:
             raise ValueError(f"{listing(groups)} cannot be joined: their rows differ.")
-        ids = [variable.ids for variable in members if variable.ids is not None]
-        if not all(np.array_equal(ids[0], other) for other in ids):
-            raise ValueError(f"{listing(groups)} cannot be joined: their ids differ.")
         value = join([as_matrix(variable.value) for variable in members], axis=1)
         origin = " + ".join(variable.origin for variable in members)
-        joined.members[part] = Variable(first.name, value, origin, ids=first.ids, sources=members)
+        keys = next((variable.keys for variable in members if variable.keys), [])
+        joined.members[part] = Variable(first.name, value, origin, file=first.file, keys=keys)
+        joined.members[part].sources = members
     return [joined]
 
 

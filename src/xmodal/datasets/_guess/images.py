@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from xmodal.datasets._formats.images import SUFFIXES, read_pixels
+from xmodal._core.pictures import SUFFIXES
+from xmodal.datasets._formats.images import read_pixels
 from xmodal.datasets._formats.request import Request
 from xmodal.datasets._formats.variables import Variable, listing, visible
 from xmodal.datasets._guess.names import part_named, split_name
@@ -23,14 +24,16 @@ def read_image_folders(
     variables = []
     for part, folders in _image_folders(folder, request).items():
         first = next(iter(folders.values()))
-        ids = np.array([file.stem for file in first])
+        ids = Variable(f"{part}/id", np.array([f.stem for f in first]), "the file names", "ids")
+        ids.keys = [ids]
         for name, files in folders.items():
             files, stem = _paired(first, files, keys), split_name(name)[0]
             title = f"{part}/{_SINGULAR.get(stem.lower(), stem)}"
-            view = Variable(title, read_pixels(files), f"{name}/", "view", [name, stem], ids=ids)
+            view = Variable(title, read_pixels(files), f"{name}/", "view", [name, stem])
+            view.keys = ids.keys
             view.images = np.array([str(file.absolute()) for file in files])
             variables.append(view)
-        variables.append(Variable(f"{part}/id", ids, "the file names", "ids", ids=ids))
+        variables.append(ids)
         notes.append("images are paired by name and read as grey pixels, row by row")
     return variables
 

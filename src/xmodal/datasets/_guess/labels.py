@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xmodal._core.labels import encode_labels
+from xmodal.datasets._formats.variables import Variable, plain, warn
 
 #: How R, spreadsheets, databases and pandas write a missing value.
 _MISSING = {"NA", "N/A", "#N/A", "NULL", "NaN", "nan", "<NA>"}
@@ -17,37 +18,78 @@ _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*\)|set\(\)", re.DOTALL)
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?\d+)(?:\.0*)?(?=[\s,]|$)|([^\s,][^,]*)""")
 
 
-def read_labels(
-    values: np.ndarray, n_rows: int | None, origin: str, parts: Iterable[Any] = ()
-) -> np.ndarray:
+def read_labels(values: np.ndarray, origin: str, parts: Sequence[Variable]) -> np.ndarray:
     """Class ids or names, a 0/1 matrix, or an array of sets.
 
-    The labels of all the `parts` decide together whether text is names or sets.
+    The labels of all the `parts` decide together whether they are numbers, names or sets.
     """
+    together: set[str] = set().union(*(_texts(part.value) for part in parts))
+    values = _of_one_kind(_with_gaps(values), together, any(part.digits for part in parts))
     if values.dtype.kind == "U" and values.ndim == 1:
         names, index = np.unique(values, return_inverse=True)
         values = np.array([unicodedata.normalize("NFC", name) for name in names])[index]
-    if values.ndim == 1 and values.dtype.kind in "UO":
-        cells = _texts(values)
+    if values.ndim == 1 and (cells := _texts(values)):
         if doubtful := sorted(cells & _MISSING):
-            warnings.warn(
+            warn(
                 f"{origin} holds {doubtful[0]!r}, which is read as a class. If it marks a missing "
-                "label, leave those cells empty instead.",
-                stacklevel=2,
+                "label, leave those cells empty instead."
             )
-        listed = cells and all(map(_LIST.fullmatch, cells))
-        together = cells.union(*map(_texts, parts))
-        values = _from_lists(values, cells) if listed else _as_sets(values, together, origin)
-    _warn_of_near_twins(encode_labels(values, n_rows, origin).names, origin)
+        listed = all(map(_LIST.fullmatch, cells))
+        values = (
+            _from_lists(values, cells) if listed else _as_sets(values, cells | together, origin)
+        )
+    _warn_of_near_twins(encode_labels(values, None, origin).names, origin)
     if values.ndim == 2:
         return np.ascontiguousarray(values == 1).view(np.uint8)
     return values.astype(np.int64) if values.dtype.kind in "biu" else values
 
 
+def listed_labels(variable: Variable) -> Variable:
+    """A variable that holds a list in each row, as labels."""
+    if variable.lists is None:
+        return variable
+    values = variable.value
+    if (
+        variable.numeric
+        and not variable.problem
+        and (variable.is_vector or np.abs(values).max(initial=0) <= 1)
+    ):
+        return variable
+    values = from_rows([[x for x in row or () if x is not None] for row in variable.lists()])
+    return replace(variable, value=values, problem=None, lists=None, sources=[variable])
+
+
+def _with_gaps(values: np.ndarray) -> np.ndarray:
+    """NaN and the empty string are how arrays say that a row has no label."""
+    if values.ndim != 1 or values.dtype.kind not in "fU":
+        return values
+    gaps = np.isnan(values) if values.dtype.kind == "f" else values == ""
+    if not gaps.any():
+        return values
+    filled = np.full(len(values), None)
+    filled[~gaps] = plain(values[~gaps])
+    return filled
+
+
+def _of_one_kind(values: np.ndarray, texts: set[str], digits: bool) -> np.ndarray:
+    """01 and 02 are numbers, unless 1 is a class too. If some part has names, all have."""
+    if values.ndim != 1 or not texts:
+        return values
+    as_numbers = digits and all(map(str.isdecimal, texts))
+    as_numbers = as_numbers and len(set(map(int, texts))) == len(texts)
+    kind, other = (int, str) if as_numbers else (str, int)
+    if not isinstance(
+        next((cell for cell in values if cell is not None), None), other | np.integer
+    ):
+        return values
+    cells = [None if cell is None else kind(cell) for cell in values.tolist()]
+    return np.array(cells, object if None in cells else None)
+
+
 def _texts(values: Any) -> set[str]:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "UO":
         return set()
-    return {cell for cell in values.ravel().tolist() if isinstance(cell, str)}
+    return {cell for cell in values.ravel().tolist() if isinstance(cell, str) and cell}
 
 
 def _warn_of_near_twins(names: np.ndarray, origin: str) -> None:
@@ -56,9 +98,8 @@ def _warn_of_near_twins(names: np.ndarray, origin: str) -> None:
     for name in names.tolist() if names.dtype.kind == "U" else ():
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if seen.setdefault(plain, name) != name:
-            warnings.warn(
-                f"{origin} holds both {seen[plain]!r} and {name!r}, which are read as two classes.",
-                stacklevel=2,
+            warn(
+                f"{origin} holds both {seen[plain]!r} and {name!r}, which are read as two classes."
             )
             return
 
@@ -95,10 +136,9 @@ def _between_spaces(cells: set[str], origin: str) -> dict[str, set[str]] | None:
     if all(map(str.isdecimal, used)) or (mostly_alone and len(phrases) > 2):
         return words
     if mostly_alone or sum(map(len, words.values())) >= 2 * len(set().union(*words.values())):
-        warnings.warn(
+        warn(
             f"{origin} holds {phrases[0]!r}, which is read as one class. If each word is a label, "
-            "put semicolons between them.",
-            stacklevel=2,
+            "put semicolons between them."
         )
     return None
 
@@ -118,6 +158,10 @@ def _from_lists(values: np.ndarray, cells: set[str]) -> np.ndarray:
 def from_rows(rows: list[list[Any]]) -> np.ndarray:
     """A list for each item, as a matrix if they are its indicators, and otherwise as sets."""
     is_binary = {item for row in rows for item in row} <= {-1, 0, 1}
-    if is_binary and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
-        return np.array(rows)
+    widths = {len(row) for row in rows}
+    if any(len(set(row)) < len(row) for row in rows):  # no set; so an empty list is a gap
+        widths.discard(0)
+    if is_binary and len(widths) == 1 and (width := widths.pop()) > 1:
+        absent = min(min(row, default=0) for row in rows)
+        return np.array([row or [min(absent, 0)] * width for row in rows])
     return np.array([set(row) for row in rows])

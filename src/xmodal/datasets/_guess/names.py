@@ -7,7 +7,7 @@ from xmodal.datasets._formats.variables import Variable
 PARTS = ("train", "test", "gallery")
 
 _PART_WORDS = {
-    "train": "tr trn tra train training trainset trainval",
+    "train": "tr trn tra train training trainset trainval restval",
     "test": "te tst tes test testing testset query queries",
     "gallery": "db re database retrieval gallery",
     "validation": "val valid validation dev",
@@ -24,6 +24,7 @@ _ROLE_WORDS = {
     "ids": "id ids uid key name names file files filename filenames path paths url",
     "split": "is mask split subset partition set",
     "rows": "index indexes indices idx ind inds",
+    "owner": "owner owners",
 }
 _PART = {word: part for part, words in _PART_WORDS.items() for word in words.split()}
 _ROLE = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
@@ -34,6 +35,11 @@ _LONG = "training|train|testing|test|query|database"
 _RUN_TOGETHER = re.compile(
     rf"(?P<a>[xyitl])(?P<A>tr|te|db|all)|(?P<b>.+?)(?P<B>{_LONG})|(?P<C>{_LONG})(?P<c>.+)", re.I
 )
+#: Words that tell the two sides of a link apart, anywhere in a name.
+_SIDES = {
+    "image": {*_ROLE_WORDS["image"].split()[1:], "photo", "photos", "picture", "imgid", "imageid"},
+    "text": {*_ROLE_WORDS["text"].split()[1:], "caption", "captions", "cap", "caps", "sentences"},
+}
 SEPARATORS = "_-. "
 
 
@@ -98,3 +104,10 @@ def part_of(variable: Variable) -> str | None:
 def role_of(name: str) -> str | None:
     """What a whole name, which may hold a part, makes of its bearer."""
     return role_named(split_name(name)[0])
+
+
+def side_of(name: str) -> str | None:
+    """The side, "image" before "text", that a name such as photo_id or caption_features tells."""
+    words = {word.lower() for word in _WORD.findall(name)}
+    named = role_of(name)
+    return next((side for side, own in _SIDES.items() if words & own or named == side), None)

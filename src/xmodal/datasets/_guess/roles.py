@@ -8,9 +8,10 @@ from scipy import sparse
 
 from xmodal._core.labels import encode_labels
 from xmodal.datasets._formats.on_disk import OnDisk, turn
-from xmodal.datasets._formats.variables import Variable, listing
+from xmodal.datasets._formats.variables import Variable, listing, plain
 from xmodal.datasets._guess.groups import HOW_TO_NAME, Group, view_name
-from xmodal.datasets._guess.names import role_named, split_name
+from xmodal.datasets._guess.labels import listed_labels
+from xmodal.datasets._guess.names import part_named, role_named, split_name
 
 #: How many rows of a matrix on disk are looked at.
 _SAMPLE = 1000
@@ -98,8 +99,12 @@ def _without_answers(views: list[Group], groups: list[Group]) -> list[Group]:
     return regular if len(regular) > 1 else views
 
 
-def choose_labels(candidates: list[Group]) -> Group | None:
-    """The labels. Several candidates must say the same."""
+def choose_labels(candidates: list[Group], views: list[Group]) -> Group | None:
+    """The labels. Several candidates that have the views' parts must say the same."""
+    for group in candidates:
+        group.members = {part: listed_labels(v) for part, v in group.members.items()}
+    parts = views[0].members.keys() - {"all", "validation"} if views else set()
+    candidates = [group for group in candidates if parts <= group.members.keys()] or candidates
     if len(candidates) > 1:
         readable = {group: classes for group in candidates if (classes := _classes(group))}
         if len(set(readable.values())) > 1:
@@ -131,7 +136,7 @@ def _cells(views: list[Group]) -> list[list[Group]]:
 
 def _lists_classes(variable: Variable, views: list[Group]) -> bool:
     """A vector called "classes" may name the classes rather than give each item's."""
-    if not variable.is_vector or variable.problem or not views:
+    if not variable.is_vector or variable.problem or variable.lists or not views:
         return False
     if any(variable.size in v.shape[:1] for view in views for v in view.members.values()):
         return False
@@ -164,3 +169,11 @@ def _equal(a: Any, b: Any) -> bool:
 def _symmetric(variable: Variable) -> bool:
     """A matrix of similarities between the items."""
     return len(variable.shape) == 2 and _equal(variable.value, turn(variable.value))
+
+
+def names_parts(variable: Variable) -> bool:
+    """Whether a vector holds only words such as train, dev and test, and perhaps gaps."""
+    if not variable.is_vector or variable.numeric or variable.problem or variable.lists:
+        return False
+    words = [word for word in plain(variable.array()).tolist() if word]
+    return bool(words and part_named(str(words[0]))) and all(map(part_named, set(map(str, words))))

@@ -3,11 +3,17 @@
 from collections import Counter
 from math import prod
 
-from xmodal.datasets._formats.variables import listing
+import numpy as np
+
+from xmodal.datasets._formats.on_disk import OnDisk
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.variables import Variable, listing
 from xmodal.datasets._guess.groups import HOW_TO_NAME, Group
-from xmodal.datasets._guess.names import PARTS
+from xmodal.datasets._guess.names import PARTS, part_of
 
 Counts = tuple[int, ...]
+#: For one photo, on average.
+_MOST_CAPTIONS = 100_000
 
 
 def choose_parts(views: list[Group], keeps_split: bool) -> tuple[str, ...]:
@@ -34,15 +40,57 @@ def orient(views: list[Group], labels: Group | None, parts: tuple[str, ...]) -> 
     fitting = _fitting(options)
     n_views = sum(view in fitting for view in views)
     if any(group.firm and group not in fitting for group in groups) or n_views < min(2, len(views)):
-        raise ValueError(_mismatch(groups, parts))
+        raise ValueError(_triplets(views) or _mismatch(groups, parts))
     decided = {ways[0] for group, ways in fitting.items() if len(ways) == 1 and group is not labels}
     # Equal widths are no proof that the columns are the items: the rows may simply differ.
     if decided == {True} and not labels and all(False in options[group] for group in fitting):
         raise ValueError(
-            f"{listing(groups)} have different numbers of rows. If their columns are the items, "
+            _triplets(views)
+            or f"{listing(groups)} have different numbers of rows. If their columns are the items, "
             "add .T to each name, as in views=['A.T', 'B.T']."
         )
     return {g: ways[0] if len(ways) == 1 else decided == {True} for g, ways in fitting.items()}
+
+
+def two_lengths(
+    views: list[Group], labels: Group | None, parts: tuple[str, ...]
+) -> dict[Group, bool] | None:
+    """What `orient` would give, if the views as stored have two lengths: photos and captions."""
+    counts = {view: _options(view, parts, False).get(False) for view in views}
+    firm = {found for view, found in counts.items() if view.firm}
+    lengths = firm if len(firm) > 1 else firm | set(counts.values()) - {None}
+    if len(lengths) != 2 or None in lengths or _triplets(views):
+        return None
+    totals = sorted(sum(found or ()) for found in lengths)
+    if totals[1] > _MOST_CAPTIONS * totals[0]:
+        return None
+    turned = {view: False for view in views if counts[view] in lengths}
+    if labels is None:
+        return turned
+    ways = [way for way, found in _options(labels, parts, True).items() if found in lengths]
+    return turned | {labels: ways[0]} if ways else None
+
+
+def _triplets(views: list[Group]) -> str:
+    """What to say of a sparse matrix that is stored as MATLAB's spconvert takes it."""
+    for matrix in (view.main for view in views):
+        if (
+            isinstance(matrix.value, np.ndarray | OnDisk)
+            and matrix.numeric
+            and matrix.shape[1:] == (3,)
+            and matrix.shape[0] > 3
+        ):
+            places = matrix.value[:1000][:, :2]
+            counted = (places >= 1).all() and (places == np.round(places)).all()
+            in_order = (places[1:] >= places[:-1]).all(axis=0).any()
+            distinct = len(np.unique(places, axis=0)) >= len(places) - 1
+            if counted and distinct and (in_order or len(places) > 20):
+                return (
+                    f"The shapes of {listing(views)} do not fit together, and {matrix.origin} "
+                    "looks like the (row, column, value) triplets of a sparse matrix. Build the "
+                    "matrix with spconvert or scipy.sparse.coo_array, and save that."
+                )
+    return ""
 
 
 def _fitting(options: dict[Group, dict[bool, Counts]]) -> dict[Group, list[bool]]:
@@ -63,7 +111,7 @@ def _options(group: Group, parts: tuple[str, ...], is_labels: bool) -> dict[bool
     if is_labels and group.main.is_vector:
         return {False: tuple(member.size for member in members)}
     options = {}
-    is_table = any(member.columns or member.ids is not None or member.sources for member in members)
+    is_table = any(m.columns or m.ids is not None or m.sources for m in members)
     for turned in (False,) if is_table else (False, True):
         shapes = [member.shape[:: -1 if turned else 1] or (0,) for member in members]
         counts, widths = tuple(s[0] for s in shapes), {prod(s[1:]) for s in shapes}
@@ -95,3 +143,31 @@ def _mismatch(groups: list[Group], parts: tuple[str, ...]) -> str:
         f"The shapes of {listing(groups)} do not fit together: each needs one row an item, and "
         f"the same columns in every part. {HOW_TO_NAME}"
     )
+
+
+def bare_as_training(views: list[Group], groups: list[Group], request: Request) -> None:
+    """Beside image_test, and with no image_train, image is the training part."""
+    split = [view for view in views if {"all", "test"} <= view.members.keys()]
+    if not split or any({"train", "gallery"} & view.members.keys() for view in split):
+        return
+    whole, test = split[0].members["all"], split[0].members["test"]
+    if part_of(whole) == "all" or all(_holds_rows(*view.at(("all", "test"))) for view in split):
+        if not request.keeps_split:
+            return
+        raise ValueError(
+            f"{whole} seems to hold the rows of {test} too. Pass split=False or a share of test "
+            f"rows to read it alone, or name the parts of each view: '{whole.name},{test.name}'."
+        )
+    for group in groups:
+        if "all" in group.members and "train" not in group.members:
+            group.members = {"train": group.members.pop("all")} | group.members
+
+
+def _holds_rows(whole: Variable, some: Variable) -> bool:
+    """Whether the first few rows of `some` are in `whole`, where both are plain arrays."""
+    if not all(isinstance(v.value, np.ndarray) and len(v.shape) == 2 for v in (whole, some)):
+        return False
+    if whole.shape[1] != some.shape[1] or not 0 < some.shape[0] < whole.shape[0] or not some.size:
+        return False
+    first = whole.value[:, 0]
+    return all((whole.value[first == row[0]] == row).all(axis=1).any() for row in some.value[:8])

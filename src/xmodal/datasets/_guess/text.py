@@ -2,40 +2,127 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
+import numpy as np
+
 from xmodal._core.memory import require_memory
-from xmodal.datasets._formats.text import WHITESPACE, Line, cells_of, first_lines, read_body
-from xmodal.datasets._formats.variables import Table, reading
-from xmodal.datasets._guess.columns import DRESSED_NUMBER, column_role
+from xmodal.datasets._formats.request import Request
+from xmodal.datasets._formats.text import (
+    WHITESPACE,
+    Dialect,
+    Line,
+    cells_of,
+    first_lines,
+    opened,
+    read_body,
+    text_size,
+)
+from xmodal.datasets._formats.variables import Content, Variable, reading
+from xmodal.datasets._guess.columns import DRESSED_NUMBER, column_role, holds_labels
 
 #: What each cell takes at the peak of reading.
 _CELL_BYTES = 26
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|nan)|true|false", re.I)
+_CLASS_IDS = re.compile(r'[\s"]*(0|[1-9]\d{0,8})([\s,;|"]+(0|[1-9]\d{0,8}))*[\s,;"]*')
 _ONE_COLUMN = "\x1f"
 
 
-def read_text(path: Path, *, has_header: bool = False) -> Table:
+def read_text(path: Path, request: Request, *, has_header: bool = False) -> Content:
     """Read a table. `has_header` settles a first row that could be either names or values."""
-    with reading(path, "a table of UTF-8 text"):
-        sample = first_lines(path)
-        separator, lines = _split(sample, path.suffix.lower() in (".csv", ".tsv"))
+    with reading(path, "a table of text"):
+        sample = first_lines(path, request.encoding)
+        if holds_labels(path, request) and (sets := _class_lists(path, request.encoding, sample)):
+            return sets
+        separator, lines = _split(
+            sample, bool({".csv", ".tsv"} & set(map(str.lower, path.suffixes[-2:])))
+        )
         density = sum(len(line.cells) for line in lines) / sum(len(line) for _, line in sample)
-        size = _CELL_BYTES * density * path.stat().st_size
+        size = _CELL_BYTES * density * text_size(path)
         require_memory(size, "It", "Convert it to .npy, which stays on disk")
         n_titles = _count_titles(lines)
         first, *rest = lines[n_titles:]
         rows = [line.cells for line in rest]
         verdict = has_header or _is_header(first.cells, rows)
         names, body = (_headings(first.cells, rows), rest) if verdict else ([], [first, *rest])
+        _refuse_units(lines[:n_titles], first, body if verdict else [], separator)
+        ids = _id_columns(names, body)
+        watched = [i for i in _class_columns(path, request, names, body) if i not in ids]
         decimal = _decimal_mark(separator, body)
-        frame = read_body(path, separator, decimal, names, _id_columns(names, body), body)
-    notes = [f"{path.name}: line {line.number} is a title" for line in lines[:n_titles]]
+        table = read_body(
+            path, Dialect(request.encoding, separator, decimal, names, ids, watched), body
+        )
+    table.notes = [f"{path.name}: line {line.number} is a title" for line in lines[:n_titles]]
     if names and all(map(_is_number, names)):
-        notes.append(f"{path.name}: line {first.number} is a header of column numbers")
-    header = [names[i] for i in frame] if names else None
-    return Table(frame, path, header, notes, verdict is None, frame.shape[1] == 1)
+        table.notes.append(f"{path.name}: line {first.number} is a header of column numbers")
+    if table.gaps:
+        table.notes.append(
+            f"{path.name}: rows with no value in them are skipped ({len(table.gaps):,})"
+        )
+    table.doubtful = verdict is None
+    return table
+
+
+def _class_lists(path: Path, encoding: str | None, sample: list[tuple[int, str]]) -> list[Variable]:
+    """A file of labels with a few class ids on each line, and not equally many, holds sets."""
+    top = sample[0][0] if column_role(sample[0][1].strip(' ",;\t\n')) == "labels" else 0
+    if not all(_CLASS_IDS.fullmatch(line) for number, line in sample if number > top):
+        return []
+    if re.search(r"[01]\D+[01]\D+[01]", sample[-1][1]) and not re.search("[2-9]", sample[-1][1]):
+        return []  # indicators
+    require_memory(100 * text_size(path), "It")
+    with opened(path, encoding) as file:
+        lines = [
+            line.lstrip("\ufeff") for line in islice(file, top, None) if line.strip(' \t\n,;"')
+        ]
+    distinct = {line: re.findall(r"\d+", line) for line in set(lines)}
+    if len(set(map(len, distinct.values()))) < 2 or not all(map(_CLASS_IDS.fullmatch, distinct)):
+        return []
+    if len({row[0] for row in distinct.values()}) == len(lines) > 8:
+        return []  # ids, with or without a label after them
+    if any(len(set(row)) < len(row) for row in distinct.values()):
+        return []
+    sets = np.array([set(map(int, distinct[line])) for line in lines])
+    return [Variable("", sets, path.name, line_by_line=True)]
+
+
+def _refuse_units(titles: list[Line], header: Line, body: list[Line], separator: str) -> None:
+    """A line of units stands between the header and the numbers, and may pass for either."""
+    line = None
+    if body and titles and len(above := titles[-1].cells) >= len(header.cells) > 1:
+        more_roles = _count_roles(above) > _count_roles(header.cells)
+        more_names = len(set(above)) == len(above) > len(set(header.cells))
+        is_prose = separator == WHITESPACE and 2 * sum(c[-1:].isdigit() for c in above) < len(above)
+        line = header if (more_roles or more_names) and not is_prose else None
+    if len(body) > 1 and not any(map(_is_number, body[0].cells)):
+        below = zip(body[0].cells, body[1].cells, body[-1].cells, strict=False)
+        n_units = sum(_is_word(cell) and all(map(_is_number, rest)) for cell, *rest in below)
+        line = body[0] if n_units > 1 else line
+    if line:
+        raise ValueError(
+            f"line {line.number} holds no numbers, like units or a second header: remove it"
+        )
+
+
+def _count_roles(cells: list[str]) -> int:
+    return sum(bool(cell and column_role(cell)) for cell in cells)
+
+
+def _class_columns(path: Path, request: Request, names: list[str], body: list[Line]) -> list[int]:
+    """The columns of whole numbers that may be classes or ids, where 01 is not 1."""
+    width, asked = (
+        len(names or body[0].cells),
+        {a.rpartition("/")[2] for a in request.atoms("labels")},
+    )
+    named = {i for i, name in enumerate(names) if name in asked or (name and column_role(name))}
+    if holds_labels(path, request) and width <= 2:
+        named.add(width - 1)
+    cells = {
+        i: [line.cells[i] for line in body if i < len(line.cells)] for i in named | {0, width - 1}
+    }
+    padded = {i for i in cells if any(re.match(r"0\d", cell) for cell in cells[i])}
+    return sorted(i for i in named | padded if all(c.isdecimal() or not c for c in cells[i]))
 
 
 def _headings(names: list[str], rows: list[list[str]]) -> list[str]:
@@ -115,6 +202,8 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
         return True
     if not numbers:
         return None if first[0] not in below[0] else False
+    if _names_items(first, below):
+        return True
     runs = _runs(numbers)
     if not runs or _value(numbers[0]) not in (0, 1) or min(runs[:-1], default=2) < 2:
         return False
@@ -123,6 +212,12 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
 
 def _names_a_role(cell: str, column: list[str]) -> bool:
     return len(cell) > 1 and bool(column_role(cell)) and cell not in column
+
+
+def _names_items(first: list[str], below: list[list[str]]) -> bool:
+    """An empty corner above named rows, and distinct whole numbers beside it."""
+    is_corner = len(first) > 2 and not first[0] and all(map(_is_word, below[0]))
+    return is_corner and all(map(str.isdecimal, first[1:])) and len(set(first)) == len(first)
 
 
 def _names_numbers(cell: str, column: list[str]) -> bool:

@@ -7,6 +7,8 @@ import numpy as np
 
 from xmodal.datasets._formats.variables import Variable
 
+_NAME = re.compile(r"[fm]\d?-\d{3}-\d\d(-sz1)?", re.I)
+
 
 def _plain_stem(file: Path) -> str:
     return re.sub(r"-sz1$", "", file.stem.lower())
@@ -14,7 +16,7 @@ def _plain_stem(file: Path) -> str:
 
 def _cufs_stem(file: Path) -> str:
     """CUFS's training sketch F2-005-01-sz1 is of the photo f-005-01."""
-    return re.sub(r"^([fm])2-", r"\1-", _plain_stem(file))
+    return re.sub(r"^([fm])2(?=-\d{3}-\d\d$)", r"\1", _plain_stem(file))
 
 
 #: What a photo's name shares with its sketch's, from the strictest to the loosest.
@@ -22,10 +24,10 @@ PAIRING_KEYS = (_plain_stem, _cufs_stem)
 
 
 def official_split(variables: list[Variable]) -> list[Variable]:
-    """The mask of the training pairs, whose sketches have a changed prefix."""
-    if len(variables) != 3:
+    """The mask of the training pairs, whose sketches have a changed prefix, if this is CUFS."""
+    sides = [list(map(Path, view.images)) for view in variables if view.images is not None]
+    if len(sides) != 2 or not all(_NAME.fullmatch(f.stem) for side in sides for f in side):
         return []
-    pairs = zip(*(np.asarray(view.images) for view in variables[:2]), strict=True)
-    renamed = np.array([_plain_stem(Path(a)) != _plain_stem(Path(b)) for a, b in pairs])
-    mask = Variable("official", renamed, "CUFS's official split", "other")
-    return [mask] if renamed.any() and not renamed.all() else []
+    renamed = np.array([_plain_stem(a) != _plain_stem(b) for a, b in zip(*sides, strict=False)])
+    mask = Variable("official", renamed, "CUFS's official split", "spare")
+    return [mask] if len(variables) == 3 and renamed.any() and not renamed.all() else []

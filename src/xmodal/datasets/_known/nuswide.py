@@ -85,7 +85,7 @@ def read_nuswide(
             images = find_images(path if path.is_dir() else path.parent, ids)
             variables.append(Variable(f"{part}/id", ids, listed.name, "ids"))
         labels = _labels(sources[: len(concepts)], part, notes)
-        labels.columns = concepts
+        labels.headings = concepts
         variables.append(labels)
         if ids is not None and len(ids) != len(labels.value):
             raise ValueError(f"The {part} image list and labels have different numbers of lines.")

@@ -63,7 +63,7 @@ def _variables(tree: dict[str, Any], part: str, file: Path, n_tags: int) -> list
     text.aliases = ["taglist", "tags"]
     labels = variable("labels", "objectcount", np.stack(field("objectcount")) > 0, "labels")
     others = [
-        variable(n, n, np.stack(field(n)), "other") for n in ("color", "bow") if n in tree["D1"]
+        variable(n, n, np.stack(field(n)), "spare") for n in ("color", "bow") if n in tree["D1"]
     ]
     for other in others:
         other.images = image.images

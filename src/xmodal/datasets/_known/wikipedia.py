@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xmodal.datasets._formats.images import find_images
+from xmodal.datasets._formats.text import opened
 from xmodal.datasets._formats.variables import Variable, reading
 from xmodal.datasets._known.sources import WIKIPEDIA
 
@@ -18,14 +19,16 @@ def is_wikipedia(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _LISTS.values())
 
 
-def read_wikipedia(folder: Path, read: Callable[[Path], Any]) -> list[Variable]:
+def read_wikipedia(
+    folder: Path, read: Callable[[Path], Any], encoding: str | None
+) -> list[Variable]:
     if missing := [name for name in (_FEATURES, *_LISTS.values()) if not (folder / name).is_file()]:
         raise FileNotFoundError(f"{folder} lacks {' and '.join(missing)}. {WIKIPEDIA}")
     variables = read(folder / _FEATURES)
     names: list[str] = []
     if (folder / _CATEGORIES).is_file():
-        with reading(folder / _CATEGORIES, "UTF-8 text"):
-            lines = (folder / _CATEGORIES).read_text("utf-8-sig").splitlines()
+        with reading(folder / _CATEGORIES, "text"), opened(folder / _CATEGORIES, encoding) as text:
+            lines = text.read().splitlines()
         names = [line.strip() for line in lines if line.strip()]
         variables.append(Variable("label_names", np.array(names), _CATEGORIES))
     for part, file in _LISTS.items():
