@@ -84,6 +84,9 @@ class _Doubts:
         for argument, what in (("split", "a split"), ("labels", "labels")):
             if found[argument]:
                 name = self._name(found[argument][0])
+                lists = {part_of(variable): variable.name for variable in found["split"]}
+                if argument == "split" and {"train", "test"} <= lists.keys():
+                    name = f"{lists['train']},{lists['test']}"
                 warn(
                     f"Ignored, though it looks like {what}: {listing(found[argument])}. Pass "
                     f"{argument}={name!r} to use it, or {argument}=False to go without."

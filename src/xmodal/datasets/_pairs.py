@@ -24,7 +24,7 @@ from xmodal.datasets._guess.links import (
     same_within,
 )
 from xmodal.datasets._guess.names import role_named
-from xmodal.datasets._guess.pairing import Pairing, attach_ids
+from xmodal.datasets._guess.pairing import Pairing, attach_ids, keys_of_joined
 from xmodal.datasets._guess.roles import with_role
 from xmodal.datasets._guess.selection import Selection
 
@@ -45,9 +45,7 @@ class Pairs:
         self.markers = _markers(selection, lengths)
         self.vectors = _vectors(selection, key)
         self.repeated_by: list[Variable] = []
-        if request.ids is not False:
-            sources = [*views, *filter(None, [self.labels]), *self.markers]
-            attach_ids({s: _n_named(s) for s in sources}, _id_vectors(selection, key))
+        self._attach_ids(key)
         self.link = find_link(views, self.beside, self.vectors, self.owner, request)
         if self.link is None and len(lengths) > 1:
             misfit = selection.misfit or f"{listing(views)} have different numbers of rows."
@@ -55,6 +53,15 @@ class Pairs:
         if odd := [source for source in self.beside if _n_named(source) not in lengths]:
             raise ValueError(f"{odd[0]} does not fit {listing(views)}.")
         self._pair(views + self.beside + self.markers)
+
+    def _attach_ids(self, key: str) -> None:
+        joined = {g.name: g.members[key].sources for g in self.selection.views if g.joined}
+        views = [part for name, view in self.views.items() for part in joined.get(name, [view])]
+        if self.request.ids is not False:
+            counts = {s: _n_named(s) for s in [*views, *filter(None, [self.labels]), *self.markers]}
+            attach_ids(counts, _id_vectors(self.selection, key))
+        for name, members in joined.items():
+            self.views[name].keys = keys_of_joined(members)
 
     def _pair(self, sources: list[Variable]) -> None:
         trusts = self.request.ids is False
@@ -182,7 +189,7 @@ def _n_named(source: Variable) -> int:
     """How many rows its keys would name."""
     if source.runs is not None:
         return len(source.runs)
-    return source.shape[0] if source.sources else source.size
+    return source.size if source.is_vector and not source.sources else source.shape[0]
 
 
 def _markers(selection: Selection, lengths: set[int]) -> list[Variable]:

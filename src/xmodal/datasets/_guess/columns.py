@@ -101,7 +101,10 @@ class Columns:
         found = [self._column(i, r) for i, r in roles.items() if r != "ids" and i not in several]
         free = [i for i in range(len(self.names)) if i not in roles]
         role = "other" if self._has_label_column(roles) else None
-        found += [self._matrix(*group, role) for group in self._groups(free, whole).items()]
+        groups = (
+            {self.names[free[0]]: free} if role and len(free) == 1 else self._groups(free, whole)
+        )
+        found += [self._matrix(name, columns, role) for name, columns in groups.items()]
         taken = {v.name for v in found} | {self.names[i] or "id" for i in roles.keys() - several}
         for atom, columns in asked.items():
             name, columns = atom.rpartition("/")[2], self._named_by(atom, columns, roles)

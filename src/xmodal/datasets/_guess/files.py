@@ -59,6 +59,7 @@ def read_folder(
     }
     uses = Counter(variable.name for variables in found.values() for variable in variables)
     for path, variables in found.items():
+        _alias_labels(variables, path.relative_to(folder))
         for variable in variables:
             alone = len(variables) == 1 and not isinstance(contents[path], Table)
             _rename(variable, path.relative_to(folder), names[path], alone, uses[variable.name] > 1)
@@ -75,6 +76,13 @@ def _variables(
         for member in (variable, *variable.keys):
             member.file = path
     return _without_links(content, notes)
+
+
+def _alias_labels(variables: list[Variable], file: Path) -> None:
+    """A table that holds one column of labels and no matrix may be named for that column."""
+    labels = [variable for variable in variables if variable.role == "labels"]
+    if len(labels) == 1 and all(v.name and (v.is_vector or v.role) for v in variables):
+        labels[0].aliases += [file.as_posix(), file.with_name(bare_name(file)).as_posix()]
 
 
 def _without_links(variables: list[Variable], notes: list[str]) -> list[Variable]:

@@ -27,6 +27,8 @@ class Group:
         "view names", "other" or "spare".
     firm : bool
         It is an error for it not to fit, where another would be ignored as a stray.
+    joined : bool
+        Each member is its sources, side by side.
     """
 
     stem: str
@@ -34,6 +36,7 @@ class Group:
     role: str | None = None
     firm: bool = False
     name: str = ""
+    joined: bool = False
 
     @property
     def main(self) -> Variable:
@@ -156,6 +159,7 @@ def _beside(terms: list[list[Group]]) -> list[Group]:
         return terms[0]
     groups = [group for term in terms for group in term]
     joined = Group("+".join(group.stem.rpartition("/")[2] for group in groups), firm=True)
+    joined.joined = True
     for part, first in groups[0].members.items():
         members = [group.members[part] for group in groups if part in group.members]
         require_numbers(*members)

@@ -24,7 +24,10 @@ def read_labels(values: np.ndarray, origin: str, parts: Sequence[Variable]) -> n
     The labels of all the `parts` decide together whether they are numbers, names or sets.
     """
     together: set[str] = set().union(*(_texts(part.value) for part in parts))
-    values = _of_one_kind(_with_gaps(values), together, any(part.digits for part in parts))
+    if digits := any(part.digits for part in parts):
+        numbers = (np.unique(part.array()) for part in parts if part.numeric)
+        together |= {f"{number:.0f}" for found in numbers for number in found[found == found]}
+    values = _of_one_kind(_with_gaps(values), together, digits)
     if values.dtype.kind == "U" and values.ndim == 1:
         names, index = np.unique(values, return_inverse=True)
         values = np.array([unicodedata.normalize("NFC", name) for name in names])[index]

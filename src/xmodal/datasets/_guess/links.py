@@ -264,10 +264,15 @@ def _row_numbers(vector: Variable, photos: Variable, start: int) -> np.ndarray:
 
 
 def _link_by_names(vector: Variable, views: list[Variable], beside: list[Variable]) -> Link | None:
-    """Text under any name, if all of it is among the photos' ids."""
-    if vector.numeric or vector.size != max(view.shape[0] for view in views):
+    """Text under any name, or numbers named as ids, if all are among the photos' ids."""
+    if vector.size != max(view.shape[0] for view in views):
         return None
     captions, photos = _sides(vector, views)
+    # A caption_id of 0 to 4 names no photos, though each may be some photo's id.
+    if vector.numeric and not (
+        role_of(vector.name) == "ids" and 2 * len(pd.unique(values_of(vector))) > photos[0].shape[0]
+    ):
+        return None
     for key in _photo_keys(photos, beside, vector):
         for n_rows in (1, vector.size):
             places = look_up(values_of(key), values_of(vector)[:n_rows])

@@ -262,5 +262,13 @@ def _require_agreement(chosen: tuple, order: np.ndarray, pairs: list) -> None:
         if other is not None and not np.array_equal(other, order):
             raise ValueError(
                 f"{chosen[0].origin} and {new[0].origin} pair the rows in different ways. Name "
-                f"the one that holds the ids, as in ids={_heading(new[0])!r}."
+                f"the ids, with ids={_heading(chosen[0])!r} or ids={_heading(new[0])!r}."
             )
+
+
+def keys_of_joined(members: list[Variable]) -> list[Variable]:
+    """The keys of matrices that stand side by side, whose rows must be in step."""
+    pairing = Pairing(members, [], trusts_position=True)
+    if any(pairing.order(member) is not None for member in members):
+        raise ValueError(f"{listing(members)} cannot be joined: their ids are in different orders.")
+    return pairing.lead.keys

@@ -95,6 +95,7 @@ def _fitted(
 ) -> Selection:
     """The views that fit together. A fault within a file says more than the shapes would."""
     require_numbers(*(member for view in views if view.firm for member in view.at(parts)))
+    require_numbers(*(view.main for view in views if view.firm and view.main.value is None))
     if labels and (labels.main.problem or labels.main.value is None):
         labels.main.array()
     test_is_unlabelled = labels is not None and [*labels.members] == ["train"] != [*parts]
@@ -179,6 +180,9 @@ def _following(group: Group, view: Group) -> Group:
     own = {key: part_of(member) or "all" for key, member in view.members.items()}
     if len(set(own.values())) < len(own):
         return group
+    own = {
+        key: part if part != "all" or part in group.members else key for key, part in own.items()
+    }
     members = {key: group.members[part] for key, part in own.items() if part in group.members}
     return Group(group.stem, members or group.members, group.role, group.firm)
 

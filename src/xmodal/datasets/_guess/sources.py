@@ -54,7 +54,9 @@ def data_files(folder: Path, request: Request) -> tuple[list[Path], list[Path]]:
     deeper = filter(None, (_file_in(folder, atom) for atom in atoms))
     files = list(dict.fromkeys([*_without_raw(files, atoms), *deeper]))
     _refuse_pieces(files, request)
-    return files, sorted(set(paths) - set(files))
+    opened = {above for file in files for above in file.parents if folder in above.parents}
+    paths += [path for above in opened for path in map(_whole_table, visible(above))]
+    return files, sorted(set(paths) - set(files) - opened)
 
 
 def _without_raw(files: list[Path], atoms: list[str]) -> list[Path]:
@@ -80,13 +82,10 @@ def _file_in(folder: Path, atom: str) -> Path | None:
 
 
 def _whole_table(path: Path) -> Path:
-    """train-00000-of-00002.parquet stands for train.parquet, which need not exist."""
+    """train-00000-of-00002.parquet stands for train.parquet, if there is no such file."""
     found = NUMBERED_PIECE.fullmatch(path.name)
-    return (
-        path.with_name(f"{found['table']}.parquet")
-        if found and found["of"].lstrip("0") != "1"
-        else path
-    )
+    whole = path.with_name(f"{found['table']}.parquet") if found else path
+    return path if whole.exists() else whole
 
 
 def _refuse_pieces(files: list[Path], request: Request) -> None:
