@@ -164,7 +164,7 @@ def test_audit_puts_mismatched_pairs_first(xmodal):
     text[:30] = np.roll(text[:30], 1, axis=0)
     np.savez("web.npz", image=views["image"], text=text)
     xmodal("fit web.npz -m cca -o cca")
-    for command in ("audit web.npz", "audit cca web.npz"):
+    for command in ("audit web.npz", "audit web.npz --model contrastive", "audit cca web.npz"):
         rows = list(csv.DictReader(io.StringIO(xmodal(command).stdout)))
         assert sorted(int(row["row"]) for row in rows) == list(range(300))
         assert (np.diff([float(row["agreement"]) for row in rows]) >= 0).all()

@@ -78,6 +78,15 @@ def test_pacing_and_the_terms_of_mpdl(ax):
         assert list(line.get_ydata()) == costs
 
 
+def test_contrastive_shows_its_validation_and_the_pass_that_it_kept(ax):
+    model = xm.Contrastive(keep=0.8, init="random", max_iter=3).fit(VIEWS)
+    scores, kept = xm.plot.convergence(model, ax=ax).lines
+    assert list(scores.get_ydata()) == [entry["validation"] for entry in model.history_]
+    assert list(kept.get_xdata()) == [model.n_iter_]
+    ax.clear()
+    assert xm.plot.pacing(model, ax=ax).lines[0].get_ydata()[-1] == pytest.approx(80)
+
+
 @pytest.mark.parametrize("method", ["tsne", "pca"])
 def test_the_map_keeps_classes_together_across_views(method, ax):
     views, labels = paired(60, noise=0.05)

@@ -19,6 +19,7 @@ SHOWN = 10
 @click.command(
     epilog=examples(
         "xmodal audit photos.npz --views gist,tags -o suspects.csv",
+        "xmodal audit captions.npz --model contrastive --limit 100",
         "xmodal audit wiki.xmodal wikipedia --part test --limit 20",
     )
 )
@@ -28,6 +29,12 @@ SHOWN = 10
 @click.option("-o", "--output", type=options.OUTPUT, help="The CSV file. Default: stdout.")
 @click.option("--part", type=options.PART, default="train", help="Default: train, or all rows.")
 @click.option("--limit", type=options.COUNT, metavar="N", help="Only the N most suspect pairs.")
+@click.option(
+    "--model",
+    "kind",
+    type=click.Choice(["mpdl", "contrastive"], case_sensitive=False),
+    help="What to fit without MODEL. Default: mpdl. For encoder features, take contrastive.",
+)
 @options.parameters
 @options.reading
 @options.common
@@ -36,6 +43,7 @@ def audit(
     output: Path | None,
     part: str,
     limit: int | None,
+    kind: str | None,
     params: tuple[str, ...],
     as_json: bool,
     threads: int | None,
@@ -43,7 +51,7 @@ def audit(
 ) -> None:
     """List pairs from most to least likely mismatched, as CSV.
 
-    A pair is suspect if its views' embeddings disagree. Without MODEL, MPDL is fitted on the pairs
+    A pair is suspect if its views' embeddings disagree. Without MODEL, one is fitted on the pairs
     with pace=agreement and keep=auto, and the column "kept" says which it chose to learn from.
     Each caption of a photo is a pair, and "place" says which of them, from 0.
     """
@@ -56,13 +64,16 @@ def audit(
     if len(paths) > 2:
         raise click.UsageError("Give DATA, or MODEL and DATA.")
     saved = len(paths) == 2
-    if saved and params:
-        raise ValueError("--param is for the model that audit fits, so it cannot go with MODEL.")
+    if saved and (params or kind):
+        flag = "--param" if params else "--model"
+        raise ValueError(f"{flag} is for the model that audit fits, so it cannot go with MODEL.")
     check_outputs([output], paths)
     if saved:
         model = models.open_model(paths[0], threads)
     else:
-        model = xm.MPDL(pace="agreement", keep="auto")
+        model = (xm.Contrastive if kind == "contrastive" else xm.MPDL)(
+            pace="agreement", keep="auto"
+        )
         models.for_this_run(model, threads, reading["seed"])
         settings.set_checked(model, models.parse_params(params))
     dataset = data.read(paths[-1], reading, model if saved else None)
@@ -77,7 +88,8 @@ def audit(
     columns["agreement"] = agreement(model, pairs.views).tolist()
     if not saved:
         columns["kept"] = model.selected_.tolist()
-        note(f"MPDL left out {np.count_nonzero(~model.selected_):,} pairs as likely mismatches.")
+        left_out = np.count_nonzero(~model.selected_)
+        note(f"{type(model).__name__} left out {left_out:,} pairs as likely mismatches.")
     if (labels := label_lists(pairs.labels, dataset.label_names)) is not None:
         columns["labels"] = labels
     order = np.argsort(columns["agreement"], kind="stable")[:limit].tolist()

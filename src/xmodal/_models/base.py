@@ -16,6 +16,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.views import Views, matched, view_position
 from xmodal._core.work import Work
+from xmodal._models.aligned import warn_if_worse
 
 
 class Model(BaseEstimator):
@@ -41,6 +42,8 @@ class Model(BaseEstimator):
     _label_use: ClassVar[str] = "ignored"
     #: The model takes exactly two views, rather than two or more.
     _two_views: ClassVar[bool] = False
+    #: The fit has seen to it that aligned views are no worse than they were.
+    _guards_alignment = False
 
     view_names_: tuple[str, ...]
     n_features_: tuple[int, ...]
@@ -146,6 +149,8 @@ class Model(BaseEstimator):
             if labels is not None:
                 self._check_label_sets(labels.sets.shape[0])
             yield rows, labels
+            if not (self._guards_alignment or isinstance(Views(views).arrays[0], Rows)):
+                warn_if_worse(self, rows, y)
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:

@@ -197,6 +197,10 @@ class Contrastive(Model):
         return mean_cosines([self._mapped(r, i, None) for i, r in enumerate(rows)])
 
     @property
+    def _guards_alignment(self) -> bool:  # type: ignore[override]
+        return self.aligned_
+
+    @property
     def _hub_columns(self) -> int:
         return len(self.view_names_) if self._hubs_ else 0
 

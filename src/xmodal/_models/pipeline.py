@@ -72,7 +72,7 @@ class ViewPipeline(Model):
 
     def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
         """Fit copies of the transformers, and then of the model, which gets `fit_params`."""
-        with self._fitting(views, None) as (rows, _):
+        with self._fitting(views, y) as (rows, _):
             self._fit_model(self._fit_transformers(rows, y), y, **fit_params)
         return self
 

@@ -14,10 +14,11 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
 
     Parameters
     ----------
-    model : MDLL or MPDL, or a pipeline, search or AutoModel that holds one
+    model : MDLL, MPDL or Contrastive, or a pipeline, search or AutoModel that holds one
     terms : list of str, optional
-        Keys of the history. By default, how far MDLL's label projection moved in each round, or
-        the terms of MPDL's objective for each selected pair, as their totals grow with the pace.
+        Keys of the history. By default, how far MDLL's label projection moved in each round;
+        the terms of MPDL's objective for each selected pair, as their totals grow with the pace;
+        or Contrastive's score on held-out items, with the pass that it kept.
     ax : matplotlib axes, optional
     """
     history = history_of(model)
@@ -26,6 +27,8 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
             f"This {type(model).__name__} has no history_: it is not fitted in rounds."
         )
     known = [key for key in history[0] if key != "round"]
+    if terms is None and "validation" in known:
+        return _validation(holder(model, "history_"), ax)
     per_pair = terms is None and "n_selected" in known
     if terms is None:
         terms = _MPDL_TERMS if per_pair else ["change"] if "change" in known else known
@@ -48,16 +51,19 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
 
 
 def pacing(model: Any, *, ax: Any = None) -> Any:
-    """How many pairs MPDL learned from in each round.
+    """How many pairs MPDL or Contrastive learned from in each round.
 
     Parameters
     ----------
-    model : MPDL, or a pipeline, search or AutoModel that holds one
+    model : MPDL or Contrastive, or a pipeline, search or AutoModel that holds one
     ax : matplotlib axes, optional
     """
     paced = holder(model, "selected_")
-    if paced is None:
-        raise ValueError(f"Pacing needs a fitted MPDL, and this {type(model).__name__} has none.")
+    if paced is None or not paced.history_:
+        raise ValueError(
+            "Pacing needs a fitted MPDL, or a Contrastive that made passes, and this "
+            f"{type(model).__name__} has none."
+        )
     n_pairs = len(paced.selected_)
     rounds = [entry["round"] for entry in paced.history_]
     shares = [100 * entry["n_selected"] / n_pairs for entry in paced.history_]
@@ -71,6 +77,16 @@ def pacing(model: Any, *, ax: Any = None) -> Any:
 def history_of(model: Any) -> list[dict[str, Any]]:
     """The rounds of the model, or of the one inside it."""
     return list(getattr(holder(model, "history_"), "history_", []))
+
+
+def _validation(model: Any, ax: Any) -> Any:
+    scores, kept = [entry["validation"] for entry in model.history_], model.n_iter_
+    ax = _by_round(ax, "Convergence")
+    ax.plot(scores, ".-", color=COLOURS[0], lw=1.5)
+    ax.plot(kept, scores[kept], "o", color=COLOURS[1], label="Kept" if kept else "Kept: the start")
+    ax.set(xlabel="Pass", ylabel="Score on held-out items")
+    legend(ax)
+    return ax
 
 
 def _by_round(ax: Any, title: str) -> Any:

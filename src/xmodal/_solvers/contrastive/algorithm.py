@@ -10,7 +10,8 @@ from xmodal._core.work import Work
 from xmodal._solvers.contrastive.learner import RESTARTS, Learner
 from xmodal._solvers.contrastive.settings import Choice, Settings
 from xmodal._solvers.contrastive.towers import Tower
-from xmodal._solvers.contrastive.validation import Fold, make_folds, margin
+from xmodal._solvers.contrastive.validation import Fold, fold_of_new_labels, make_folds
+from xmodal._solvers.held_out import margin
 from xmodal._solvers.hubs import Hubs
 from xmodal._solvers.mpdl.pacing import matched_share
 from xmodal._solvers.pairs import Pairs
@@ -52,7 +53,11 @@ def fit(pairs: Pairs, settings: Settings, aligned: bool, work: Work) -> Fitted:
                 fold.learner.restart(choice)
             choice = search.blend(search.ridge(choice))
         choice, history = search.passes(choice, work)
-        choice = search.hubs(search.blend(choice))
+        choice = search.blend(choice)
+        if aligned and choice.blend and (fold := fold_of_new_labels(pairs, settings, work)):
+            choice = _harmless(fold, choice)
+        choice = search.hubs(choice)
+        choice = choice if choice.blend else replace(choice, passes=0)
         for entry in history:
             entry["n_selected"] = round(entry["n_selected"] * len(pairs))
     for fold in folds:
@@ -78,6 +83,16 @@ def _repeat(learner: Learner, choice: Choice) -> None:
         for _ in range(choice.passes):
             learner.train(choice)
             advance()
+
+
+def _harmless(fold: Fold, choice: Choice) -> Choice:
+    """Lower the blend until labels that training never saw are found as well as before."""
+    _repeat(fold.learner, choice)
+    before = fold.scores(0.0, [0.0])[0]
+    blends = (blend for blend in reversed(BLENDS) if blend <= choice.blend)
+    return replace(
+        choice, blend=next(b for b in blends if margin(before, fold.scores(b, [0.0])[0], 0.5) <= 0)
+    )
 
 
 class Search:

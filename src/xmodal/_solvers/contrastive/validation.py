@@ -6,11 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from xmodal._core.rows import Rows
-from xmodal._core.work import SERIAL, Work
-from xmodal._retrieval import measures
-from xmodal._retrieval.ranking import Ranking
+from xmodal._core.work import Work
 from xmodal._solvers.contrastive.learner import Learner
 from xmodal._solvers.contrastive.settings import Settings
+from xmodal._solvers.held_out import pair_scores, precisions
 from xmodal._solvers.pairs import Pairs
 
 #: With fewer groups of pairs than this, held-out ones could tell nothing.
@@ -28,13 +27,32 @@ def make_folds(pairs: Pairs, settings: Settings, work: Work) -> list["Fold"]:
     if n_groups < LEAST_GROUPS:
         return []
     size = min(n_groups // N_FOLDS, FOLD_GROUPS)
-    folds = []
-    for number in range(min(N_FOLDS, -(-ENOUGH_GROUPS // size))):
-        held = order // size == number
-        # Of a group with very many pairs, only some are scored.
-        places = np.random.default_rng(number).permutation(np.flatnonzero(held))[:FOLD_PAIRS]
-        folds.append(Fold(Learner(pairs[~held], settings, work), pairs[np.sort(places)]))
-    return folds
+    count = min(N_FOLDS, -(-ENOUGH_GROUPS // size))
+    return [_fold(pairs, order, order // size == k, settings, work) for k in range(count)]
+
+
+def fold_of_new_labels(pairs: Pairs, settings: Settings, work: Work) -> "Fold | None":
+    """A fold that holds out a third of the labels whole, if there are enough to part."""
+    if pairs.labels is None:
+        return None
+    random, matrix = np.random.default_rng(settings.seed), pairs.labels.matrix()[pairs.rows]
+    sizes = matrix.sum(axis=0)
+    # A label on most rows, like "outdoors", would leave nothing to learn from.
+    labels = random.permutation(np.flatnonzero((sizes > 0) & (sizes < len(pairs) / 3)))
+    order = pairs.group_order(random)
+    held = np.isin(order, order[matrix[:, labels[: max(len(labels) // 3, 2)]].sum(axis=1) > 0])
+    if min(len(np.unique(order[side])) for side in (held, ~held)) < LEAST_GROUPS // 2:
+        return None
+    return _fold(pairs, order, held, settings, work)
+
+
+def _fold(
+    pairs: Pairs, order: np.ndarray, held: np.ndarray, settings: Settings, work: Work
+) -> "Fold":
+    """Of very many held-out groups, or pairs in them, only some are scored."""
+    places = np.flatnonzero(held & np.isin(order, np.unique(order[held])[:FOLD_GROUPS]))
+    places = np.sort(np.random.default_rng(0).permutation(places)[:FOLD_PAIRS])
+    return Fold(Learner(pairs[~held], settings, work), pairs[places])
 
 
 class Fold:
@@ -94,40 +112,7 @@ class Fold:
         score = np.bincount(self.groups, by_pair) / np.bincount(self.groups)
         if self.held.labels is None:
             return score
-        labels, n = self.held.labels[self.held.rows[self.first]], len(self.first)
-        views = [
-            Rows(items[places[self.first]], "An embedding")
-            for items, places in zip(embeddings, self.places, strict=True)
-        ]
-        rankings = [
-            Ranking(a, b, labels, labels, "dot", SERIAL)
-            for a, b in zip(views, views[1:] + views[:1], strict=True)
-        ]
-        precisions = [ranking.measure(measures.average_precision(n))[1] for ranking in rankings]
+        labels = self.held.labels[self.held.rows[self.first]]
+        firsts = [each[at[self.first]] for each, at in zip(embeddings, self.places, strict=True)]
         weight = self.learner.settings.label_weight
-        return (1 - weight) * score + weight * np.nan_to_num(np.mean(precisions, axis=0))
-
-
-def pair_scores(embeddings: Sequence[np.ndarray], places: Sequence[np.ndarray]) -> np.ndarray:
-    """For each pair, the mean over the directions of 1 / √rank. `places` are its items' rows."""
-    ranks: list[np.ndarray] = []
-    for i, j in combinations(range(len(embeddings)), 2):
-        ranks += pair_ranks(embeddings[i] @ embeddings[j].T, places[i], places[j])
-    return np.mean(np.power(ranks, -0.5), axis=0)
-
-
-def pair_ranks(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
-    """For each pair, the rank of its row's best match, and of its column's. Ties rank last."""
-    ranks = []
-    for matrix, queries in ((scores, rows), (scores.T, columns)):
-        best = np.full(len(matrix), -np.inf, scores.dtype)
-        np.maximum.at(best, queries, scores[rows, columns])
-        ahead = (matrix >= best[:, None]).view(np.uint8)
-        ranks.append(ahead.sum(axis=1, dtype=np.uint32)[queries])
-    return ranks
-
-
-def margin(scores: np.ndarray, rival: np.ndarray, errors: float) -> float:
-    """By how much the scores beat the rival's, less some standard errors of that."""
-    gains = scores - rival
-    return float(gains.mean() - errors * gains.std(ddof=1) / len(gains) ** 0.5)
+        return (1 - weight) * score + weight * precisions(firsts, labels, "dot")
