@@ -34,3 +34,11 @@ def test_every_other_layout_goes_through(xmodal, data_folder, name):
 def test_the_corrupt_file_is_named(xmodal, data_folder):
     path = shlex.quote(str(data_folder / "mat-layouts" / "mvd_BBC4view.mat"))
     assert "mvd_BBC4view.mat" in xmodal.error(f"fit {path} -o model")
+
+
+def test_flickr8k_from_its_file_to_a_papers_table(xmodal, data_folder):
+    path = shlex.quote(str(data_folder / "flickr8k" / "dino-minilm.npz"))
+    xmodal(f"fit {path} --model cca -o model")
+    scores = xmodal.json(f"evaluate model {path}")
+    sizes = [(d["n_queries"], d["n_gallery"]) for d in scores["directions"]]
+    assert sizes == [(1000, 5000), (5000, 1000)] and scores["mean_recall"] > 0.55

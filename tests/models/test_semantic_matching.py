@@ -1,3 +1,7 @@
+import _thread
+import signal
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,6 +10,7 @@ from sklearn.metrics import log_loss
 
 import xmodal as xm
 from tests.samples import paired
+from xmodal._solvers import posteriors as calibration
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
@@ -82,3 +87,70 @@ def test_an_embedding_with_too_few_rows_for_folds():
 def test_a_bad_parameter_is_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         xm.SemanticMatching(**params).fit(*paired())
+
+
+@pytest.mark.parametrize("captions", [1, 3])
+def test_one_member_a_class_still_ranks(captions):
+    random = np.random.default_rng(0)
+    centres, maps = random.standard_normal((60, 8)), random.standard_normal((2, 8, 20))
+
+    def draw(view, classes):
+        return centres[classes] @ maps[view] + 2 * random.standard_normal((len(classes), 20))
+
+    owner, new = np.arange(60 * captions) % 60, np.arange(240) % 60
+    views = [xm.Repeated(draw(0, np.arange(60)), owner), draw(1, owner)]
+    with pytest.warns(UserWarning, match="alone in their class"):
+        model = xm.SemanticMatching().fit(views, owner)
+    test = [draw(0, new), draw(1, new)], new
+    assert model.score(*test) > 0.8 * xm.MDLL().fit(views, owner).score(*test) > 0.3
+
+
+@pytest.mark.parametrize("embedding", [None, xm.MDLL()], ids=str)
+@pytest.mark.parametrize("repeated", [False, True])
+def test_blocks_of_scores_change_nothing(embedding, repeated, monkeypatch):
+    views, labels = paired(150, multilabel=True, noise=3)
+    if repeated:
+        owner = np.random.default_rng(0).permutation(150) % 60
+        views, labels = [xm.Repeated(views["image"][:60], owner), views["text"]], labels[owner]
+    whole = xm.SemanticMatching(embedding).fit(views, labels)
+    monkeypatch.setattr("xmodal._solvers.posteriors.BLOCK_SCORES", 150)
+    one, two = (xm.SemanticMatching(embedding, n_threads=n).fit(views, labels) for n in (1, 2))
+    assert one.ridges_ == whole.ridges_
+    assert_allclose(one.transform(views), whole.transform(views), atol=1e-7)
+    assert np.array_equal(one.transform(views), two.transform(views))
+
+
+def test_an_interrupt_ends_the_calibration_of_every_view(monkeypatch):
+    calls, interrupted = [], []
+    predict = calibration._Logistic._predict
+
+    def interrupt_once(*args):
+        calls.append(None)
+        if len(calls) == 30:
+            interrupted.append(_thread.interrupt_main())
+        return predict(*args)
+
+    monkeypatch.setattr(calibration._Logistic, "_predict", interrupt_once)
+    monkeypatch.setattr(calibration, "BLOCK_SCORES", 400)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            xm.SemanticMatching(n_threads=2).fit(*paired(2000, noise=3))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert interrupted and len(calls) < 40
+
+
+def test_memory_is_bounded_however_many_the_classes(monkeypatch):
+    monkeypatch.setattr("xmodal._models.semantic_matching.CALIBRATION_SCORES", 1 << 18)
+    random, labels = np.random.default_rng(0), np.arange(6000) % 3000
+    centres = random.standard_normal((3000, 6))
+    views = [centres[labels] + 0.1 * random.standard_normal((6000, 6)) for _ in range(2)]
+    tracemalloc.start()
+    try:
+        model = xm.SemanticMatching(n_threads=1).fit(views, labels)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * 3000**2 / 2  # half of one matrix of classes × classes
+    assert model.score([view[:200] for view in views]) > 0.2

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
-from xmodal._solvers.posteriors import calibrate, probabilities
+from xmodal._solvers.posteriors import Calibration, probabilities
 from xmodal._solvers.ridge_path import RidgePath
 
 
@@ -30,6 +30,6 @@ def test_calibration_recovers_the_true_posteriors(multilabel, most_mixed, monkey
     scores = 0.01 * random.standard_normal((5000, 4))
     truth = probabilities(scores * [150, 200, 200, 250] + [0, -1, -2, 1], multilabel=multilabel)
     targets = 1.0 * (random.binomial(1, truth) if multilabel else random.multinomial(1, truth))
-    matrix, intercepts = calibrate(scores, targets, targets.mean(axis=0), multilabel=multilabel)
+    matrix, intercepts = Calibration(targets, targets.mean(axis=0), multilabel).fit(scores)
     found = probabilities(scores @ matrix + intercepts, multilabel=multilabel)
     assert np.abs(found - truth).mean() < 0.012

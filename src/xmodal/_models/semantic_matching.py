@@ -1,5 +1,6 @@
 """Ranking by the chance of sharing a label."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -18,15 +19,23 @@ from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import view_position
 from xmodal._core.work import Work
 from xmodal._models.base import Model
-from xmodal._solvers.classifier import Classifier, classify, classify_views
+from xmodal._solvers.classifier import Block, Classifier, classify, classify_views
 from xmodal._solvers.linalg import Scaling, project
-from xmodal._solvers.posteriors import probabilities
+from xmodal._solvers.posteriors import Calibration, probabilities, row_blocks
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, label_path, principal_coordinates
 from xmodal._solvers.summary import Summary, summarize
 
 #: The most rows on which the ridge is chosen and the scores are calibrated; of so many items
 #: or fewer, up to five times as many.
 CALIBRATION_ROWS = 8192
+#: The most scores that calibration holds for a view. Over 2,048 labels, it takes fewer rows.
+CALIBRATION_SCORES = 1 << 24
+#: Nothing is learned from held-out rows if over this share of them are alone in their labels.
+MAX_ALONE = 0.5
+#: The ridge in that case, as a multiple of the mean eigenvalue.
+PLAIN_RIDGE = 3.0
+#: A class of no more rows than this, on average, may be one photo with its captions.
+MAX_CAPTIONS = 10
 N_FOLDS = 3
 
 
@@ -128,34 +137,42 @@ class SemanticMatching(Model):
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         assert labels is not None
         labelled = np.flatnonzero(labels.index >= 0)
-        groups = item_groups(views, labels)
+        groups = _groups(views, labels)
         order = shuffled(labelled, groups, check_random_state(self.random_state))
         few = groups is not None and len(np.unique(groups[order])) <= CALIBRATION_ROWS
         order = order[: CALIBRATION_ROWS * (5 if few and len(order) <= 5 * CALIBRATION_ROWS else 1)]
         c = len(labels.names)
-        require_memory(8 * c * (8 * len(order) + 3 * c), f"Calibrating {c:,} labels")
+        order = order[: max(2, CALIBRATION_SCORES // c)]
+        size = 8 * c * (3 * len(order) + 6 * sum(self.n_features_))
+        require_memory(size, f"Calibrating {c:,} labels")
+        if alone := _mostly_alone(labels, groups):
+            warnings.warn(
+                "Most items are alone in their class, so SemanticMatching cannot choose a ridge or "
+                "calibrate. It still ranks, but predict_proba is nearly flat. If the labels only "
+                "name the pairs, fit without them, as with Contrastive.",
+                stacklevel=3,
+            )
 
         self.embedding_, features, summary = self._summarize(views, labels)
-        if self.embedding_ is None or len(order) < len(labelled):
+        if self.embedding_ is None or len(order) < len(labelled) or alone:
             self._fit_summary(summary, features, np.sort(order), labels, self._work)
             return
         # An embedding has seen its training rows, so leaving one out of the regression is not
         # enough: the embedding is fitted again without each fold.
         folds = deal(order, groups, N_FOLDS)
         try:
-            by_fold = [self._fold_scores(views, labels, fold) for fold in folds]
+            by_fold = [self._fold_scores(views, labels, fold, np.sort(order)) for fold in folds]
         except ValueError:  # too few rows or labels remain without a fold
             self._fit_summary(summary, features, np.sort(order), labels, self._work)
             return
-        held_out = np.concatenate(folds)
-        targets, groups = _targets(labels, held_out), None if groups is None else groups[held_out]
+        rule = _calibration(summary, labels, groups, np.sort(order))
 
         def solve(i: int) -> Classifier:
             path, ridges = label_path(summary.views[i], summary), self._ridges(summary, i)
-            scores = map(np.vstack, zip(*(views[i] for views in by_fold), strict=True))
-            return classify(path, ridges, scores, targets, path.means, _multilabel(summary), groups)
+            blocks = [block for of_fold in by_fold for block in of_fold[i]]
+            return classify(path, ridges, blocks, rule, self._work)
 
-        self._keep(summary, self._work.map(solve, range(len(views))))
+        self._keep(summary, [solve(i) for i in range(len(views))])
 
     def _summarize(
         self, views: Sequence[Rows], labels: Labels
@@ -172,17 +189,18 @@ class SemanticMatching(Model):
         return embedding, views, summary
 
     def _fold_scores(
-        self, views: Sequence[Rows], labels: Labels, fold: np.ndarray
-    ) -> list[Iterator[np.ndarray]]:
-        """For each view and each ridge, the fold's scores from a model of the other rows."""
+        self, views: Sequence[Rows], labels: Labels, fold: np.ndarray, sample: np.ndarray
+    ) -> list[list[Block]]:
+        """For each view, the scores of a fold of the sample from a model of the other rows."""
         rest = np.setdiff1d(np.arange(len(labels)), fold)
         embedding, _, summary = self._summarize([view.take(rest) for view in views], labels[rest])
-        scores: list[Iterator[np.ndarray]] = []
+        places, parts = np.searchsorted(sample, fold), row_blocks(len(fold), len(labels.names))
+        scores: list[list[Block]] = []
         for i, view in enumerate(summary.views):
             embedded = Rows(embedding.transform(views[i][fold], view=i), views[i].what)
             coordinates = principal_coordinates(view, embedded, np.arange(len(fold)))
-            weights = map(label_path(view, summary).weights, self._ridges(summary, i))
-            scores.append(map(coordinates.__matmul__, weights))
+            score = partial(_scores, label_path(view, summary), self._ridges(summary, i))
+            scores.append([(places[part], partial(score, coordinates[part])) for part in parts])
         return scores
 
     def _fit_summary(
@@ -194,25 +212,24 @@ class SemanticMatching(Model):
         work: Work,
     ) -> None:
         """Fit from statistics, calibrating on the left-out scores of a sample of their rows."""
+        rule = _calibration(summary, labels, _groups(features, labels), sample)
 
         def prepare(i: int) -> tuple[RidgePath, np.ndarray, np.ndarray]:
             view = summary.views[i]
             coordinates = principal_coordinates(view, features[i], sample)
-            return label_path(view, summary), self._ridges(summary, i), coordinates
+            return label_path(view, summary), self._ridges(summary, i, rule.learn), coordinates
 
         paths, grids, coordinates = zip(*work.map(prepare, range(len(features))), strict=True)
-        targets, multilabel = _targets(labels, sample), _multilabel(summary)
-        groups = item_groups(features, labels)
-        groups = None if groups is None else groups[sample]
-        classifiers = classify_views(paths, grids, coordinates, targets, multilabel, work, groups)
-        self._keep(summary, classifiers)
+        self._keep(summary, classify_views(paths, grids, coordinates, rule, work))
 
-    def _ridges(self, summary: Summary, position: int) -> np.ndarray:
+    def _ridges(self, summary: Summary, position: int, learn: bool = True) -> np.ndarray:
         """What may be added to a view's covariance."""
         view = summary.views[position]
-        if isinstance(self.ridge, str):
-            return RIDGES * view.total_variance / summary.n_groups
-        return np.array([self.ridge * view.mean_eigenvalue])
+        if not isinstance(self.ridge, str):
+            return np.array([self.ridge * view.mean_eigenvalue])
+        if not learn:
+            return np.array([PLAIN_RIDGE * view.mean_eigenvalue])
+        return RIDGES * view.total_variance / summary.n_groups
 
     def _keep(self, summary: Summary, classifiers: Sequence[Classifier]) -> None:
         pairs = list(zip(summary.views, classifiers, strict=True))
@@ -247,5 +264,32 @@ def _multilabel(summary: Summary) -> bool:
     return bool(summary.sets.nnz > summary.sets.shape[0])
 
 
-def _targets(labels: Labels, rows: np.ndarray) -> np.ndarray:
-    return labels.sets[labels.index[rows]].toarray().astype(np.float64)
+def _groups(views: Sequence[Rows], labels: Labels) -> np.ndarray | None:
+    """A view's one item for a large class describes it. For a small class, it is a member."""
+    return item_groups(views, labels if len(labels) > MAX_CAPTIONS * labels.sets.shape[0] else None)
+
+
+def _calibration(
+    summary: Summary, labels: Labels, groups: np.ndarray | None, rows: np.ndarray
+) -> Calibration:
+    targets = labels.sets[labels.index[rows]].toarray()
+    shares, learn = (
+        summary.sets.T @ summary.counts / summary.count,
+        not _mostly_alone(labels, groups),
+    )
+    groups = None if groups is None else groups[rows]
+    return Calibration(targets, shares, _multilabel(summary), groups, learn)
+
+
+def _mostly_alone(labels: Labels, groups: np.ndarray | None) -> bool:
+    """An item that is left out takes its class along, if it is the only member."""
+    index = labels.index if groups is None else np.unique([groups, labels.index], axis=1)[1]
+    counts = np.bincount(index + 1, minlength=labels.sets.shape[0] + 1)[1:]
+    alone = ~(labels.sets @ (labels.sets.T @ counts > 1))
+    return bool(counts[alone].sum() > MAX_ALONE * counts.sum())
+
+
+def _scores(
+    path: RidgePath, ridges: np.ndarray, coordinates: np.ndarray, places: slice
+) -> Iterator[np.ndarray]:
+    return (coordinates @ path.weights(ridge) for ridge in ridges[places])
