@@ -44,3 +44,11 @@ def cluster(_local_cluster):
     with Client(_local_cluster) as client:
         client.wait_for_workers(2)
         yield client
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    """The real default encoder, from the hub or its cache."""
+    from xmodal.encoders import Encoder
+
+    return Encoder(precision="float32", n_threads=1)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -183,18 +183,18 @@ def _records(
 
 
 def _from_json(path: Path, text: str) -> CaptionTable:
-    content, decoder, at = [], json.JSONDecoder(), 0
+    content, decoder, at = [], json.JSONDecoder(object_pairs_hook=_without_repeats), 0
     visible = re.compile(r"\S")
     try:
         while found := visible.search(text, at):
             value, at = decoder.raw_decode(text, found.start())
             content.append(value)
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}.") from None
     whole = content[0] if len(content) == 1 and path.suffix.lower() == ".json" else content
     try:
         rows, fixed = _json_rows(whole)
-        columns = list(dict.fromkeys(key for row in rows for key in row.keys()))  # noqa: SIM118
+        columns = list(dict.fromkeys(key for row in rows for key in dict.keys(row)))
     except (KeyError, TypeError, AttributeError) as error:
         lack = f" (an entry lacks {error})" if isinstance(error, KeyError) else ""
         raise ValueError(
@@ -204,6 +204,14 @@ def _from_json(path: Path, text: str) -> CaptionTable:
     if not rows:
         raise ValueError(f"{path} is empty.")
     return CaptionTable(columns, rows, fixed)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Row:
+    """json itself would keep only the last of two captions under one name."""
+    if len(found := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it has the key {key!r} twice. Put several captions in a list")
+    return found
 
 
 def _json_rows(content: Any) -> tuple[list[Row], bool]:

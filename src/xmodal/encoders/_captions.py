@@ -98,6 +98,7 @@ def read_captions(
         entries = reader.folder(Path(source or folder), photos)
     else:
         entries = reader.file(Path(source))
+        _prefer_neighbours(entries, Path(source), folder, photos)
         splits = splits or _flickr8k_lists(Path(source))
     matched = match_names((entry.name for entry in entries), photos, folder, result.notes)
     if source is not None and photos and not matched:
@@ -199,6 +200,18 @@ class _Reader:
             return []
         choices = [name for names in kinds.values() for name in names]
         raise _unclear(path, "the captions", "caption_column", choices, table)
+
+
+def _prefer_neighbours(
+    entries: list[_Entry], path: Path, folder: Path, photos: Sequence[str]
+) -> None:
+    """A file in a subfolder of the photos speaks first of those beside it."""
+    place, top = path.parent.resolve(), folder.resolve()
+    if top in place.parents:
+        prefix, there = place.relative_to(top).as_posix(), set(photos)
+        for entry in entries:
+            if (name := f"{prefix}/{entry.name}") in there:
+                entry.name = name
 
 
 def _up(name: str) -> list[PurePosixPath]:

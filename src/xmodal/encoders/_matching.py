@@ -39,7 +39,8 @@ def _clean(name: str) -> str:
 
 def _by_ending(paths: dict[str, str], photos: Sequence[str], folder: Path) -> dict[str, str]:
     depths = {path.count("/") + 1 for path in paths.values()}
-    root, endings = os.path.abspath(folder), defaultdict(dict)  # type: ignore[var-annotated]
+    root = os.path.abspath(folder)
+    endings: dict[str, dict[str, None]] = defaultdict(dict)
     for photo in photos:
         parts = _clean(f"{root}/{photo}").casefold().lstrip("/").split("/")
         for ending in ("/".join(parts[-depth:]) for depth in depths):

@@ -1,0 +1,203 @@
+"""Every layout of captions gives the same pairs, or an error that names the cause."""
+
+import csv
+import json
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xmodal.encoders import read_captions
+
+PHOTOS = ["a.jpg", "b b.jpg"]
+A1, A2, B = "A dog, running .", '" Hi " , he says', "猫 <b> =1+1"
+TEXTS = {"a.jpg": [A1, A2], "b b.jpg": [B]}
+QUOTED = '""" Hi "" , he says"'
+ROWS = [("a.jpg", A1), ("b b.jpg", B), ("a.jpg", A2)]
+CSV = f'a.jpg,"{A1}"\nb b.jpg,{B}\na.jpg,{QUOTED}\n'
+
+LAYOUTS = {
+    "Flickr8k.token.txt": f"a.jpg#0\t{A1}\na.jpg#1\t{A2}\nb b.jpg#0\t{B}\n",
+    "kaggle.txt": f"image,caption\n{CSV}",
+    "flickr30k.csv": "image_name| comment_number| comment\n"
+    + "".join(f"{name}| {n}| {text}\n" for n, (name, text) in enumerate(ROWS)),
+    "headless.csv": CSV,
+    "headless.tsv": "".join(f"{name}\t{text}\n" for name, text in ROWS),
+    "spaces.txt": "".join(f"{name}   {text}\n" for name, text in ROWS),
+    "unquoted.tsv": "filepath\ttext\n" + "".join(f"{name}\t{text}\n" for name, text in ROWS),
+    "typed.csv": f"Image, Caption\na.jpg, {A1}\n\nb b.jpg , {B}\na.jpg, {QUOTED} \n",
+    "excel.csv": f"\ufeffPhotos;;\r\n;;\r\nCaption;File Name;\r\n{A1};a.jpg;\r\n{B};b b.jpg;\r\n"
+    f"{QUOTED};a.jpg;\r\n;;\r\n",
+    "joined.csv": "image,caption\n" + CSV.replace("\nb b", "\nimage,caption\nb b"),
+    "wide.csv": f'image,caption_1,caption_2\na.jpg,"{A1}",{QUOTED}\nb b.jpg,{B},\n',
+    "stems.csv": "image_id,caption\n" + CSV.replace(".jpg", ""),
+    "capitals.csv": "image,caption\n" + CSV.replace(".jpg", ".JPG"),
+    "windows.csv": "path,caption\n" + "".join(f"C:\\old\\{line}\n" for line in CSV.splitlines()),
+    "metadata.jsonl": "".join(json.dumps({"file_name": n, "text": t}) + "\n" for n, t in ROWS),
+    "records.json": json.dumps([{"image": f"./{n}", "caption": t} for n, t in TEXTS.items()]),
+    "dict.json": json.dumps(TEXTS, indent=2),
+    "coco.json": json.dumps(
+        {
+            "images": [{"id": 7, "file_name": "b b.jpg"}, {"id": 0, "file_name": "a.jpg"}],
+            "annotations": [{"image_id": 7 * (n != "a.jpg"), "caption": t} for n, t in ROWS],
+        }
+    ),
+    "karpathy.json": json.dumps(
+        {"images": [{"filename": n, "sentences": [{"raw": t} for t in TEXTS[n]]} for n in TEXTS]}
+    ),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, name="captions.csv", photos=PHOTOS, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_captions(tmp_path / name, tmp_path / "photos", names=photos, **options)
+
+    return run
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_layouts(read, name):
+    found = read(LAYOUTS[name], name)
+    assert (found.texts, found.metadata, found.absent) == (TEXTS, {}, {})
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(PHOTOS), st.text(",;|\t\n\"' aé#\u2028")), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, delimiter, quoting):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("image", "text"), *rows])
+    texts = read_captions(path, ".", names=PHOTOS).texts
+    for photo in PHOTOS:
+        assert texts.get(photo, []) == [t.strip() for n, t in rows if n == photo and t.strip()]
+
+
+def test_tag_files(read):
+    for content in "a.jpg sky sea\nb b.jpg\n", "a.jpg\tsky\tsea\n", "id,tags\na,sky sea\n":
+        assert read(content, "tags.txt").texts == {"a.jpg": ["sky sea"]}
+
+
+def test_other_columns_are_metadata_as_typed(read):
+    found = read(
+        "image,n,caption,label,Set,tags\na.jpg,0,x,007,train,\na.jpg,1,y,,train,\n"
+        "b b.jpg,0,z,NA,test,sea"
+    )
+    assert found.metadata == {
+        "a.jpg": {"label": "007", "split": "train"},
+        "b b.jpg": {"label": "NA", "split": "test", "tags": "sea"},
+    }
+    assert found.notes == ["The column 'n' was left out: it varies within a photo (a.jpg)."]
+    karpathy = {"images": [{"filename": "a.jpg", "split": "val", "sentences": [{"raw": "x"}]}]}
+    assert read(json.dumps(karpathy), "k.json").metadata == {"a.jpg": {"split": "val"}}
+    labels = read("image,label\na.jpg,dog")
+    assert (labels.texts, labels.metadata) == ({}, {"a.jpg": {"label": "dog"}})
+
+
+def test_what_is_left_out_is_counted_and_named(read):
+    found = read("a.jpg.1#0\tx\na.jpg.1#1\ty\nnonsense\na.jpg#0\t\na.jpg#1\tz\n", "tokens.txt")
+    assert (found.texts, found.absent) == ({"a.jpg": ["z"]}, {"a.jpg.1": ["x", "y"]})
+    assert found.notes == [
+        "Lines of tokens.txt that name no picture were left out: 1, the first being line 3.",
+        "Empty captions, skipped: 1 (a.jpg).",
+        "Photos that are named but not there: 1 (a.jpg.1), with 2 captions.",
+        "Photos with no caption: 1 (b b.jpg).",
+    ]
+
+
+def test_a_caption_never_goes_to_a_namesake(read):
+    photos = ["day/1.jpg", "day/2.jpg", "sea/3.jpg", unicodedata.normalize("NFD", "é.jpg")]
+    found = read(
+        "1.jpg,a\nday/1.jpg,b\nnight/2.jpg,c\n3.jpg,d\nphotos/é.jpg,e\n", "c.txt", photos=photos
+    )
+    assert found.texts == {"day/1.jpg": ["b"], "sea/3.jpg": ["d"], photos[3]: ["e"]}
+    assert list(found.absent) == ["1.jpg", "night/2.jpg"]
+    with pytest.raises(ValueError, match=r"may be day/1.jpg or night/1.jpg"):
+        read("1.jpg,a", photos=["day/1.jpg", "night/1.jpg"])
+
+
+def test_columns_can_be_named(read):
+    content = "old,new,en,fr\nb b.jpg,a.jpg,dog,chien"
+    with pytest.raises(ValueError, match=r"'old' or 'new'. Name it with image_column="):
+        read(content)
+    with pytest.raises(ValueError, match=r"'en' or 'fr'. Name it with caption_column="):
+        read(content, image_column="new")
+    both = read(content, image_column="new", caption_column=["fr", "en"])
+    assert both.texts == {"a.jpg": ["chien", "dog"]}
+    assert read(content, image_column="new", caption_column=False).metadata["a.jpg"]["en"] == "dog"
+    with pytest.raises(ValueError, match=r"no column 'de', only 4 \(old, new, en, fr"):
+        read(content, image_column="new", caption_column="de")
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+def test_an_encoding_is_named_and_never_guessed(read, encoding, line):
+    content = "image,caption\na.jpg,café".encode(encoding)
+    with pytest.raises(ValueError, match=f"line {line}, is not UTF-8.*encoding="):
+        read(content)
+    assert read(content, encoding=encoding).texts == {"a.jpg": ["café"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("c.csv", "\n", "is empty"),
+        ("c.csv", "image,caption,label\na.jpg,one, two,dog", "line 2, has 4 cells under 3"),
+        ("c.csv", 'image,caption\na.jpg,"open\nb b.jpg,shut"', "line 2: a quote is not closed"),
+        ("c.csv", "image,caption,caption\na.jpg,x,y", "two columns named 'caption'"),
+        ("c.csv", "image,text,tags\na.jpg,x,y", "'text' or 'tags'"),
+        ("c.csv", "a.jpg,x,dog\n" * 3, "3 columns and no header"),
+        ("c.csv", "image,text,split\na.jpg,x,train\na.jpg,y,test", "a.jpg is in two splits"),
+        ("c.csv", "image,caption\nz.jpg,x", "No caption belongs.*'z.jpg'.*'a.jpg'"),
+        ("c.csv", "image,caption".encode("utf-16-le"), "Name its encoding"),
+        ("c.xlsx", b"PK\x03\x04", "Save the captions as CSV"),
+        ("c.json", '{"a.jpg": ', "not valid JSON.*line 1"),
+        ("c.json", '{"a.jpg": "x", "a.jpg": "y"}', "'a.jpg' twice"),
+        ("c.json", '{"images": [], "annotations": [{"image_id": 1}]}', "lacks 'caption'"),
+        ("c.json", '{"a.jpg": [[1, 2]]}', "not text"),
+        ("c.json", "[1, 2]", "not laid out as"),
+    ],
+)
+def test_unclear_files_are_refused(read, name, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, name)
+
+
+def test_captions_among_the_photos(tmp_path):
+    for name in "train/a.jpg", "test/a.jpg", "b.png":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert read_captions(None, tmp_path).texts == {}
+    (tmp_path / "train/a.txt").write_text("one\n\ntwo\n")
+    assert read_captions(None, tmp_path).texts == {"train/a.jpg": ["one", "two"]}
+    (tmp_path / "train/metadata.csv").write_text("file_name,text\na.jpg,x")
+    (tmp_path / "test/metadata.jsonl").write_text('{"file_name": "a.jpg", "text": "y", "n": 3}')
+    found = read_captions(None, tmp_path)
+    assert found.texts == {"train/a.jpg": ["x"], "test/a.jpg": ["y"]}
+    assert found.metadata == {"test/a.jpg": {"n": 3}}
+    assert read_captions(tmp_path / "train/metadata.csv", tmp_path).texts == {"train/a.jpg": ["x"]}
+
+
+def test_lists_of_names_give_the_split(read, tmp_path):
+    (test := tmp_path / "Flickr_8k.testImages.txt").write_text("b b.jpg\r\nz.jpg\r\n")
+    name = "Flickr8k.token.txt"
+    assert read(LAYOUTS[name], name).metadata == {"b b.jpg": {"split": "test"}}
+    assert read(CSV, splits={"val": test}).metadata == {"b b.jpg": {"split": "val"}}
+    with pytest.raises(ValueError, match="in two splits"):
+        read(CSV, splits={"train": test, "test": test})
+
+
+def test_real_files(data_folder):
+    ucm = read_captions(data_folder / "ucm/captions.csv", data_folder / "ucm/images")
+    assert [len(texts) for texts in ucm.texts.values()] == [5] * 2100 and not ucm.notes
+    assert sum(values["split"] == "test" for values in ucm.metadata.values()) == 210
+    assert ucm.metadata["1.jpg"] == {"label": "agricultural", "split": "train"}
+    folder = data_folder / "flickr8k"
+    flickr = read_captions(folder / "Flickr8k.token.txt", folder / "images")
+    assert [len(texts) for texts in flickr.texts.values()] == [5] * 1000
+    assert list(flickr.metadata.values()) == [{"split": "test"}] * 1000
+    assert len(flickr.absent["2258277193_586949ec62.jpg.1"]) == 5
