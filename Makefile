@@ -64,8 +64,9 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# The demo needs only this CPU's kernels, and bytecode for only the modules that it imports.
 .venv/built: pyproject.toml $(KERNELS) | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	XMODAL_THIS_CPU=1 PIP_COMPILE=0 $(BIN)/pip install -q -e .
 	touch $@
 
 .venv/dev: pyproject.toml $(KERNELS) | $(BIN)/python

@@ -8,8 +8,19 @@ import numpy as np
 
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memchr, memcpy, memset
 
 from blas cimport gemm
+
+cdef extern from "shrink.h" nogil:
+    void shrink_float(
+        const float*, const float*, const float*, const float*, float*, float*, double*,
+        Py_ssize_t, float, float, float, float,
+    )
+    void shrink_double(
+        const double*, const double*, const double*, const double*, double*, double*, double*,
+        Py_ssize_t, double, double, double, double,
+    )
 
 cdef extern from *:
     """
@@ -65,28 +76,20 @@ cdef inline floating add_laplacian(
     return degree
 
 
-cdef inline void shrink(
-    floating* slope, const floating* point, floating* code, floating* following, floating* sums,
-    Py_ssize_t n, floating curvature, floating penalty, floating momentum,
+cdef inline void gram_products(
+    const floating* point, const floating* gram, const uint8_t* selected, Py_ssize_t rows,
+    Py_ssize_t n, floating* packed, floating* out,
 ) noexcept nogil:
-    """Step down the slope, soft-threshold and extrapolate. `sums` has a lane for each atom."""
-    cdef Py_ssize_t k
-    cdef floating size = (<floating> 1) / curvature
-    cdef floating high = penalty * size, low = -high, value, clipped
-    for k in range(n):
-        value = point[k] - size * slope[k]
-        clipped = value if value < high else high
-        clipped = clipped if clipped > low else low
-        slope[k] = value - clipped
-    for k in range(n):
-        value = point[k] - slope[k]
-        sums[k] += curvature * value * value
-        sums[n + k] += curvature * value * (slope[k] - code[k])
-    for k in range(n):
-        value = slope[k]
-        sums[2 * n + k] += curvature * value * value
-        following[k] = value + momentum * (value - code[k])
-        code[k] = value
+    """The selected rows of point @ gram, one after another."""
+    cdef Py_ssize_t r, count = 0
+    cdef floating one = 1, zero = 0
+    if memchr(selected, 0, rows):
+        for r in range(rows):
+            if selected[r]:
+                memcpy(packed + count * n, point + r * n, n * sizeof(floating))
+                count += 1
+        point, rows = packed, count
+    gemm(False, False, rows, n, n, one, point, n, gram, n, zero, out, n)
 
 
 def step(
@@ -121,40 +124,45 @@ def step(
     cdef const floating[::1] weights = graph[2]
     cdef floating penalty = penalties[0] / 2, beta = penalties[1], gamma = penalties[2]
     cdef Py_ssize_t n_views = point.shape[0], n_rows = point.shape[1], n = point.shape[2]
-    cdef Py_ssize_t first = start, rows, i, j, r, k, row, edge, count, end
-    cdef floating one = 1, zero = 0, two = 2, least = 1e-12, curvature
+    cdef Py_ssize_t first = start, rows, i, j, k, row, edge, count, end
+    cdef floating two = 2, least = 1e-12, curvature
     cdef floating* slope
+    cdef floating* product
     cdef const floating* own
+    cdef const floating* target
     cdef const floating* other
     dtype = np.float32 if floating is float else np.float64
-    cdef floating[:, ::1] tile = np.empty((TILE_ROWS, n), dtype)
-    cdef floating[:, ::1] sums = np.zeros((3, n), dtype)
+    cdef floating[:, :, ::1] tiles = np.empty((2, TILE_ROWS, n), dtype)
+    # The slope of a row that is not selected, and its target of zeros.
+    cdef floating[:, ::1] spare = np.zeros((2, n), dtype)
     cdef double[3] totals = [0, 0, 0]
+    if floating is float:
+        shrink = shrink_float
+    else:
+        shrink = shrink_double
     with nogil:
         while first < stop:
             rows = min(<Py_ssize_t> TILE_ROWS, stop - first)
             for i in range(n_views):
-                end = indptr[(i + 1) * n_rows]
-                gemm(
-                    False, False, rows, n, n, one, &point[i, first, 0], n, &grams[i, 0, 0], n,
-                    zero, &tile[0, 0], n,
+                end, product = indptr[(i + 1) * n_rows], &tiles[0, 0, 0]
+                gram_products(
+                    &point[i, first, 0], &grams[i, 0, 0], &selected[first], rows, n,
+                    &tiles[1, 0, 0], product,
                 )
-                for r in range(rows):
-                    row = first + r
-                    slope, own = &tile[r, 0], &point[i, row, 0]
+                for row in range(first, first + rows):
+                    own = other = &point[i, row, 0]
                     if selected[row]:
-                        curvature, other = curvatures[i], &correlations[i, row, 0]
-                        for k in range(n):
-                            slope[k] -= other[k]
+                        slope, curvature, target = product, curvatures[i], &correlations[i, row, 0]
+                        product += n
+                        # The coupling with the last of the other views is left to `shrink`.
                         for j in range(n_views):
                             if j != i:
-                                other = &point[j, row, 0]
-                                for k in range(n):
+                                for k in range(n if other != own else 0):
                                     slope[k] += gamma * (own[k] - other[k])
+                                other = &point[j, row, 0]
                     else:
-                        curvature = 0
-                        for k in range(n):
-                            slope[k] = 0
+                        slope, curvature, target = &spare[0, 0], 0, &spare[1, 0]
+                        memset(slope, 0, n * sizeof(floating))
                     edge = indptr[i * n_rows + row]
                     count = indptr[i * n_rows + row + 1] - edge
                     if count:
@@ -163,13 +171,10 @@ def step(
                             &indices[edge], &weights[edge], count, end - edge, beta,
                         )
                     shrink(
-                        slope, own, &codes[i, row, 0], &following[i, row, 0], &sums[0, 0],
-                        n, max(curvature, least), penalty, momentum,
+                        slope, target, other, own, &codes[i, row, 0], &following[i, row, 0],
+                        totals, n, gamma, max(curvature, least), penalty, momentum,
                     )
             first += rows
-        for j in range(3):
-            for k in range(n):
-                totals[j] += sums[j, k]
     return totals[0], totals[1], totals[2]
 
 

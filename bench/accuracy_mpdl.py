@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import normalize
 from tabulate import tabulate
 
 import xmodal as xm
 from bench.data import data_folder, generated_features, nuswide_labels, real_split
 
-SEEDS = range(5)
+SEEDS, FACE_SEEDS = range(5), range(20)
 DIRECTIONS = [(0, 0), (1, 1), (0, 1), (1, 0)]
 
 
@@ -38,15 +39,20 @@ def wikipedia(model):
     return np.mean([[report[pair].map for pair in DIRECTIONS] for report in reports], axis=0)
 
 
-def cufs(model):
-    """The share of test sketches whose nearest photo is their own, from raw pixels."""
+def face_splits(seeds, *, unit):
+    """88 training and 100 test pairs. With `unit`, each image is centred and has length 1."""
     faces = np.load(data_folder() / "cufs.npz")
-    views = xm.Views({name: faces[name].reshape(188, -1) for name in ("sketch", "photo")})
-    rates = []
-    for seed in SEEDS:
-        train, test = train_test_split(views, test_size=100, random_state=seed)
-        rates.append(xm.metrics.pair_recall(*fitted(model, train, seed).transform(test), k=1))
-    return np.mean(rates)
+    pixels = {name: faces[name].reshape(188, -1) for name in ("sketch", "photo")}
+    if unit:
+        pixels = {name: normalize(x - x.mean(axis=1, keepdims=True)) for name, x in pixels.items()}
+    return [train_test_split(xm.Views(pixels), test_size=100, random_state=s) for s in seeds]
+
+
+def cufs(model, seeds=FACE_SEEDS, *, unit=False):
+    """For each split, the share of test sketches whose nearest photo is their own."""
+    splits = zip(seeds, face_splits(seeds, unit=unit), strict=True)
+    embedded = (fitted(model, train, seed).transform(test) for seed, (train, test) in splits)
+    return np.array([xm.metrics.pair_recall(*pair, k=1) for pair in embedded])
 
 
 @cache
@@ -83,8 +89,25 @@ def ablations():
             "Model": f"`{name}({', '.join(f'{k}={v!r}' for k, v in change.items())})`",
             **dict(zip(("I → I", "T → T", "I → T", "T → I"), maps, strict=True)),
             "Mean MAP": maps[2:].mean(),
-            "CUFS rank-1": cufs(make(n_components=50, **for_faces | change)),
+            "CUFS rank-1": cufs(make(n_components=50, **for_faces | change), unit=True).mean(),
         }
+
+
+def faces():
+    def untrained(train, test):
+        both = zip(train.arrays, test.arrays, strict=True)
+        return xm.metrics.pair_recall(*(x - known.mean(axis=0) for known, x in both), k=1)
+
+    forms = [xm.MPDL(50), xm.MPDL(50, tie=0), xm.MPDL(), xm.MPDL(87), None]
+    for model in forms:
+        row = {"Model": f"`{model}`" if model else "No learning: pixels less their training mean"}
+        for name, unit in (("Centred, unit length", True), ("Raw pixels", False)):
+            if model:
+                rates = cufs(model, unit=unit)
+            else:
+                rates = np.array([untrained(*pair) for pair in face_splits(FACE_SEEDS, unit=unit)])
+            row[name] = f"{rates.mean():.3f} ± {rates.std():.3f}, least {rates.min():.2f}"
+        yield row
 
 
 def mismatches():
@@ -121,7 +144,7 @@ def graphs():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ablations, mismatches, graphs)}
+    tables = {table.__name__: table for table in (ablations, faces, mismatches, graphs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?", choices=tables)
     chosen = parser.parse_args().table

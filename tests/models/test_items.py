@@ -17,7 +17,7 @@ RANDOM = np.random.default_rng(0)
 OWNER = np.repeat(np.arange(60), RANDOM.integers(2, 7, 60))
 CAPTIONS = TEXT[OWNER] + 0.5 * RANDOM.standard_normal((len(OWNER), 30))
 
-every_model = pytest.mark.parametrize("name", [n for n in MODELS if "MPDL" not in n])
+every_model = pytest.mark.parametrize("name", MODELS)
 
 
 @every_model

@@ -132,3 +132,19 @@ def test_landmarks_chosen_automatically_are_announced(monkeypatch):
     monkeypatch.setattr("xmodal._models.mdll.N_LANDMARKS", 20)
     with pytest.warns(UserWarning, match="approximated, with a measured relative error"):
         xm.MDLL().fit(*paired(n_labels=6, multilabel=True))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_views_read_in_turn_give_the_model_of_one_pass_on_any_threads(monkeypatch, order):
+    views, labels = paired(5000, (30, 20))
+    wide, narrow = views.arrays
+    # A direction that float64 resolves, but that is noise beside a float32 view.
+    wide = np.c_[wide, wide[:, 0] + 1e-4 * narrow[:, 0]]
+    views = [wide, narrow.astype(np.float32)][::order]
+    one, three = (xm.MDLL(ridge=0, n_threads=n).fit(views, labels).weights_ for n in (1, 3))
+    monkeypatch.setattr("xmodal._solvers.mdll.reading.BLOCK_ROWS", 5000)
+    for found, again, expected in zip(
+        one, three, xm.MDLL(ridge=0).fit(views, labels).weights_, strict=True
+    ):
+        assert np.array_equal(found, again)
+        assert_allclose(found, expected, atol=1e-6)

@@ -1,7 +1,6 @@
 """MPDL as a whole."""
 
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
@@ -17,7 +16,9 @@ from bench.accuracy_mpdl import mismatched
 from bench.data import real_split
 from tests.reference import mpdl as reference
 from tests.samples import paired
-from xmodal._solvers.mpdl import codes, dictionaries, settings, whitening
+from xmodal._core.rows import Rows
+from xmodal._core.work import SERIAL
+from xmodal._solvers.mpdl import codes, dictionaries, whitening
 from xmodal._solvers.mpdl.dictionaries import spectral_atoms
 
 VIEWS, ONE_HOT = paired(200)
@@ -160,12 +161,15 @@ def test_features_on_very_different_scales_are_standardised():
         {"n_neighbors": 0},
         {"encoder": "ridge"},
         {"checkpoint": 3},
+        {"tie": 0.6},
+        {"tie": "yes"},
+        {"tie": 0.2},
     ],
 )
 def test_a_bad_parameter_is_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         xm.MPDL(**params).fit(VIEWS)
-    if params != {"ridge": [1, 2, 3]}:  # the only one that depends on the data
+    if params not in ({"ridge": [1, 2, 3]}, {"tie": 0.2}):  # those depend on the views
         with pytest.raises(ValueError, match=next(iter(params))):
             xm.MPDL(**params)._check_params()
 
@@ -221,13 +225,28 @@ def test_a_graph_across_blocks_gives_one_result_on_any_number_of_threads(monkeyp
     assert_allclose(three.transform(VIEWS), whole, atol=1e-10)
 
 
-def test_without_faiss_many_rows_get_exact_neighbours_and_a_warning(monkeypatch):
-    monkeypatch.setattr(settings, "EXACT_ROWS", 100)
-    monkeypatch.setattr(settings, "find_spec", lambda name: None)
-    with pytest.warns(UserWarning, match=r"\[faiss\]"):
-        model = xm.MPDL(4, **FIXED).fit(VIEWS)
-    with warnings.catch_warnings(action="error"):
-        assert model.history_ == xm.MPDL(4, neighbors="exact", **FIXED).fit(VIEWS).history_
+def test_products_through_the_raw_rows_are_those_of_the_whitened_ones():
+    random = np.random.default_rng(0)
+    X, left = random.normal(5, 1, (300, 40)), random.normal(size=(300, 3))
+    selected = (random.random(300) < 0.6).astype(np.uint8)
+    for view in (X, sparse.csr_array(X * (X > 6)), sparse.csr_array(X * (X > 7.2))):
+        _, (rows,), (space,) = whitening.whiten([Rows(view, "X")], True, [0.3], SERIAL, cross=False)
+        Z = space.whiten(rows[:])[0] * selected[:, None]
+        found = whitening.WhitenedRows(rows, space, 2, np.float64, SERIAL)
+        assert_allclose(found.scatter(selected, SERIAL), Z.T @ Z, atol=1e-9)
+        assert_allclose(found.against(left, selected, SERIAL), left.T @ Z, atol=1e-9)
+
+
+def test_aligned_views_of_few_rows_share_their_encoders():
+    random = np.random.default_rng(0)
+    hidden = random.normal(size=(440, 300))
+    image, text = (scale * (hidden + 1.5 * random.normal(size=(440, 300))) for scale in (1, 1e3))
+    test = [image[40:], text[40:]]
+    auto, apart = (xm.MPDL(tie=t).fit([image[:40], text[:40]]) for t in ("auto", 0))
+    assert auto.tie_ == pytest.approx(0.2 * (1 - 40 / 300)) and apart.tie_ == 0
+    assert auto.score(test) > 1.2 * apart.score(test)
+    assert xm.MPDL(4).fit([image[:40], text[:40, ::-1]]).tie_ == 0
+    assert xm.MPDL(4, **FIXED).fit([image[:, :100], text[:, :100]]).tie_ == 0
 
 
 def test_memory_does_not_grow_with_the_width_of_a_view(monkeypatch):
@@ -253,8 +272,9 @@ def test_wikipedia(data_folder):
     assert plain > 0.24 and wary.selected_.mean() > 0.9 and wary.score(test, labels) > plain - 0.01
 
 
-def test_cufs(data_folder):
-    assert accuracy_mpdl.cufs(xm.MPDL(50)) >= 0.96
+def test_cufs_is_steady_on_the_splits_where_plain_ranks_would_standardise(data_folder):
+    rates = accuracy_mpdl.cufs(xm.MPDL(50), [102, 103, 113], unit=True)
+    assert rates.min() >= 0.96
 
 
 @pytest.mark.parametrize(("share", "least"), [(0.3, 0.55), (0.6, 0.45)])

@@ -81,6 +81,20 @@ def test_a_killed_process_is_resumed(tmp_path):
         child.kill()
     assert child.returncode
     assert_same(xm.MPDL(**params, checkpoint=tmp_path).fit(TRAIN), xm.MPDL(**params).fit(TRAIN))
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_kill_in_the_middle_of_a_write_leaves_nothing_once_resumed(tmp_path):
+    script = (
+        "import os, xmodal as xm; from tests.samples import paired; replace = os.replace\n"
+        "os.replace = lambda a, b: os._exit(9) if '-graph' in str(b) else replace(a, b)\n"
+        f"xm.MPDL(**{SHORT}, checkpoint={str(tmp_path)!r}).fit(paired(900, noise=1.5)[0][:600])"
+    )
+    paths = os.pathsep.join(sys.path)
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": paths})
+    assert any(tmp_path.glob(".*.part"))
+    assert_same(xm.MPDL(**SHORT, checkpoint=tmp_path).fit(TRAIN), xm.MPDL(**SHORT).fit(TRAIN))
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_checkpoint_refuses_another_fit(monkeypatch, tmp_path):

@@ -143,7 +143,6 @@ def test_duplicate_rows_are_not_their_own_neighbours():
 
 
 def test_the_approximate_graph_is_near_the_exact_one_on_any_number_of_threads():
-    pytest.importorskip("faiss")
     points = np.random.default_rng(0).normal(size=(3000, 5))
     exact = neighbour_graph(points, 5, "exact", SERIAL)
     one, three = (neighbour_graph(points, 5, "approximate", Work(n)) for n in (1, 3))

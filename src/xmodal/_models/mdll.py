@@ -1,11 +1,14 @@
 """Multi-label double-layer learning."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_float, check_int
+from xmodal._core.rows import Rows
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.label_ridge import label_ridge
 from xmodal._solvers.linalg import Scaling, fix_signs
@@ -17,6 +20,7 @@ from xmodal._solvers.mdll.common_space import (
     leading_pairs,
 )
 from xmodal._solvers.mdll.label_space import LabelSpace, relative_change
+from xmodal._solvers.mdll.reading import summarize_in_turn
 from xmodal._solvers.summary import Summary, ViewSummary
 
 MAX_COMPONENTS = 100
@@ -168,6 +172,9 @@ class MDLL(LinearModel):
             check_float("anchor", self.anchor, most=1)
         if self.n_landmarks not in ("auto", None):
             check_int("n_landmarks", self.n_landmarks)
+
+    def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
+        self._fit_summary(summarize_in_turn(views, labels, self._work, self._standardizes))
 
     def _solve(self, summary: Summary) -> list[np.ndarray]:
         work = self._work

@@ -12,13 +12,13 @@ from sklearn.utils import check_random_state
 from xmodal._core.blocks import map_rows
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import SERIAL
+from xmodal._models.agreement import mean_cosines
 from xmodal._models.base import Model
 from xmodal._models.linear import warn_fewer_components
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.linalg import project
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
 from xmodal._solvers.mpdl.fit import Solution, fit
-from xmodal._solvers.mpdl.pacing import agreements
 from xmodal._solvers.mpdl.settings import read_groups, read_settings
 from xmodal._solvers.mpdl.whitening import normalize
 
@@ -64,7 +64,7 @@ class MPDL(Model):
     n_neighbors : int
         The neighbours of each row in a view's graph.
     neighbors : {"auto", "exact", "approximate"}
-        How they are found. "auto" is approximate, by faiss, above 20,000 rows.
+        How they are found. "auto" is approximate above 20,000 items.
     init : {"spectral", "joint", "separate"}
         Start from the directions in which the views covary, from one dictionary learned on the
         joined views, or from one learned on each.
@@ -83,6 +83,10 @@ class MPDL(Model):
         With the final selection, stop once a round gains less than this share of the objective.
     code_iter : int
         The most FISTA iterations in a round. They stop at steps of `tol` / 10 of the codes' size.
+    tie : "auto" or float from 0 to 0.5
+        The share of each view's regression encoder that is taken from those of the others. It
+        helps with few pairs of views that have the same features, such as the pixels of a sketch
+        and a photo. "auto" finds such views, and gives them up to 0.2.
     checkpoint : path, optional
         A folder in which the fit saves its state, and from which the same fit resumes.
     random_state : int, RandomState or None, default 0
@@ -101,7 +105,7 @@ class MPDL(Model):
         For each `round`: the `objective`, its terms `reconstruction`, `sparsity`, `graph`,
         `coupling` and `pacing`, the threshold `mu` and `n_selected`.
     n_components_ : int
-    ridges_, standardize_
+    ridges_, standardize_, tie_
         The values used.
 
     Examples
@@ -115,7 +119,11 @@ class MPDL(Model):
     """
 
     _saved = "dictionaries_ selected_ history_ n_components_ ridges_ standardize_ "
-    _saved += "_means_ _weights_ _normalized_ _lasso_alpha_"
+    _saved += "_means_ _weights_ _normalized_ _lasso_alpha_ tie_"
+
+    #: For models saved before there was a `tie`.
+    tie: float | str = "auto"
+    tie_ = 0.0
 
     def __init__(
         self,
@@ -140,6 +148,7 @@ class MPDL(Model):
         max_iter: int = 50,
         tol: float = 1e-2,
         code_iter: int = 20,
+        tie: float | str = "auto",
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         n_threads: int | None = None,
@@ -165,6 +174,7 @@ class MPDL(Model):
         self.max_iter = max_iter
         self.tol = tol
         self.code_iter = code_iter
+        self.tie = tie
         self.checkpoint = checkpoint
         self.random_state = random_state
         self.n_threads = n_threads
@@ -181,7 +191,7 @@ class MPDL(Model):
         Parameters
         ----------
         views : Views, list or dict
-            One array, sparse matrix, data frame or Dask array a view. Rows are samples.
+            One array, sparse matrix, data frame, Dask array or `Repeated` a view. Rows are samples.
         y : ignored
         pace_groups : array of shape (n_samples,), optional
             Each pair's group, as a number or a name, in place of those that k-means finds.
@@ -197,6 +207,7 @@ class MPDL(Model):
             self.dictionaries_, self.selected_ = result.dictionaries, result.selected
             self.history_, self.n_components_ = result.history, len(result.dictionaries[0])
             self.ridges_, self.standardize_ = result.choice.ridges, result.choice.standardize
+            self.tie_ = result.choice.tie
             self._means_, self._weights_ = result.means, result.weights
             self._normalized_ = [
                 settings.normalizes(n, self.standardize_) for n in self.n_features_
@@ -218,13 +229,7 @@ class MPDL(Model):
         array of shape (n_samples,)
             From −1 to 1, and near 0 for unrelated views. It is a Dask array if the views are.
         """
-        embeddings = self.transform(views)
-        if any(hasattr(embedding, "dask") for embedding in embeddings):
-            import dask.array as da
-
-            codes = da.stack(embeddings).rechunk({0: -1, 2: -1})
-            return codes.map_blocks(agreements, drop_axis=(0, 2), meta=np.zeros(0))
-        return agreements(np.array(embeddings), self._work)
+        return mean_cosines(self.transform(views))
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -64,6 +64,14 @@ class ViewSummary:
             self._axes = principal_axes(self.covariance, self.noise)
         return self._axes
 
+    def coarsen(self, noise: float) -> None:
+        """Take a higher `noise`, without finding the axes again."""
+        if self._axes is not None and noise > self.noise:
+            values, vectors = self._axes
+            kept = np.flatnonzero(values > noise * values[0])
+            self._axes = values[kept], vectors[:, kept]
+        self.noise = noise
+
     def whitener(self, ridge: float) -> np.ndarray:
         """W, of shape (r, rank), with Wᵀ (covariance + ridge × mean eigenvalue × I) W = I."""
         values, vectors = self.axes

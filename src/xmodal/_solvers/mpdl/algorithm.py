@@ -9,7 +9,7 @@ import numpy as np
 from xmodal._solvers.mpdl.codes import CodeSums, update_codes
 from xmodal._solvers.mpdl.dictionaries import update_dictionaries
 from xmodal._solvers.mpdl.pacing import raise_threshold, score_pairs
-from xmodal._solvers.mpdl.pairs import Pairs
+from xmodal._solvers.mpdl.pairs import TrainingPairs
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 
 
@@ -24,7 +24,7 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
 
 
-def learn(pairs: Pairs, now: Progress, after_round: Callable[[], Any]) -> None:
+def learn(pairs: TrainingPairs, now: Progress, after_round: Callable[[], Any]) -> None:
     """Run the rounds that are left.
 
     Eq. 14 is applied in the pass that updates the codes, which saves Dask a round trip.
@@ -66,7 +66,7 @@ def starts_afresh(history: list[dict[str, Any]], n_rows: int, settings: Settings
     )
 
 
-def _finished(now: Progress, pairs: Pairs) -> bool:
+def _finished(now: Progress, pairs: TrainingPairs) -> bool:
     if now.converged or len(now.history) >= pairs.settings.max_iter:
         return True
     return not now.pacing and starts_afresh(now.history, pairs.n_rows, pairs.settings)

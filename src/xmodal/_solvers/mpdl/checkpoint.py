@@ -6,6 +6,7 @@ folder is whole at every moment.
 
 import hashlib
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,16 +18,16 @@ from xmodal._core.files import PathLike, read_archive, write_archive
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.mpdl.algorithm import Progress
-from xmodal._solvers.mpdl.pairs import Pairs, Partition, Source
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.pairs import Partition, Source, TrainingPairs
+from xmodal._solvers.mpdl.settings import VERSION, Settings
 from xmodal._solvers.mpdl.whitening import Space
 
 KIND = "checkpoint"
-#: The version of these files, which is not that of saved models.
-VERSION = 1
 #: The fields saved of `Progress` and of a `Partition`. Settings go by their parameters' names.
 PROGRESS = ("dictionaries", "pacing", "mu", "converged", "history")
 PARTITION = ("codes", "selected", "trial")
+#: The settings that version 1 did not have, with the values that it worked by.
+ADDED = {"tie": 0.0, "version": 1}
 #: After a save, training runs for this many times as long as the save took.
 WORK_RATIO = 10
 
@@ -42,21 +43,31 @@ class Checkpoint:
         self.any_seed, self.stage, self.due = any_seed, 0, 0.0
         self.written: int | None = None
 
-    def claim(self, pairs: Pairs) -> Settings:
+    def claim(
+        self, views: Sequence[Rows], groups: np.ndarray | None, settings: Settings, work: Work
+    ) -> Settings:
         """Refuse a folder that holds another fit. With `any_seed`, take over the seed it has."""
-        settings = pairs.settings
         if not self.folder:
             return settings
         self.folder.mkdir(parents=True, exist_ok=True)
-        path, data = _file(self.folder, "fit"), pairs.ask(_digests)
-        if not path.exists():
+        if not (path := _file(self.folder, "fit")).exists():
             self.remove()
+            data = TrainingPairs(views, groups, settings, work).ask(_digests)
             _write(path, {"data": data, "settings": vars(settings)})
-        saved = _read(path, {"data": (), "settings": tuple(vars(settings))})
-        before = saved["settings"]
+            return settings
+        saved = _read(
+            path, {"data": (), "settings": tuple(n for n in vars(settings) if n not in ADDED)}
+        )
+        before = ADDED | saved["settings"]
+        if before["version"] == 1:
+            settings = replace(
+                settings, version=1, tie=0.0 if settings.tie == "auto" else settings.tie
+            )
+            if before["neighbors"] == "exact" and settings.neighbors == "auto":  # without faiss
+                settings = replace(settings, neighbors="exact")
         if self.any_seed:
             settings = replace(settings, seed=before["seed"])
-        if saved["data"] != data:
+        if saved["data"] != TrainingPairs(views, groups, settings, work).ask(_digests):
             self._refuse("other data, other groups or other partitions")
         for name, value in vars(settings).items():
             if before[name] != value:
@@ -64,7 +75,9 @@ class Checkpoint:
                 self._refuse("another random_state" if name == "seed" else differs)
         return settings
 
-    def restore(self, pairs: Pairs, spaces: list[Space], sizes: np.ndarray) -> Progress | None:
+    def restore(
+        self, pairs: TrainingPairs, spaces: list[Space], sizes: np.ndarray
+    ) -> Progress | None:
         """Begin the next stage, and put its partitions back as they were if it was ever saved."""
         self.stage, self.due, self.written = self.stage + 1, 0.0, None
         if not self.folder or not (path := _file(self.folder, self.stage)).exists():
@@ -77,7 +90,7 @@ class Checkpoint:
         pairs.step(_restore_partition, self.folder, self.stage, len(progress.history), sizes)
         return progress
 
-    def save(self, pairs: Pairs, spaces: list[Space], progress: Progress) -> None:
+    def save(self, pairs: TrainingPairs, spaces: list[Space], progress: Progress) -> None:
         """Write the state after a round, unless the last save was too recent."""
         if not self.folder or (started := time.monotonic()) < self.due:
             return
@@ -95,6 +108,8 @@ class Checkpoint:
         if self.folder:
             self._delete("fit")
             self._delete("*")
+            for draft in self.folder.glob(".mpdl-*.checkpoint.*.part"):  # left by a kill
+                draft.unlink(missing_ok=True)
 
     def _delete(self, pattern: str) -> None:
         for path in self.folder.glob(_file(self.folder, pattern).name):
@@ -138,6 +153,7 @@ def _axes(spaces: list[Space]) -> np.ndarray:
 
 def _digests(source: Source, work: Work) -> list[str]:
     digest = hashlib.sha256(b"" if source.groups is None else source.groups.tobytes())
+    digest.update(b"" if source.items is None else source.items.astype("<i8").tobytes())
     for view in source.views:
 
         def one(rows: slice, view: Rows = view) -> bytes:

@@ -3,7 +3,6 @@
 import math
 import operator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from xmodal._core.work import SERIAL, Work
 from xmodal._kernels import fista, pacing
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.mpdl.graph import Graph, no_graph
-from xmodal._solvers.mpdl.pairs import Pairs, Partition
+from xmodal._solvers.mpdl.pairs import Partition
 from xmodal._solvers.mpdl.settings import Settings
-from xmodal._solvers.mpdl.whitening import add_up
+from xmodal._solvers.mpdl.whitening import add_up, among
 
 #: The code values in one block of rows.
 BLOCK_VALUES = 1 << 18
@@ -97,11 +96,14 @@ def _code_sums(state: Partition, work: Work) -> CodeSums:
     l1, graph, coupling = add_up(
         lambda r: fista.penalty_terms(codes, selected, state.graph, r.start, r.stop), blocks, work
     ).tolist()
-    grams, products = Sums(), Sums()
-    for own, features in zip(codes, state.features, strict=True):
-        chosen = partial(state.chosen, own)
-        grams.append(add_up(lambda rows, f=chosen: (part := f(rows)).T @ part, blocks, work))
-        products.append(features.against(chosen, work))
+
+    def gram(own: np.ndarray) -> np.ndarray:
+        return add_up(lambda rows: (part := own[among(selected, rows)]).T @ part, blocks, work)
+
+    grams = Sums(map(gram, codes))
+    products = Sums(
+        f.against(s, selected, work) for f, s in zip(state.features, codes, strict=True)
+    )
     squares, shares = float(state.squares() @ selected), float((1 / state.sizes) @ selected)
     return CodeSums(l1, graph, coupling, squares, shares, int(selected.sum()), grams, products)
 
@@ -165,25 +167,3 @@ def fit_each_pair(
 
     work.map(solve, code_blocks(start, parts=2))
     return fitted
-
-
-def regression_encoders(pairs: Pairs) -> list[np.ndarray]:
-    """For each view, the atoms × coordinates matrix that predicts the other views' mean code."""
-
-    def solve(products: np.ndarray) -> np.ndarray:
-        scatter, targets = np.split(products, [products.shape[1]])
-        return np.linalg.solve(scatter, targets.T).T
-
-    return pairs.work.map(solve, pairs.ask(_normal_equations))
-
-
-def _normal_equations(state: Partition, work: Work) -> Sums:
-    """For each view, ZᵀVZ and its ridge above TᵀVZ, where T is the mean of the others' codes."""
-
-    def products(view: int) -> np.ndarray:
-        features, targets = state.features[view], np.delete(state.codes, view, axis=0).mean(axis=0)
-        ridge = np.diag(int(state.selected.sum()) * features.space.penalty)
-        against = features.against(partial(state.chosen, targets), work)
-        return np.vstack([features.scatter(state.selected, work) + ridge, against])
-
-    return Sums(products(view) for view in range(len(state.features)))

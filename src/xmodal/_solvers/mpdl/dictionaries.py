@@ -13,7 +13,7 @@ from xmodal._solvers.dictionary_learning import learn_atoms
 from xmodal._solvers.linalg import fix_signs
 from xmodal._solvers.mpdl.codes import Atoms, CodeSums
 from xmodal._solvers.mpdl.pacing import losses
-from xmodal._solvers.mpdl.pairs import SAMPLE_VALUES, Pairs, Partition
+from xmodal._solvers.mpdl.pairs import SAMPLE_VALUES, Partition, TrainingPairs
 from xmodal._solvers.mpdl.settings import Settings
 from xmodal._solvers.mpdl.whitening import Space
 from xmodal._solvers.summary import Summary
@@ -28,7 +28,7 @@ OWN_WEIGHT = 0.01
 
 
 def update_dictionaries(
-    pairs: Pairs, old: list[np.ndarray], sums: CodeSums, pacing: bool
+    pairs: TrainingPairs, old: list[np.ndarray], sums: CodeSums, pacing: bool
 ) -> list[np.ndarray]:
     """Lower eq. 8. An unused atom takes the direction of a large residual.
 
@@ -82,13 +82,13 @@ def _propose(state: Partition, dictionaries: list[np.ndarray], count: int, work:
 
 
 def first_dictionaries(
-    pairs: Pairs, summary: Summary, spaces: list[Space], n_atoms: int
+    pairs: TrainingPairs, summary: Summary, spaces: list[Space], n_atoms: int
 ) -> list[np.ndarray]:
     """The start that `init` asks for."""
     if pairs.settings.init == "spectral":
         return spectral_atoms(summary, spaces, n_atoms)
     most = min(SAMPLE_ROWS, SAMPLE_VALUES // max(len(space.gains) for space in spaces))
-    return pairs.on_sample(most, _learned_atoms, spaces, n_atoms, pairs.settings)
+    return pairs.on_rows(pairs.sample(most), _learned_atoms, spaces, n_atoms, pairs.settings)
 
 
 def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[np.ndarray]:

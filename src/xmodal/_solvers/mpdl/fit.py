@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.copies import numbered
+from xmodal._core.items import distinct_pairs
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.mpdl import pacing
 from xmodal._solvers.mpdl.algorithm import Progress, learn, starts_afresh
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
-from xmodal._solvers.mpdl.codes import regression_encoders
 from xmodal._solvers.mpdl.dictionaries import first_dictionaries
+from xmodal._solvers.mpdl.encoders import choose_tie, regression_encoders, tied
 from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph, stack
-from xmodal._solvers.mpdl.pairs import Pairs, Partition, Source
+from xmodal._solvers.mpdl.pairs import Partition, Source, TrainingPairs
 from xmodal._solvers.mpdl.ridges import Choice, choose
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 from xmodal._solvers.mpdl.whitening import Space, WhitenedRows, held_width, normalize, whiten
@@ -54,29 +56,51 @@ def fit(
     checkpoint: Checkpoint,
     work: Work,
 ) -> Solution:
-    """Train. Pairs that pacing by agreement leaves out are then taken out of the data.
+    """Train on each distinct pair once. A copy is selected if its original is."""
+    settings = checkpoint.claim(views, groups, settings, work)
+    if settings.version == 1:
+        views = [view.with_index(None) for view in views]
+    if (kept := distinct_pairs(views)) is None:
+        found = _stages(views, groups, settings, checkpoint, work)
+    else:
+        distinct = [_ready(view.take(kept)) for view in views]
+        found = _stages(
+            distinct, groups if groups is None else groups[kept], settings, checkpoint, work
+        )
+        originals = numbered(*(np.asarray(view.index) for view in views))
+        found = replace(found, selected=found.selected[originals])
+    checkpoint.remove()
+    return found
+
+
+def _stages(
+    views: Sequence[Rows],
+    groups: np.ndarray | None,
+    settings: Settings,
+    checkpoint: Checkpoint,
+    work: Work,
+) -> Solution:
+    """Pairs that pacing by agreement leaves out are then taken out of the data.
 
     They have shaped the whitening, the ridges and the graph too, so the remaining rounds start
     afresh without them.
     """
-    settings = checkpoint.claim(Pairs(views, groups, settings, work))
-    found = _stage(Pairs(views, groups, settings, work), checkpoint)
+    found = _stage(TrainingPairs(views, groups, settings, work), checkpoint)
     if starts_afresh(found.history, len(views[0]), settings):
         done, kept = found.history, found.selected
         del found
         settings = replace(settings, pace=None, max_iter=settings.max_iter - len(done))
         views = [_ready(view.take(np.flatnonzero(kept))) for view in views]
-        found = _stage(Pairs(views, None, settings, work), checkpoint)
+        found = _stage(TrainingPairs(views, None, settings, work), checkpoint)
         later = [entry | {"round": len(done) + entry["round"]} for entry in found.history]
         found = replace(found, selected=kept, history=done + later)
-    checkpoint.remove()
     return found
 
 
-def _stage(raw: Pairs, checkpoint: Checkpoint) -> Solution:
+def _stage(raw: TrainingPairs, checkpoint: Checkpoint) -> Solution:
     settings, work = raw.settings, raw.work
     _check_memory(raw, settings.n_components or 1)
-    choice = choose(raw)
+    choice = replace(choose(raw), tie=choose_tie(raw.views, settings))
     if settings.keep == "auto":
         settings = replace(settings, keep=choice.matched)
     views = [
@@ -88,7 +112,7 @@ def _stage(raw: Pairs, checkpoint: Checkpoint) -> Solution:
     summary, views, spaces = whiten(
         views, choice.standardize, choice.ridges, work, cross=settings.init == "spectral"
     )
-    pairs = Pairs(views, raw.groups, settings, work)
+    pairs = TrainingPairs(views, raw.groups, settings, work)
     ranks = [len(space.gains) for space in spaces]
     wanted = settings.n_components or min(DEFAULT_ATOMS, sorted(ranks)[-2])
     n_atoms = min(wanted, sum(ranks), pairs.n_rows - 1)
@@ -100,7 +124,12 @@ def _stage(raw: Pairs, checkpoint: Checkpoint) -> Solution:
         pairs.step(_connect, sizes, settings)
         progress = Progress(dictionaries, pacing=settings.pace is not None)
     with work.bar("Learning", None) as step:
-        learn(pairs, progress, lambda: (checkpoint.save(pairs, spaces, progress), step()))
+
+        def after_round() -> None:
+            checkpoint.save(pairs, spaces, progress)
+            step()
+
+        learn(pairs, progress, after_round)
     return _solution(pairs, progress, summary, spaces, choice)
 
 
@@ -109,16 +138,15 @@ def _ready(view: Rows) -> Rows:
     return view.held() if view.sparse else view
 
 
-def _group(pairs: Pairs, spaces: list[Space], n_atoms: int) -> np.ndarray:
+def _group(pairs: TrainingPairs, spaces: list[Space], n_atoms: int) -> np.ndarray:
     """Whiten each partition's rows and put them in groups. Returns the groups' sizes."""
     settings, centres, dtype = pairs.settings, None, _code_type(pairs, n_atoms)
     count = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
     if pairs.groups is not None:
         count = int(pairs.groups.max()) + 1
     elif settings.pace and count > 1:
-        centres = pairs.on_sample(
-            pacing.GROUP_ROWS, pacing.find_centres, spaces, count, settings.seed
-        )
+        rows = pairs.sample(pacing.GROUP_ROWS)
+        centres = pairs.on_rows(rows, pacing.find_centres, spaces, count, settings.seed)
     widths = [held_width(pairs.n_rows, len(space.gains), n_atoms) for space in spaces]
 
     def prepare(source: Source, work: Work) -> tuple[Partition, np.ndarray]:
@@ -130,7 +158,14 @@ def _group(pairs: Pairs, spaces: list[Space], n_atoms: int) -> np.ndarray:
             groups = pacing.nearest_centres(features, centres, work)
         graph, codes = no_graph(n_views * n, dtype), np.zeros((n_views, n, n_atoms), dtype)
         state = Partition(
-            source.offset, features, groups, np.ones(n), graph, np.zeros(n, np.uint8), codes
+            source.offset,
+            features,
+            groups,
+            np.ones(n),
+            source.items,
+            graph,
+            np.zeros(n, np.uint8),
+            codes,
         )
         return state, np.bincount(groups, minlength=count)
 
@@ -144,18 +179,18 @@ def _connect(
     state = replace(state, sizes=sizes[state.groups].astype(np.float64))
     if settings.beta:
         k, method = settings.n_neighbors, settings.neighbors
-        graphs = [neighbour_graph(f.leading, k, method, work) for f in state.features]
+        graphs = [neighbour_graph(f.leading, k, method, work, state.items) for f in state.features]
         state = replace(state, graph=stack(graphs, state.codes.dtype))
     return state, 0
 
 
-def _code_type(pairs: Pairs, n_atoms: int) -> np.dtype:
+def _code_type(pairs: TrainingPairs, n_atoms: int) -> np.dtype:
     double = all(view.dtype == np.float64 for view in pairs.views)
     small = len(pairs.views) * pairs.n_rows * n_atoms <= DOUBLE_VALUES
     return np.dtype(np.float64 if double and small else np.float32)
 
 
-def _check_memory(pairs: Pairs, n_atoms: int) -> None:
+def _check_memory(pairs: TrainingPairs, n_atoms: int) -> None:
     views, n_rows = pairs.views, pairs.n_rows
     n_atoms = min(n_atoms, n_rows, sum(view.shape[1] for view in views))
     if not pairs.distributed:
@@ -169,7 +204,7 @@ def _check_memory(pairs: Pairs, n_atoms: int) -> None:
 
 
 def _solution(
-    pairs: Pairs, progress: Progress, summary: Summary, spaces: list[Space], choice: Choice
+    pairs: TrainingPairs, progress: Progress, summary: Summary, spaces: list[Space], choice: Choice
 ) -> Solution:
     settings, dictionaries = pairs.settings, progress.dictionaries
     encoders = regression_encoders(pairs) if settings.encoder == "regression" else dictionaries
@@ -182,7 +217,7 @@ def _solution(
     return Solution(
         choice=choice,
         means=[view.mean for view in summary.views],
-        weights=weights,
+        weights=tied(weights, summary, choice.tie),
         dictionaries=atoms,
         selected=np.concatenate(pairs.ask(lambda state, work: [state.selected.astype(bool)])),
         zero_shares=zeros / progress.history[-1]["n_selected"],

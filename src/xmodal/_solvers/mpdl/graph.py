@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.copies import MAX_PARTNERS
 from xmodal._core.work import Work
 from xmodal._retrieval.index import Index
-from xmodal._solvers.mpdl.settings import EXACT_ROWS
 
 #: The indptr, indices and weights of the views' graphs, stacked as the kernels take them.
 Graph: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
+#: Up to this many items an exact search for neighbours is a small part of a fit.
+EXACT_ROWS = 20_000
 #: The lists of rows that an approximate search reads.
 N_PROBES = 4
 
@@ -28,26 +30,52 @@ def stack(graphs: Sequence[Any], dtype: Any) -> Graph:
     return whole.indptr.astype(np.int64), whole.indices.astype(np.int32), whole.data.astype(dtype)
 
 
-def neighbour_graph(points: np.ndarray, k: int, method: str, work: Work) -> Any:
-    """The weights exp(−d² / mean d²) between rows of which one is among the other's k nearest."""
+def turns(items: np.ndarray) -> np.ndarray:
+    """For each row, the number of earlier rows of its item."""
+    order = np.argsort(items, kind="stable")
+    counts = np.empty_like(order)
+    counts[order] = np.arange(len(items)) - np.searchsorted(items[order], items[order])
+    return counts
+
+
+def neighbour_graph(
+    points: np.ndarray, k: int, method: str, work: Work, items: np.ndarray | None = None
+) -> Any:
+    """The weights exp(−d² / mean d²) between rows of which one is among the other's k nearest.
+
+    With `items`, a row's neighbours belong to k other items. The rows take turns, and each turn
+    is searched against one row of every item.
+    """
     n = len(points)
-    k = min(k, n - 1)
+    if items is None or n > MAX_PARTNERS * len(np.unique(items)):  # those would be classes
+        items = np.arange(n)
+    _, items, sizes = np.unique(items, return_inverse=True, return_counts=True)
+    k = min(k, len(sizes) - 1)
     if not k:
         return sparse.csr_array((n, n))
-    index = Index(
-        points,
-        "euclidean",
-        approximate=method == "approximate" or (method == "auto" and n > EXACT_ROWS),
-        n_probes=N_PROBES,
-        n_threads=work.n_threads,
-        verbose=work.verbose,
-    )
-    distances, ids = index.search(points, k + 1)
-    # Among its duplicates a row may not have found itself; then the last one is dropped instead.
-    other = ids != np.arange(n)[:, None]
-    other[other.all(axis=1), -1] = False
-    squares = distances[other].astype(np.float64) ** 2
+    approximate = method == "approximate" or (method == "auto" and len(sizes) > EXACT_ROWS)
+    n_turns = -(-n // len(sizes))
+    order, turn_of = np.argsort(items, kind="stable"), turns(items) % n_turns
+    ids, squares = np.empty((n, k), np.intp), np.empty((n, k))
+    for turn in range(n_turns):
+        rows = np.flatnonzero(turn_of == turn)
+        gallery = order[np.cumsum(sizes) - sizes + turn % sizes]
+        distances, found = _search(points[rows], points[gallery], k + 1, approximate, work)
+        # Among its duplicates a row may not have found its item; then the last is dropped instead.
+        other = found != items[rows, None]
+        other[other.all(axis=1), -1] = False
+        ids[rows] = gallery[found[other]].reshape(-1, k)
+        squares[rows] = distances[other].astype(np.float64).reshape(-1, k) ** 2
     weights = np.exp(-squares / (squares.mean() or 1))
-    graph = sparse.csr_array((weights, ids[other], np.arange(n + 1) * k), shape=(n, n))
+    graph = sparse.csr_array((weights.ravel(), ids.ravel(), np.arange(n + 1) * k), shape=(n, n))
     graph.sort_indices()
     return graph.maximum(graph.T)
+
+
+def _search(
+    queries: np.ndarray, gallery: np.ndarray, k: int, approximate: bool, work: Work
+) -> tuple[np.ndarray, np.ndarray]:
+    options = {"n_threads": work.n_threads, "verbose": work.verbose}
+    return Index(
+        gallery, "euclidean", approximate=approximate, n_probes=N_PROBES, **options
+    ).search(queries, k)

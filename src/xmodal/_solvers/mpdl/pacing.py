@@ -7,10 +7,11 @@ from scipy.cluster.vq import kmeans, vq
 
 from xmodal._core.rows import Matrix
 from xmodal._core.threads import split
-from xmodal._core.work import SERIAL, Work
+from xmodal._core.work import Work
 from xmodal._kernels import pacing
-from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair, regression_encoders
-from xmodal._solvers.mpdl.pairs import Pairs, Partition
+from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair
+from xmodal._solvers.mpdl.encoders import regression_encoders
+from xmodal._solvers.mpdl.pairs import Partition, TrainingPairs
 from xmodal._solvers.mpdl.settings import Settings
 from xmodal._solvers.mpdl.whitening import N_LEADING, Space, WhitenedRows
 
@@ -52,7 +53,7 @@ class Sketch:
         return float(self.values[np.searchsorted(ranks, round(share * ranks[-1]))])
 
 
-def score_pairs(pairs: Pairs, dictionaries: list[np.ndarray], round_: int) -> Sketch:
+def score_pairs(pairs: TrainingPairs, dictionaries: list[np.ndarray], round_: int) -> Sketch:
     """Give each pair the score that eq. 14 compares with μ, and return their distribution.
 
     It is (e + γf) / g, or by agreement (1 − cosine) / g. Codes are fitted to the pair as if it
@@ -103,7 +104,7 @@ def losses(
     return out
 
 
-def agreements(codes: np.ndarray, work: Work = SERIAL) -> np.ndarray:
+def agreements(codes: np.ndarray, work: Work) -> np.ndarray:
     """The mean cosine between the views' codes of each row."""
     codes, out = np.ascontiguousarray(codes), np.empty(codes.shape[1])
     work.map(lambda rows: pacing.agreements(codes, rows.start, rows.stop, out), code_blocks(codes))

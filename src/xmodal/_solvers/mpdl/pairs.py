@@ -16,10 +16,11 @@ from scipy import sparse
 
 from xmodal._core.blocks import Sums
 from xmodal._core.cluster import constant, partitions, task, tree
+from xmodal._core.items import item_groups, shuffled
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.work import SERIAL, Work
-from xmodal._solvers.mpdl.graph import Graph
+from xmodal._solvers.mpdl.graph import Graph, turns
 from xmodal._solvers.mpdl.settings import Settings
 from xmodal._solvers.mpdl.whitening import WhitenedRows
 
@@ -29,11 +30,12 @@ SAMPLE_VALUES = 1 << 24
 
 @dataclass(frozen=True)
 class Source:
-    """A partition's first state: the number of its first row, its views and any given groups."""
+    """A partition's first state: the number of its first row, its views, groups and items."""
 
     offset: int
     views: list[Rows]
     groups: np.ndarray | None
+    items: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Partition:
     ----------
     groups, sizes : arrays of shape (n,)
         Each pair's group, and that group's size over all the partitions (B in eq. 4).
+    items : array of shape (n,) or None
+        Rows with one number share an item, such as the captions of a photo.
     selected : uint8 array of shape (n,)
     trial : array or None
         The codes by which the pairs were last scored.
@@ -55,6 +59,7 @@ class Partition:
     features: list[WhitenedRows]
     groups: np.ndarray
     sizes: np.ndarray
+    items: np.ndarray | None
     graph: Graph
     selected: np.ndarray
     codes: np.ndarray
@@ -77,13 +82,8 @@ class Partition:
         """Each pair's squared length, over all the views."""
         return np.sum([features.squares for features in self.features], axis=0)
 
-    def chosen(self, codes: np.ndarray, rows: slice) -> np.ndarray:
-        """Some rows of V times a rows × atoms array."""
-        selected = self.selected[rows]
-        return codes[rows] if selected.all() else codes[rows] * selected[:, None]
 
-
-class Pairs:
+class TrainingPairs:
     """The partitions of some views, and the settings of the fit that runs on them."""
 
     def __init__(
@@ -91,11 +91,15 @@ class Pairs:
     ) -> None:
         self.views, self.groups, self.settings, self.work = views, groups, settings, work
         self.n_rows, self.distributed = len(views[0]), any(view.distributed for view in views)
+        self.items = item_groups(views) if settings.version > 1 else None
         #: Each partition's state. With Dask it is delayed.
-        self.states: list[Any] = [Source(0, list(views), groups)]
+        self.states: list[Any] = [Source(0, list(views), groups, self.items)]
         if self.distributed:
+            marks = (groups, self.items)
             self.states = [
-                task(Source, rows.start, own, constant(groups if groups is None else groups[rows]))
+                task(
+                    Source, rows.start, own, *(m if m is None else constant(m[rows]) for m in marks)
+                )
                 for rows, own in partitions(views)
             ]
 
@@ -118,11 +122,21 @@ class Pairs:
         total = tree(_tasks(function, args, self.states))
         return (_tasks(then, (), [total])[0] if then else total).compute()
 
-    def on_sample(self, most: int, function: Callable[..., Any], *args: Any) -> Any:
-        """``function(blocks, *args, work)`` on some rows, the same wherever they are stored."""
+    def sample(self, most: int) -> np.ndarray:
+        """The increasing numbers of some rows, the same wherever the rows are stored.
+
+        No item has a second row in it until every item has one.
+        """
         widest = max(1 if view.sparse else view.shape[1] for view in self.views)
         size = min(self.n_rows, most, max(SAMPLE_VALUES // widest, 256))
-        rows = np.sort(np.random.default_rng(0).choice(self.n_rows, size, replace=False))
+        random = np.random.default_rng(0)
+        if self.items is None:
+            return np.sort(random.choice(self.n_rows, size, replace=False))
+        order = shuffled(random.permutation(self.n_rows), self.items, random)
+        return np.sort(order[np.argsort(turns(self.items[order]), kind="stable")[:size]])
+
+    def on_rows(self, rows: np.ndarray, function: Callable[..., Any], *args: Any) -> Any:
+        """``function(blocks, *args, work)`` on a `sample`, run where the rows are."""
         return self.ask(_take, rows, then=lambda s, work: function([*map(_join, s)], *args, work))
 
 

@@ -4,9 +4,8 @@ Ridge CCA on a sample stands in for the fit, which it resembles and which is far
 """
 
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,15 +15,15 @@ from xmodal._core.rows import Matrix, dense
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import column_scales, principal_axes
 from xmodal._solvers.mpdl.pacing import matched_share
-from xmodal._solvers.mpdl.pairs import Pairs
+from xmodal._solvers.mpdl.pairs import TrainingPairs
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 from xmodal._solvers.mpdl.whitening import normalize
 
 #: The ridges tried, as multiples of the mean non-zero eigenvalue; the search starts from `PLAIN`.
 RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 PLAIN = 0.3
-#: With fewer rows than this, none are held out.
-LEAST_ROWS = 20
+#: With fewer items than this, none are held out.
+LEAST_ITEMS = 20
 #: The most rows that the search sees.
 SAMPLE_ROWS = 2400
 N_FOLDS = 5
@@ -32,76 +31,120 @@ N_FOLDS = 5
 DOUBT = 3
 #: Folds are tried until this many rows have been held out.
 ENOUGH_ROWS = 1400
+#: Once this share of the held-out partners come first, the few that don't are too few to go by,
+#: and near misses count too: by a logistic step of this width, in deviations of the cosines.
+SATURATED, BLUR = 0.75, 0.3
 #: The principal axes of each view that the search sees.
 MAX_AXES = 320
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Whether features are standardised, each view's ridge, and the share of matched pairs."""
+    """Whether features are standardised, each view's ridge, the matched share, and `tie`."""
 
     standardize: bool
     ridges: list
     matched: float = 1.0
+    tie: float = 0.0
 
 
-def choose(pairs: Pairs) -> Choice:
+def choose(pairs: TrainingPairs) -> Choice:
     """Settle what the settings leave open, from a sample."""
     settings = pairs.settings
     if "auto" not in (settings.standardize, settings.ridge, settings.pace and settings.keep):
         return Choice(settings.standardize, settings.ridge)
-    return pairs.on_sample(SAMPLE_ROWS, _choose, pairs.n_rows, settings)
+    rows = pairs.sample(SAMPLE_ROWS)
+    items = np.unique(rows if pairs.items is None else pairs.items[rows], return_inverse=True)[1]
+    n_items = pairs.n_rows if pairs.items is None else pairs.items.max() + 1
+    return pairs.on_rows(rows, _choose, items, (items.max() + 1) / n_items, settings)
 
 
-def _choose(views: list[Matrix], n_rows: int, settings: Settings, work: Work) -> Choice:
+def _choose(
+    views: list[Matrix], items: np.ndarray, sampled: float, settings: Settings, work: Work
+) -> Choice:
     options = [True, False] if settings.standardize == "auto" else [settings.standardize]
-    if (size := views[0].shape[0]) < LEAST_ROWS:
+    if items.max() + 1 < LEAST_ITEMS:
         return Choice(
             options[0], [PLAIN] * len(views) if settings.ridge == "auto" else settings.ridge
         )
-
-    found = [_search(views, option, size / n_rows, settings, work) for option in options]
+    searches = [_Search(views, items, option, sampled, settings, work) for option in options]
+    first = max(np.mean(search.trial(search.start).beaten == 0) for search in searches)
+    found = [search.best(blurred=first > SATURATED and settings.version > 1) for search in searches]
     return max(found, key=lambda scored: round(scored[0], 4))[1]
 
 
-def _search(
-    views: list[Matrix], standardize: bool, sampled: float, settings: Settings, work: Work
-) -> tuple[float, Choice]:
-    """Climb from the plain ridges to the best ones. More rows need less, hence `sampled`."""
-    found = work.map(lambda view: _coordinates(view, standardize, settings), views)
-    points, units = zip(*found, strict=True)
-    fold_of = np.random.default_rng(0).permutation(len(points[0])) % N_FOLDS
-    count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
-    folds = work.map(lambda fold: _HeldOut(points, fold_of == fold), range(count))
-    n_atoms = settings.n_components or DEFAULT_ATOMS
+class Ranks(NamedTuple):
+    """How held-out queries find their partners. The last axis is that of the queries."""
 
-    @cache
-    def link(view: int, ridges: tuple) -> np.ndarray:
-        return np.hstack(work.map(lambda fold: fold.trial(view, ridges, n_atoms), folds))
+    #: The log of the partner's rank, and the same with near misses counted in part.
+    logs: np.ndarray
+    blurred_logs: np.ndarray
+    #: The share of the other items that come before it.
+    beaten: np.ndarray
+    #: Its cosine's margin over theirs, in deviations.
+    margins: np.ndarray
 
-    def trial(ridges: list) -> np.ndarray:
-        return np.stack([link(view, both) for view, both in enumerate(pairwise(ridges))], axis=1)
 
-    def gain(move: list[int]) -> float:
-        """The fall in log rank, less what chance could explain."""
-        now, then = (trial([RIDGES[place] for place in at])[0] for at in (places, move))
-        falls = (now - then).mean(axis=0)
-        doubt = DOUBT if np.ptp(np.subtract(move, places)) else 0
-        return round(float(falls.mean() - doubt * falls.std() / np.sqrt(len(falls))), 6)
+class _Search:
+    """The ridges for one scaling. More items need less ridge, hence `sampled`."""
 
-    if settings.ridge == "auto":
-        places = [RIDGES.index(PLAIN)] * len(views)
-        while gain(best := max(_moves(places), key=gain)) > 0:
-            places = best
-        tried: list[Any] = [RIDGES[place] for place in places]
-        ridges = [float(ridge * unit * sampled) for ridge, unit in zip(tried, units, strict=True)]
-    else:
-        ridges = settings.ridge
-        tried = [None if r is None else r / u / sampled for r, u in zip(ridges, units, strict=True)]
-    log_ranks, beaten, margins = trial(tried)
-    # Where every pair is found, the margin decides between the scalings.
-    score = float(0.1 * margins.mean() - log_ranks.mean())
-    return score, Choice(standardize, ridges, min(map(matched_share, beaten)))
+    def __init__(
+        self,
+        views: list[Matrix],
+        items: np.ndarray,
+        standardize: bool,
+        sampled: float,
+        settings: Settings,
+        work: Work,
+    ) -> None:
+        self.standardize, self.settings, self.work = standardize, settings, work
+        found = work.map(lambda view: _coordinates(view, standardize, settings), views)
+        points, self.units = [each[0] for each in found], [each[1] * sampled for each in found]
+        fold_of = np.random.default_rng(0).permutation(items.max() + 1)[items] % N_FOLDS
+        count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
+        self.folds = work.map(lambda fold: _HeldOut(points, fold_of == fold, items), range(count))
+        self.links: dict[tuple, np.ndarray] = {}
+        self.start: list[Any] = [PLAIN] * len(views)
+        if settings.ridge != "auto":
+            self.start = [r and r / u for r, u in zip(settings.ridge, self.units, strict=True)]
+
+    def trial(self, ridges: list) -> Ranks:
+        """With a row for each view and the next."""
+        links = [self._link(view, both) for view, both in enumerate(pairwise(ridges))]
+        return Ranks(*np.stack(links, axis=1))
+
+    def best(self, *, blurred: bool) -> tuple[float, Choice]:
+        """Climb from the plain ridges to the best ones, and score those."""
+
+        def costs(ridges: list) -> np.ndarray:
+            ranks = self.trial(ridges)
+            return (ranks.blurred_logs if blurred else ranks.logs).mean(axis=0)
+
+        def gain(move: list[int]) -> float:
+            """The fall in log rank, less what chance could explain."""
+            now, then = (costs([RIDGES[place] for place in at]) for at in (places, move))
+            falls = now - then
+            doubt = DOUBT if np.ptp(np.subtract(move, places)) else 0
+            return round(float(falls.mean() - doubt * falls.std() / np.sqrt(len(falls))), 6)
+
+        tried, ridges = self.start, self.settings.ridge
+        if ridges == "auto":
+            places = [RIDGES.index(PLAIN)] * len(tried)
+            while gain(best := max(_moves(places), key=gain)) > 0:
+                places = best
+            tried = [RIDGES[place] for place in places]
+            ridges = [float(ridge * unit) for ridge, unit in zip(tried, self.units, strict=True)]
+        ranks = self.trial(tried)
+        # Where every pair is found, the margin decides between the scalings.
+        score = float(0.1 * ranks.margins.mean() - costs(tried).mean())
+        return score, Choice(self.standardize, ridges, min(map(matched_share, ranks.beaten)))
+
+    def _link(self, view: int, ridges: tuple) -> np.ndarray:
+        if (view, ridges) not in self.links:
+            n_atoms = self.settings.n_components or DEFAULT_ATOMS
+            parts = self.work.map(lambda fold: fold.trial(view, ridges, n_atoms), self.folds)
+            self.links[view, ridges] = np.hstack(parts)
+        return self.links[view, ridges]
 
 
 def _moves(places: list[int]) -> list[list[int]]:
@@ -157,7 +200,8 @@ def _leading_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class _HeldOut:
     """Ridge CCA of each view with the next, fitted without the held-out rows."""
 
-    def __init__(self, points: tuple[np.ndarray, ...], held_out: np.ndarray) -> None:
+    def __init__(self, points: list[np.ndarray], held_out: np.ndarray, items: np.ndarray) -> None:
+        self.rivals = np.tile(items[held_out, None] != items[held_out], (2, 1))
         self.values, self.held_out, kept = [], [], []
         for view in points:
             view = view - view[~held_out].mean(axis=0)
@@ -168,12 +212,8 @@ class _HeldOut:
             kept.append(train @ axes)
         self.cross = [a.T @ b / len(a) for a, b in pairwise(kept)]
 
-    def trial(self, view: int, ridges: tuple, n_atoms: int) -> np.ndarray:
-        """Three rows, for the held-out queries of both views.
-
-        They are the log of the partner's rank, the share of other items that come before it, and
-        its cosine's margin over theirs, in deviations.
-        """
+    def trial(self, view: int, ridges: tuple, n_atoms: int) -> Ranks:
+        """For the queries of both views. The rows of a query's own item are no rivals."""
         left, right = (
             np.ones(len(values)) if ridge is None else (values + ridge) ** -0.5
             for values, ridge in zip(self.values[view : view + 2], ridges, strict=True)
@@ -187,9 +227,9 @@ class _HeldOut:
         cosines = np.zeros((len(a), len(a)), np.float32)
         if squares.size:
             cosines = normalize(a).astype(np.float32) @ normalize(b).astype(np.float32).T
-        own = cosines.diagonal() - 1e-6
-        ranks = np.concatenate(
-            [(cosines >= own[:, None]).sum(axis=1), (cosines >= own).sum(axis=0)]
-        )
-        margins = np.tile(own - cosines.mean(), 2) / (cosines.std() + 1e-6)
-        return np.array([np.log(ranks), (ranks - 1) / (len(own) - 1), margins])
+        own, spread = cosines.diagonal() - 1e-6, cosines.std() + 1e-6
+        leads = np.vstack([cosines - own[:, None], cosines.T - own[:, None]])
+        ahead = np.count_nonzero((leads >= 0) & self.rivals, axis=1)
+        near = ((1 + np.tanh(leads / (2 * BLUR * spread))) * self.rivals).sum(axis=1) / 2
+        margins = np.tile(own - cosines.mean(), 2) / spread
+        return Ranks(np.log1p(ahead), np.log1p(near), ahead / self.rivals.sum(axis=1), margins)

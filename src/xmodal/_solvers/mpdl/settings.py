@@ -1,9 +1,7 @@
 """The parameters of one fit, and their checks."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,11 @@ from xmodal._core.labels import encode_labels
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
 
+#: The version of checkpoints, which is not that of saved models. A fit that resumes from version 1
+#: keeps to its rules: every row is its own item, ranks are not blurred, and nothing is tied.
+VERSION = 2
 #: The most atoms when their number is not given.
 DEFAULT_ATOMS = 32
-#: Up to this many rows an exact search for neighbours is a small part of a fit.
-EXACT_ROWS = 20_000
 #: With ``normalize="auto"``, views wider than this get rows of length 1 unless standardised.
 WIDE = 1000
 
@@ -53,7 +52,9 @@ class Settings:
     max_iter: int
     tol: float
     code_iter: int
+    tie: Any
     seed: int
+    version: int = VERSION
 
     @property
     def stopping(self) -> tuple[int, float]:
@@ -70,26 +71,20 @@ class Settings:
         return width > WIDE and not standardize if self.normalize == "auto" else self.normalize
 
     def for_views(self, views: Sequence[Rows]) -> "Settings":
-        """With a ridge for each view, and a way to find neighbours that is installed."""
-        ridge, neighbors = self.ridge, self.neighbors
+        """With a ridge for each view."""
+        ridge = self.ridge
         if ridge != "auto" and not isinstance(ridge, list):
             ridge = [ridge] * len(views)
         if ridge != "auto" and len(ridge) != len(views):
             raise ValueError(f"ridge has {len(ridge)} values for {len(views)} views.")
-        large = len(views[0]) > EXACT_ROWS and self.beta
-        if large and neighbors == "auto" and not find_spec("faiss"):
-            warnings.warn(
-                "Finding exact neighbours, which takes time quadratic in the rows. For approximate "
-                'ones install xmodal with its [faiss] extra; neighbors="exact" silences this.',
-                stacklevel=3,
-            )
-            neighbors = "exact"
-        return replace(self, ridge=ridge, neighbors=neighbors)
+        if self.tie not in (0, "auto") and len({view.shape[1] for view in views}) > 1:
+            raise ValueError(f"tie={self.tie} needs views with the same features.")
+        return replace(self, ridge=ridge)
 
 
 def read_settings(params: dict[str, Any], seed: int = 0) -> Settings:
     """The model's parameters as plain values, or a ValueError that names the bad one."""
-    values: dict[str, Any] = {"seed": seed, "ridge": _ridges(params["ridge"]), "keep": "auto"}
+    values: dict[str, Any] = {"seed": seed, "ridge": _ridges(params["ridge"])}
     for name, choices in _CHOICES.items():
         check_choice(name, params[name], choices)
         values[name] = choices[choices.index(params[name])]
@@ -101,11 +96,8 @@ def read_settings(params: dict[str, Any], seed: int = 0) -> Settings:
         values[name] = None if params[name] is None else check_int(name, params[name])
     step = params["mu_step"]
     values["mu_step"] = None if step is None else check_float("mu_step", step, positive=True)
-    if isinstance(keep := params["keep"], str):
-        if keep != "auto":
-            raise ValueError(f'keep must be a share of the pairs or "auto", not {keep!r}.')
-    else:
-        values["keep"] = check_float("keep", keep, positive=True, most=1)
+    values["keep"] = _share("keep", params["keep"], positive=True, most=1)
+    values["tie"] = _share("tie", params["tie"], most=0.5)
     return Settings(**values)
 
 
@@ -117,6 +109,12 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     if (labels.index < 0).any() or (labels.sets.sum(axis=1) > 1).any():
         raise ValueError("pace_groups must put each pair in exactly one group.")
     return labels.index
+
+
+def _share(name: str, value: Any, **limits: Any) -> Any:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f'{name} must be a share or "auto", not {value!r}.')
+    return value if isinstance(value, str) else check_float(name, value, **limits)
 
 
 def _ridges(ridge: Any) -> Any:

@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.matrices import unit_rows
-from xmodal._core.rows import Matrix, Rows, block_rows
+from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
+from xmodal._solvers.block_reader import SPARSE_DENSITY
 from xmodal._solvers.linalg import project
 from xmodal._solvers.summary import Summary, ViewSummary, summarize_with_rows
 
@@ -109,6 +110,11 @@ def add_up(function: Callable[[slice], Any], blocks: list[slice], work: Work) ->
     return total
 
 
+def among(selected: np.ndarray, rows: slice) -> slice | np.ndarray:
+    """Those of some rows that are selected."""
+    return rows if selected[rows].all() else rows.start + np.flatnonzero(selected[rows])
+
+
 class WhitenedRows:
     """The n × r matrix Z of a partition's coordinates.
 
@@ -134,6 +140,7 @@ class WhitenedRows:
         self.blocks = split(len(view), min(BLOCK_ROWS, block_rows(width)))
         # Sparse rows yield terms as large as the view is wide, so they are taken in long blocks.
         self.spans = split(len(view), 4 * BLOCK_ROWS) if view.sparse else self.blocks
+        self.shift = np.zeros_like(space.mean) if view.sparse else space.mean.astype(view.dtype)
 
         def read(rows: slice) -> None:
             coordinates, self.factors[rows] = self.space.whiten(view[rows])
@@ -161,27 +168,53 @@ class WhitenedRows:
 
         work.map(multiply, self.spans)
 
-    def against(self, left: Callable[[slice], np.ndarray], work: Work) -> np.ndarray:
-        """Aᵀ Z in float64, where ``left(rows)`` gives the rows of A."""
-        if self.held:
-            return add_up(lambda rows: left(rows).T @ self.leading[rows], self.blocks, work)
-        mean = self.space.mean
-        shift = np.zeros_like(mean) if self.view.sparse else mean.astype(self.view.dtype)
+    def against(self, left: np.ndarray, selected: np.ndarray, work: Work) -> np.ndarray:
+        """leftᵀ V Z in float64."""
+
+        def held(rows: slice) -> np.ndarray:
+            chosen = among(selected, rows)
+            return left[chosen].T @ self.leading[chosen]
 
         def product(rows: slice) -> np.ndarray:
-            block = self.view[rows]
-            scaled = (left(rows) * self.factors[rows]).astype(block.dtype, copy=False)
-            terms = (block if sparse.issparse(block) else block - shift).T @ scaled
-            return np.vstack([terms, scaled.sum(axis=0)])
+            chosen = among(selected, rows)
+            block = self._shifted(rows, selected)
+            scaled = (left[chosen] * self.factors[chosen]).astype(block.dtype, copy=False)
+            return np.vstack([block.T @ scaled, scaled.sum(axis=0)])
 
+        if self.held:
+            return add_up(held, self.blocks, work)
         total = add_up(product, self.spans, work)
-        return (total[:-1] - np.outer(mean - shift, total[-1])).T @ self.space.weights
+        return (
+            total[:-1] - np.outer(self.space.mean - self.shift, total[-1])
+        ).T @ self.space.weights
 
     def scatter(self, selected: np.ndarray, work: Work) -> np.ndarray:
-        """Zᵀ Z over the selected rows, in float64."""
+        """Zᵀ V Z in float64. Where it is less work, the raw rows' product is whitened instead."""
+        weights = self.space.weights
+        if self.held or len(weights) > 2 * weights.shape[1]:
 
-        def product(rows: slice) -> np.ndarray:
-            coordinates = self[rows.start + np.flatnonzero(selected[rows])]
-            return coordinates.T @ coordinates
+            def whitened(rows: slice) -> np.ndarray:
+                coordinates = self[rows.start + np.flatnonzero(selected[rows])]
+                return coordinates.T @ coordinates
 
-        return add_up(product, self.blocks, work)
+            return add_up(whitened, self.blocks, work)
+
+        def raw(rows: slice) -> np.ndarray:
+            block, factors = self._shifted(rows, selected), self.factors[among(selected, rows)]
+            if sparse.issparse(block):
+                block = sparse.csr_array(block.multiply(factors.astype(np.float64)))
+                if block.nnz > SPARSE_DENSITY * block.shape[0] * block.shape[1]:
+                    block = block.toarray()
+            else:
+                block = block * factors
+            return np.vstack([dense(block.T @ block), factors.T @ block])
+
+        total, gap = add_up(raw, self.spans, work), self.space.mean - self.shift
+        squares = np.square(self.factors[selected > 0], dtype=np.float64).sum()
+        side = np.outer(total[-1] - squares / 2 * gap, gap)
+        return weights.T @ (total[:-1] - side - side.T) @ weights
+
+    def _shifted(self, rows: slice, selected: np.ndarray) -> Matrix:
+        block = self.view[rows]
+        block = block if selected[rows].all() else block[selected[rows] > 0]
+        return block if sparse.issparse(block) else block - self.shift

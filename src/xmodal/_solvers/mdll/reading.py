@@ -1,0 +1,52 @@
+"""The summary of the views, with their eigendecompositions hidden behind the reading.
+
+MDLL needs no product between views, so they can be read one after another, the widest first. The
+axes of one, which no two threads can share, are then found while the other threads read the next.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from threading import Semaphore
+from typing import Any
+
+from xmodal._core.labels import Labels
+from xmodal._core.rows import BLOCK_ROWS, Rows
+from xmodal._core.threads import resolve_threads, single_threaded_blas
+from xmodal._core.work import Work
+from xmodal._solvers.linalg import Scaling
+from xmodal._solvers.summary import Summary, summarize
+
+
+@dataclass(frozen=True)
+class _SharedWork(Work):
+    """Work that takes turns with other work for its threads."""
+
+    turns: Semaphore = field(default_factory=Semaphore)
+
+    def in_turn(self, function: Callable[..., Any], *args: Any) -> Any:
+        with self.turns, single_threaded_blas():
+            return function(*args)
+
+    def each(self, function: Callable[..., Any], *args: Any, **options: Any) -> None:
+        super().each(lambda item: self.in_turn(function, item), *args, **options)
+
+
+def summarize_in_turn(
+    views: Sequence[Rows], labels: Labels | None, work: Work, standardize: Scaling
+) -> Summary:
+    """`summarize` for two views, without the covariance between them."""
+    if len(views[0]) <= BLOCK_ROWS or any(v.distributed or v.index is not None for v in views):
+        return summarize(views, labels, work, cross=False, standardize=standardize)
+    order = 1 if views[0].shape[1] >= views[1].shape[1] else -1
+    wide, narrow = views[::order]
+    first = summarize([wide], labels, work, cross=False, standardize=standardize)
+    with ThreadPoolExecutor(1) as pool:
+        if (n_threads := resolve_threads(work.n_threads)) > 1:
+            work = _SharedWork(n_threads, work.verbose, Semaphore(n_threads))
+            pool.submit(work.in_turn, lambda: first.views[0].axes)
+        second = summarize([narrow], labels, work, cross=False, standardize=standardize)
+    both = [*first.views, *second.views][::order]
+    for view in both:
+        view.coarsen(max(each.noise for each in both))
+    return replace(first, views=both, single=first.single or second.single)
