@@ -1,7 +1,8 @@
 """Ruling gallery items out by their 8-bit codes, with a bound on what the codes lose.
 
-A row is split into its length `along` one direction, kept as a float, and the rest x, which is
-rounded to x̂ = scale × whole numbers. For the rests of a query q and an item g, and any ρ,
+A row is split into its length `along` one direction, kept as a float, and the rest. That is
+rotated, so that no column stands out, and the result x is rounded to x̂ = scale × whole numbers.
+For the x of a query q and of an item g, and any ρ,
 
     |q·g − q̂·ĝ| ≤ ‖q‖ ‖g − ĝ‖ + ‖q − q̂‖ ‖ĝ‖ ≤ √(‖q‖² + ‖q − q̂‖²/ρ²) √(‖g − ĝ‖² + ρ²‖ĝ‖²).
 
@@ -10,7 +11,7 @@ is near the codes' relative error. `sieve.h` has the layout and the inner loops.
 """
 
 from cython cimport floating
-from libc.math cimport fabs, sqrt
+from libc.math cimport fabsf, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
@@ -53,6 +54,8 @@ cdef double RHO = 0.011
 cdef double FLOOR = 1e-18
 # Room for all float32 roundings of a bound and of a cost, relative to the sizes of their terms.
 cdef double ROUNDING = 2.0 ** -19
+# Room for the float32 roundings of a rest and its squared lengths, relative to its slack.
+cdef double SAFETY = 1 + 2.0 ** -9
 
 #: The items in a panel.
 PANEL_ITEMS = PANEL
@@ -71,8 +74,8 @@ cdef struct Coded:
     double square, rest, error, rounded  # the squared lengths of the row, x, x − x̂ and x̂
 
 
-cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
-    cdef double[WAYS] sums
+cdef inline floating dot(const floating* a, const floating* b, Py_ssize_t size) noexcept nogil:
+    cdef floating[WAYS] sums
     cdef Py_ssize_t i, j
     for j in range(WAYS):
         sums[j] = 0
@@ -82,6 +85,13 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexce
     for j in range(4):
         sums[j] = (sums[j] + sums[j + 4]) + (sums[j + 8] + sums[j + 12])
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef inline void mix(const float* x, float* out, Py_ssize_t half) noexcept nogil:
+    """A stage of the Hadamard transform, for any even size: a rotation, times √2."""
+    cdef Py_ssize_t i
+    for i in range(half):
+        out[2 * i], out[2 * i + 1] = x[i] + x[half + i], x[i] - x[half + i]
 
 
 cdef inline uint32_t upper_half(double value) noexcept nogil:
@@ -101,7 +111,8 @@ cdef class Coder:
     cdef int metric
     cdef Py_ssize_t width, steps, chunk, size
     cdef const double[::1] centre
-    cdef double[:, ::1] room
+    cdef double[::1] row, direction
+    cdef float[::1] x, other, signs
     cdef int8_t[::1] codes
 
     def __init__(self, int metric, const double[::1] centre, const double[::1] direction):
@@ -110,64 +121,81 @@ cdef class Coder:
         cdef Py_ssize_t n_chunks = (self.steps + LONGEST_CHUNK - 1) // LONGEST_CHUNK
         self.chunk = (self.steps + n_chunks - 1) // n_chunks
         self.size = (self.width + WAYS - 1) // WAYS * WAYS
-        self.room, self.codes = np.zeros((3, self.size)), np.zeros(self.size, np.int8)
-        memcpy(&self.room[2, 0], &direction[0], 8 * self.width)
+        self.row, self.direction = np.zeros((2, self.size))
+        self.x, self.other, self.signs = np.zeros((3, self.size), np.float32)
+        self.codes = np.zeros(self.size, np.int8)
+        cdef Py_ssize_t i
+        for i in range(self.width):
+            self.direction[i] = direction[i]
+            # Scrambled signs keep smooth rows from gathering in a few columns. ¼ undoes four √2.
+            self.signs[i] = 0.25 if <uint32_t> (i * i * 2654435761U) >> 31 else -0.25
 
-    cdef double least_scale(self, const double* x, bint query) noexcept nogil:
+    cdef double least_scale(self, const float* x, bint query) noexcept nogil:
         """The scale at which no code, lane or (of a query) pair of neighbours overflows.
 
         Neighbours' products are added with saturation: 255 × (127 + 1 for rounding) < 2¹⁵.
         """
-        cdef double[4] sums, tops
-        cdef double lane = 0, top = 0
+        cdef float[4] sums
+        cdef float[WAYS] tops
+        cdef float lane = 0, top = 0
         cdef Py_ssize_t start = 0, i, j
-        for j in range(4):
-            tops[j] = 0
         while start < self.steps:
             for j in range(4):
                 sums[j] = 0
             for i in range(start, min(start + self.chunk, self.steps)):
                 for j in range(4):
                     sums[j] += x[4 * i + j] * x[4 * i + j]
-                    tops[j] = max(tops[j], fabs(x[4 * i + j]))
             lane = max(lane, sums[0] + sums[1], sums[2] + sums[3])
             start += self.chunk
-        top = max(tops[0], tops[1], tops[2], tops[3])
+        for j in range(WAYS):
+            tops[j] = 0
+        for i in range(self.size // WAYS):
+            for j in range(WAYS):
+                tops[j] = max(fabsf(x[i * WAYS + j]), tops[j])
+        for j in range(WAYS):
+            top = max(tops[j], top)
         for i in range(2 * self.steps if query else 0):
-            top = max(top, fabs(x[2 * i]) + fabs(x[2 * i + 1]))
-        return max(top / 127, sqrt(lane) / (LANE_LENGTH - sqrt(2 * self.chunk) / 2))
+            top = max(top, fabsf(x[2 * i]) + fabsf(x[2 * i + 1]))
+        return max(top / 127.0, sqrt(lane) / (LANE_LENGTH - sqrt(2 * self.chunk) / 2))
 
     cdef Coded code(self, bint query) noexcept nogil:
-        """Turn the centred row in ``room[0]`` into `codes`."""
-        cdef double* x = &self.room[0, 0]
-        cdef double* rounded = &self.room[1, 0]
-        cdef const double* direction = &self.room[2, 0]
+        """Turn the centred `row` into `codes`. Its rest is worked on in units of its length."""
+        cdef const double* row = &self.row[0]
+        cdef const double* direction = &self.direction[0]
+        cdef const float* signs = &self.signs[0]
+        cdef float* x = &self.x[0]
+        cdef float* other = &self.other[0]
         cdef int8_t* codes = &self.codes[0]
         cdef Py_ssize_t i, size = self.size
-        cdef double factor = 1, along, scale
-        cdef int whole
+        cdef double square = dot(row, row, size), along = dot(row, direction, size)
+        cdef bint normal = self.metric == COSINE and square > 0
+        cdef double unit = 1 if normal else max(sqrt(square), FLOOR)
+        cdef double factor = 1 / (sqrt(square) if normal else unit)
         cdef Coded out
-        out.square = dot(x, x, size)
-        if self.metric == COSINE and out.square > 0:
-            factor, out.square = 1 / sqrt(out.square), 1
-        out.along = along = dot(x, direction, size) * factor
+        out.square, out.along = 1 if normal else square, along * factor * unit
         for i in range(size):
-            x[i] = x[i] * factor - along * direction[i]
-        out.rest = dot(x, x, size) if query else 0
-        out.scale = upper_half(self.least_scale(x, query))
-        scale = from_half(out.scale)
-        factor = 1 / scale
+            x[i] = <float> ((row[i] - along * direction[i]) * factor) * signs[i]
+        for i in range(2):
+            mix(x, other, 2 * self.steps)
+            mix(other, x, 2 * self.steps)
+        out.rest = dot(x, x, size) * unit * unit if query else 0
+        out.scale = upper_half(self.least_scale(x, query) * unit)
+        cdef float inverse = <float> (unit / from_half(out.scale))
+        cdef float scale = <float> (from_half(out.scale) / unit)
+        cdef int whole
         for i in range(size):
-            whole = <int> (x[i] * factor + 128.5) - 128
-            codes[i], rounded[i] = <int8_t> whole, whole * scale
-            x[i] -= whole * scale
-        out.error, out.rounded = dot(x, x, size), dot(rounded, rounded, size)
+            whole = <int> (x[i] * inverse + <float> 128.5) - 128
+            other[i] = whole * scale
+            x[i] -= other[i]
+            codes[i] = <int8_t> whole
+        out.error = dot(x, x, size) * unit * unit
+        out.rounded = dot(other, other, size) * unit * unit
         return out
 
     def encode(self, const floating[:, ::1] rows, uint8_t[:, ::1] panels, Py_ssize_t first):
         """Write the rows into `panels`, as the items from `first` on. Others' bytes stay."""
         cdef Py_ssize_t r, i, steps = self.steps
-        cdef double* x = &self.room[0, 0]
+        cdef double* centred = &self.row[0]
         cdef const double* centre = &self.centre[0]
         cdef const int8_t* codes = &self.codes[0]
         cdef const floating* row
@@ -179,7 +207,7 @@ cdef class Coder:
             for r in range(rows.shape[0]):
                 row = &rows[r, 0]
                 for i in range(self.width):
-                    x[i] = row[i] - centre[i]
+                    centred[i] = row[i] - centre[i]
                 coded = self.code(False)
                 out = &panels[(first + r) // PANEL, (first + r) % PANEL * 4]
                 for i in range(steps):
@@ -187,7 +215,7 @@ cdef class Coder:
                     word ^= 0x80808080U
                     memcpy(out + LINE * i, &word, 4)
                 word = coded.scale << 16
-                word |= upper_half(sqrt(coded.error + RHO * RHO * coded.rounded))
+                word |= upper_half(sqrt(coded.error + RHO * RHO * coded.rounded) * SAFETY)
                 memcpy(out + LINE * (steps + SCALE_AND_SLACK), &word, 4)
                 value = <float> coded.along
                 memcpy(out + LINE * (steps + ALONG), &value, 4)
@@ -234,7 +262,7 @@ cdef class Sieve:
         with nogil:
             for q in range(n):
                 for i in range(coder.width):
-                    coder.room[0, i] = queries[q, i] - coder.centre[i]
+                    coder.row[i] = queries[q, i] - coder.centre[i]
                 coded = coder.code(True)
                 memcpy(&codes[q, 0], &coder.codes[0], 4 * steps)
                 probes[q].undo_all = 0
@@ -245,7 +273,7 @@ cdef class Sieve:
                 probes[q].codes, probes[q].undo = &codes[q, 0], &undo[q, 0]
                 probes[q].scale, probes[q].along = from_half(coded.scale), <float> coded.along
                 probes[q].slack = <float> (
-                    sqrt(coded.rest + coded.error / (RHO * RHO)) * (1 + ROUNDING) + FLOOR
+                    sqrt(coded.rest + coded.error / (RHO * RHO)) * SAFETY + FLOOR
                 )
                 if coder.metric == EUCLIDEAN:  # the items' share of the rounding is in their terms
                     margins[q] = -coded.square / 2 * (1 - ROUNDING)

@@ -1,37 +1,91 @@
-"""Recall and time of approximate search, on generated embeddings with NUS-WIDE's real labels."""
+"""Recall and time of approximate search from one view to the other, in a gallery of a million.
 
+The gallery is generated from Flickr8k's real embeddings: each row blends three of them, with
+noise of their covariance. The queries are real embeddings of the other view.
+"""
+
+import tempfile
 import time
+from pathlib import Path
 
 import click
 import numpy as np
 
 import xmodal as xm
-from bench.data import nuswide_labels
-from bench.test_retrieval import embeddings
+from bench.data import data_folder
+
+
+def siglip(width):
+    """Photos, and the captions that search them, along their main directions."""
+    arrays = np.load(data_folder() / "flickr8k" / "siglip.npz")
+    photos, captions = (arrays[view].astype(np.float32) for view in ("image", "text"))
+    axes = np.linalg.svd(np.vstack([photos, captions[::5]]), full_matrices=False)[2][:width].T
+    return photos @ axes, captions @ axes
+
+
+def cca(width):
+    """DINOv2 photos and MiniLM captions, in a space that CCA learned from a third of the pairs."""
+    arrays = np.load(data_folder() / "flickr8k" / "dino-minilm.npz")
+    photos, captions = (arrays[view].astype(np.float32) for view in ("image", "text"))
+    model = xm.baselines.CCA(width).fit([photos[arrays["owner"][::3]], captions[::3]])
+    return model.transform(photos, view=0), model.transform(captions, view=1)
+
+
+def blended(real, n_rows, random):
+    """Rows with the mean, covariance and rough clusters of the real ones."""
+    mean = real.mean(axis=0)
+    real = real - mean
+    _, sizes, axes = np.linalg.svd(real, full_matrices=False)
+    noise = 0.3 * sizes[:, None] * axes / np.float32(len(real) ** 0.5)
+    out = np.empty((n_rows, real.shape[1]), np.float32)
+    for rows in np.array_split(out, n_rows // 4096 + 1):
+        weights = random.dirichlet([0.5] * 3, len(rows)).astype(np.float32)
+        weights *= 0.95 / np.linalg.norm(weights, axis=1, keepdims=True)
+        picked = real[random.integers(len(real), size=weights.shape)]
+        rows[:] = mean + np.einsum("ij,ijk->ik", weights, picked)
+        rows += random.standard_normal(rows.shape, np.float32) @ noise
+    return out
+
+
+def timed(function, *args, **options):
+    start = time.perf_counter()
+    return function(*args, **options), time.perf_counter() - start
+
+
+def report(gallery, queries):
+    exact = xm.Index(gallery, n_threads=1)
+    index, seconds = timed(xm.Index, gallery, approximate=True, n_threads=1)
+    with tempfile.TemporaryDirectory() as folder:
+        xm.save(index, path := Path(folder, "index"))
+        print(f"building: {seconds:.1f} s; loading: {timed(xm.load, path)[1]:.1f} s")
+
+    def times(index, n_alone):
+        index.search(queries[:2])
+        alone = [timed(index.search, query)[1] for query in queries[:n_alone]]
+        (scores, _), batch = timed(index.search, queries)
+        return scores, 1000 * np.mean(alone), 1000 * batch / len(queries)
+
+    best, alone, batch = times(exact, 50)
+    print(f"exact: {alone:.2f} ms a query alone, {batch:.3f} ms in a batch")
+    for index.target_recall in (0.8, 0.9, 0.95, 0.99):
+        scores, ours, together = times(index, 200)
+        found = (scores >= best[:, -1:]).mean(axis=1)
+        print(
+            f"target {index.target_recall}: recall {found.mean():.3f} ± "
+            f"{found.std() / len(found) ** 0.5:.3f}, {ours:.2f} ms alone ({alone / ours:.1f} ×), "
+            f"{together:.3f} ms in a batch ({batch / together:.1f} ×)"
+        )
 
 
 @click.command()
+@click.argument("space", type=click.Choice(["siglip", "cca"]))
 @click.option("--items", "n_items", default=1_000_000)
-@click.option("--width", default=64)
-@click.option("--threads", type=int)
-def main(n_items, width, threads):
-    """Recall of the top 10 by the number of lists that are read."""
-    labels = nuswide_labels()
-    labels = np.random.default_rng(0).choice(labels[labels.any(axis=1)], n_items + 500)
-    queries, gallery = np.split(embeddings(labels, width, 0), [500])
-
-    def timed(function, *args, **options):
-        start = time.perf_counter()
-        return function(*args, **options), time.perf_counter() - start
-
-    exact = xm.Index(gallery, n_threads=threads)
-    exact.search(queries[:20])
-    print(f"exact: {timed(exact.search, queries)[1]:.2f} s for {len(queries)} queries")
-    index, seconds = timed(xm.Index, gallery, approximate=True, n_threads=threads)
-    print(f"clustering: {seconds:.1f} s")
-    for index.n_probes in (16, None, 128, 256):
-        recall, (_, seconds) = index.recall(queries), timed(index.search, queries)
-        print(f"n_probes={index.n_probes}: recall {recall:.3f}, {seconds:.2f} s")
+@click.option("--width", default=256)
+def main(space, n_items, width):
+    """Recall of the top 10 by the recall that is asked for, on one thread."""
+    photos, captions = {"siglip": siglip, "cca": cca}[space](width)
+    random = np.random.default_rng(0)
+    report(blended(photos, n_items, random), random.choice(captions, 500, replace=False))
 
 
 if __name__ == "__main__":

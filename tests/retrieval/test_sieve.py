@@ -87,10 +87,15 @@ def test_estimates_and_bounds_are_those_of_the_codes(sieve):
     slack, scale = (np.uint32(lines[:, 50].copy().view("<u2").T) << 16).view(np.float32)
     along = lines[:, 51].copy().view(np.float32)
     rounded = (lines[:, :50].reshape(100, 200) - 128.0) * scale[:, None]
-    errors = gallery - along * codes.direction - rounded
+    rest = gallery - along * codes.direction
+    rest *= np.where(np.arange(200) ** 2 * 2654435761 % 2**32 >> 31, 1, -1)
+    for _ in range(4):
+        first, second = np.hsplit(rest, 2)
+        rest = np.dstack([first + second, first - second]).reshape(100, 200) / 2**0.5
+    errors = rest - rounded
     assert (np.abs(errors) <= 0.5001 * scale[:, None]).all()
     needed = np.sqrt((errors**2 + (0.011 * rounded) ** 2).sum(axis=1))
-    assert (needed <= slack).all() and (slack < 1.01 * needed).all()
+    assert (needed <= slack).all() and (slack < 1.02 * needed).all()
 
     q, item, lower, estimate, _ = survivors(sieve, codes, queries, [np.inf] * 7, [[0, 100, 0, 7]])
     costs = -(queries @ gallery.T)[q, item]

@@ -18,8 +18,8 @@ from xmodal._retrieval import spaces
 
 #: Bounds are float32, which holds the products of rows between these lengths.
 SHORTEST, LONGEST = 1e-14, 2e17
-#: A product of codes fits in 32 bits up to this width.
-WIDEST = 1 << 18
+#: The sums behind a bound are exact or precise enough up to this width.
+WIDEST = 1 << 17
 #: Codes pay where a gallery has so many items for each result,
 ITEMS_A_RESULT = 400
 #: and are made for one that has so many in all, if they add at most this share to its memory.

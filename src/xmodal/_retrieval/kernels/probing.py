@@ -82,7 +82,7 @@ def widen(
 
     A list's gap is how far its mean cost, ``table + excess``, lies above the query's `worst`, in
     units of its spread. Each of its items is taken to beat the worst with the chance
-    exp(−rate × depth)/2, where depth = gap^1.5: a tail between the normal and the exponential.
+    exp(−rate × depth)/2, where depth = gap^1.25: a tail between the normal and the exponential.
     The rate is the query's own, fitted to what the lists read so far have yielded. So no sample of
     queries is needed, and those from another view are served as well as the gallery's own.
     """
@@ -97,7 +97,7 @@ def widen(
             continue
         for at in range(n_lists):
             gap = (table[q, at] + excess[at] - worst[q]) / spreads[at] if full else table[q, at]
-            depths[at] = gap * np.sqrt(abs(gap))
+            depths[at] = gap * np.sqrt(np.sqrt(abs(gap)))
         found = 1  # one more than were seen, so that finding none does not end the search
         for i in range(k if full else 0):
             found += depths[numbers[places[q, i]]] > 0
