@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from xmodal import encoders as encoders
     from xmodal import metrics as metrics
     from xmodal import plot as plot
+    from xmodal._collection import Collection as Collection
     from xmodal._comparison import compare as compare
     from xmodal._core.repeated import Repeated as Repeated
     from xmodal._core.views import Views as Views
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 _MODULES = ("baselines", "datasets", "encoders", "metrics", "plot")
 _HOMES = {
     **{name: entry.module for name, entry in _CLASSES.items() if entry.module != "baselines"},
+    "Collection": "_collection",
     "Repeated": "_core.repeated",
     "Views": "_core.views",
     "compare": "_comparison",

@@ -12,6 +12,8 @@ from xmodal._cli import main
 pytest.importorskip("matplotlib")
 pytest.importorskip("jinja2")
 MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
+#: These need photos and an encoder. tests/collection/test_commands.py runs their examples.
+ON_PHOTOS = {"index", "learn", "find", "serve", "export"}
 
 
 def manual_commands():
@@ -31,7 +33,7 @@ def test_the_examples_run(xmodal, data_folder):
     np.save("images.npy", np.random.default_rng(0).dirichlet(np.ones(128), 4))
     commands = dict.fromkeys([*manual_commands(), *help_commands()])
     assert {command.split()[1] for command in commands} == set(main.commands) - {"demo"}
-    for command in commands:
+    for command in (command for command in commands if command.split()[1] not in ON_PHOTOS):
         result = xmodal(command.removeprefix("xmodal "))
         outputs = re.findall(r"(?:-o|--csv|--latex|--report) (\S+)", command)
         assert all(Path(name).stat().st_size for name in outputs) and (outputs or result.stdout)

@@ -6,7 +6,7 @@ So that --help is instant, nothing here imports NumPy or a model until a command
 import click
 
 from xmodal import __version__
-from xmodal._cli import audit, compare, demo, embed, encode, evaluate, fit, search
+from xmodal._cli import audit, collection, compare, demo, embed, encode, evaluate, fit, search
 from xmodal._cli.console import Group, examples
 
 
@@ -16,6 +16,7 @@ from xmodal._cli.console import Group, examples
     commands=[
         *(demo.demo, fit.fit, evaluate.evaluate, search.search),
         *(embed.embed, audit.audit, compare.compare, encode.encode),
+        *(collection.index, collection.learn, collection.find, collection.serve, collection.export),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(
@@ -23,6 +24,7 @@ from xmodal._cli.console import Group, examples
         "xmodal fit wikipedia --model mdll -o wiki.xmodal",
         "xmodal evaluate wiki.xmodal wikipedia",
         "xmodal search wiki.xmodal wikipedia --from text --to image",
+        "xmodal index photos --captions captions.csv -o aerial",
     ),
 )
 @click.version_option(__version__, prog_name="xmodal")
