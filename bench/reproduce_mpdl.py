@@ -62,6 +62,9 @@ def wikipedia_models():
         "CFA": (baselines.CFA(**plain), baselines.CFA()),
         "CCA": (baselines.CCA(ridge=0, weighting=0, **plain), baselines.CCA()),
         "PLS": (baselines.PLS(**plain), baselines.PLS()),
+        "LCMH": (baselines.LCMH(n_clusters=300, n_neighbors=3, sigma=1), baselines.LCMH()),
+        "CMLSSH": (baselines.CMLSSH(standardize=True), baselines.CMLSSH()),
+        "MSAE": (baselines.MSAE(standardize=False), baselines.MSAE()),
         "CVH": (baselines.CVH(ridge=0, **plain), baselines.CVH()),
         **mpdl_forms(7),
     }
@@ -110,8 +113,8 @@ def table_1_and_figure_3(output, split, n_seeds):
     ours["Random"] = [[runs["CCA"][0][0][pair].chance for pair in DIRECTIONS]] * 2
     rows = []
     for name, printed in TABLE_I.items():
-        cells = [" / ".join(f"{x:.3f}" for x in four) for four in (printed, *ours.get(name, []))]
-        rows.append([name, *cells, "not run", "not run"][:4])
+        cells = [" / ".join(f"{x:.3f}" for x in four) for four in (printed, *ours[name])]
+        rows.append([name, *cells])
     output.table("MPDL table I", ["Method", "Printed", "Published form", "Defaults"], rows)
 
     lines = {name: runs[name][0] for name in ("CFA", "CCA", "PLS", "CVH", "MPDL")}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xmodal._core.repeated import Repeated as Repeated
     from xmodal._core.views import Views as Views
     from xmodal._models.auto import AutoModel as AutoModel
+    from xmodal._models.binary_codes import BinaryCodes as BinaryCodes
     from xmodal._models.contrastive import Contrastive as Contrastive
     from xmodal._models.hub_corrected import HubCorrected as HubCorrected
     from xmodal._models.kernel_map import KernelMap as KernelMap

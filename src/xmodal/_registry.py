@@ -30,6 +30,9 @@ _MDLL: Grid = _WEIGHTED | {"sigma": [10.0, 1.0], "mu": [1.0]}
 _MPDL: Grid = {"n_components": [16, 64, 8], "gamma": [2.0, 0.1], "alpha": [0.3], "beta": [0.0, 0.3]}
 _CONTRASTIVE: Grid = {"label_weight": [1.0, 0.1], "temperature": [0.15], "hidden": [1024]}
 _SEMANTIC: Grid = _RIDGE | {"discount": [0.25, 1.0]} | _SCALED
+_LCMH: Grid = {"n_clusters": [30, 100], "sigma": [0.1, 0.5], "n_neighbors": [3], **_SCALED}
+_CMLSSH: Grid = {"n_components": [32, 8, 64], "n_directions": [1, 8], **_SCALED}
+_MSAE: Grid = {"n_components": [32, 8], "alpha": [0.01, 1.0], "n_hidden": [32], **_SCALED}
 
 CLASSES = {
     "AutoModel": Entry("_models.auto", "auto"),
@@ -39,6 +42,7 @@ CLASSES = {
     "SemanticMatching": Entry("_models.semantic_matching", "semantic", _SEMANTIC),
     "HubCorrected": Entry("_models.hub_corrected"),
     "ViewPipeline": Entry("_models.pipeline"),
+    "BinaryCodes": Entry("_models.binary_codes"),
     "KernelMap": Entry("_models.kernel_map"),
     "Index": Entry("_retrieval.index"),
     "CCA": Entry("baselines", "cca", {"weighting": [1.0, 3.0]} | _RIDGE | _SCALED),
@@ -50,6 +54,9 @@ CLASSES = {
     "LGCFL": Entry("baselines", "lgcfl", _REGRESSION),
     "SCM": Entry("baselines", "scm", _SIZE | _RIDGE | _SCALED),
     "CVH": Entry("baselines", "cvh", {"n_components": [8, 4, 32, 64]} | _RIDGE | _SCALED),
+    "LCMH": Entry("baselines", "lcmh", _LCMH),
+    "CMLSSH": Entry("baselines", "cmlssh", _CMLSSH),
+    "MSAE": Entry("baselines", "msae", _MSAE),
     "JDL": Entry("baselines", "jdl", _ATOMS | {"l2": [0.3, 30.0]}),
     "SCDL": Entry("baselines", "scdl", _ATOMS | {"gamma": [3.0, 1.0]}),
     "CDL": Entry("baselines", "cdl", _ATOMS | {"gamma": [3.0, 1.0]}),

@@ -25,6 +25,7 @@ __all__ = [
     "pair_recall",
     "precision_at_k",
     "precision_recall_curve",
+    "precision_within_radius",
     "recall_at_k",
 ]
 
@@ -104,6 +105,25 @@ def precision_at_k(
     """
     ranking = Ranking.of(queries, gallery, (query_labels, gallery_labels), metric, Work(n_threads))
     return mean_at(ranking.measure(measures.precision(ranking.n_items, k))[1], k)
+
+
+def precision_within_radius(
+    queries: Any,
+    gallery: Any,
+    query_labels: Any,
+    gallery_labels: Any,
+    *,
+    radius: int = 2,
+    n_threads: int | None = None,
+) -> float:
+    """For binary codes: the mean share that is relevant among the items within a Hamming radius.
+
+    A query with no item so near scores 0. The other parameters are those of
+    `mean_average_precision`.
+    """
+    labels = query_labels, gallery_labels
+    ranking = Ranking.of(queries, gallery, labels, "hamming", Work(n_threads))
+    return float(mean_of(ranking.measure(measures.precision_within(radius))[1]))
 
 
 def recall_at_k(

@@ -57,6 +57,7 @@ def test_every_model_has_a_name():
         "KernelMap",
         "ViewPipeline",
         "HubCorrected",
+        "BinaryCodes",
     }
 
 

@@ -31,6 +31,9 @@ MODELS = {
     "ViewPipeline": xm.ViewPipeline({0: xm.KernelMap(random_state=0)}, xm.MDLL()),
     "AutoModel": xm.AutoModel(time_limit=600),
     **{name: getattr(xm.baselines, name)() for name in xm.baselines.__all__},
+    "MSAE": xm.baselines.MSAE(n_hidden=24, max_iter=60),
+    "BinaryCodes": xm.BinaryCodes(xm.MDLL(), 32),
+    "BinaryCodes, labelled": xm.BinaryCodes(xm.SemanticMatching(), 16, gallery="labelled"),
 }
 SUPERVISED = [
     name for name, model in MODELS.items() if model.__sklearn_tags__().target_tags.required

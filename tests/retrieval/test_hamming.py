@@ -47,3 +47,35 @@ def test_counting_by_distance_scores_as_the_dot_product_of_the_codes_does(n_bits
     ]:
         expected = function(*arguments, metric="dot", **options)
         assert_allclose(function(*arguments, metric="hamming", **options), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("metric", ["dot", "cosine", "euclidean"])
+@pytest.mark.parametrize("embedded", [False, True])
+def test_rerank_is_an_exact_search_among_the_nearest_codes(metric, embedded):
+    random = np.random.default_rng(0)
+    items, probes, width = codes(200, 21, 0), codes(4, 21, 1), 5 if embedded else 21
+    queries = random.standard_normal((4, width))
+    gallery = random.standard_normal((200, width)) if embedded else None
+    index = xm.Index(items, "hamming", ids=1000 + np.arange(200))
+    scores, ids = index.rerank(probes, queries, 6, n_candidates=30, gallery=gallery, metric=metric)
+    exact = xm.Index(gallery if embedded else items, metric, ids=index.ids)
+    for i, candidates in enumerate(index.search(probes, 30)[1]):
+        expected = exact.search(queries[i], 6, among=np.isin(index.ids, candidates))
+        assert_allclose(scores[i], expected[0][0])
+        assert_array_equal(ids[i], expected[1][0])
+
+
+def test_rerank_refuses_what_does_not_match():
+    items = codes(20, 8, 0)
+    index = xm.Index(items, "hamming")
+    assert index.rerank(items[:0], items[:0])[1].shape == (0, 10)
+    with pytest.raises(ValueError, match="has 8 columns"):
+        index.rerank(items[:, :7], items)
+    with pytest.raises(ValueError, match="codes of 20 queries and 20 items, but real values of 3 "):
+        index.rerank(items, items[:3])
+    with pytest.raises(ValueError, match="of 20 and 5"):
+        index.rerank(items, items, gallery=items[:5])
+    with pytest.raises(ValueError, match="index of codes"):
+        xm.Index(items).rerank(items, items)
+    with pytest.raises(ValueError, match="unpackbits"):
+        index.search(np.packbits(np.tile(items, 8) > 0, axis=1))

@@ -33,6 +33,7 @@ def small(name):
     estimator = stored_class(name)()
     wanted = {
         "n_components": 3,
+        "n_hidden": 4,
         "n_quantiles": 8,
         "random_state": 0,
         "n_threads": 1,
@@ -94,6 +95,10 @@ def with_a_hidden_layer():
 
 
 SPECIAL = {
+    "BinaryCodes": lambda: xm.BinaryCodes(small("CCA"), 5).fit(VIEWS),
+    "BinaryCodes-labelled": lambda: xm.BinaryCodes(
+        small("SemanticMatching"), 5, gallery="labelled"
+    ).fit(VIEWS, LABELS),
     "Contrastive-hidden": with_a_hidden_layer,
     "HubCorrected": lambda: xm.HubCorrected(small("CCA"), bank_size=16).fit(VIEWS),
     "MDLL-command": from_the_command_line,

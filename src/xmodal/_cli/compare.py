@@ -19,6 +19,7 @@ DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
         "xmodal compare wikipedia --models mdll,cca,pls --repeats 2 --candidates 3",
         "xmodal compare photos.npz -m mdll,cfa -p mdll.sigma=1 --csv table.csv --latex table.tex",
         "xmodal compare photos.npz -m cca,cfa --candidates 1 --report comparison.html",
+        "xmodal compare wikipedia -m cca,cmlssh --bits 8,16 --search-train --candidates 1",
     )
 )
 @options.data_path
@@ -53,6 +54,10 @@ DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
     metavar="SHARE",
     help="The test rows of each random split, for data without a split (0.25).",
 )
+@click.option("--bits", multiple=True, metavar="N,N", help="Compare binary codes of these lengths.")
+@options.labelled_gallery
+@click.option("--search-train", is_flag=True, help="Let the test rows search the training rows.")
+@click.option("-k", type=options.COUNT, default=50, metavar="K", help="Of MAP@k, for codes (50).")
 @click.option("--csv", type=options.OUTPUT, help="Also write the table as CSV.")
 @click.option("--latex", type=options.OUTPUT, help="Also write the table as LaTeX.")
 @click.option("--report", "page", type=options.OUTPUT, help="Also write an HTML page with plots.")
@@ -65,6 +70,10 @@ def compare(
     repeats: int,
     candidates: int,
     test_size: float | None,
+    bits: tuple[str, ...],
+    labelled_gallery: bool,
+    search_train: bool,
+    k: int,
     csv: Path | None,
     latex: Path | None,
     page: Path | None,
@@ -85,6 +94,8 @@ def compare(
     typed = [name for item in names for name in item.split(",")]
     chosen = dict(map(models.new_model, models.NAMES if typed == ["all"] else typed or DEFAULT))
     _fix(chosen, models.parse_params(params))
+    lengths = [options.COUNT(word) for item in bits for word in item.split(",")]
+    chosen = {name: models.for_gallery(m, labelled_gallery, lengths) for name, m in chosen.items()}
     dataset = data.read(path, reading)
     train = dataset.train
     if train.labels is None and typed in ([], ["all"]):
@@ -93,11 +104,15 @@ def compare(
 
     views = xm.Views(settings.usable_views(train.views, chosen.values()))
     protocol = _protocol(dataset, views.names, test_size)
+    if search_train or (labelled_gallery and "gallery" not in protocol):
+        protocol |= {"gallery": "train", "gallery_labels": None}
     note(f"Comparing {', '.join(chosen)}")
     comparison = xm.compare(
         chosen,
         views,
         train.labels,
+        n_bits=lengths or None,
+        k=k,
         n_repeats=repeats,
         n_candidates=candidates,
         random_state=reading["seed"] or 0,

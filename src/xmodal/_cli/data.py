@@ -69,6 +69,17 @@ def listing(part: Any, view: str, data: Dataset) -> Any:
     return Listing.of(part.views[view], part.labels, data.label_names, part.ids)
 
 
+def labels_of(part: Any, view: str) -> Any:
+    """The labels of the items in `listing`, to code them from. None if the part has none."""
+    from xmodal._core.labels import encode_labels
+    from xmodal._retrieval.items import item_labels
+
+    if part.labels is None:
+        return None
+    note("Coding the items from their labels.")
+    return item_labels(part.views[view], encode_labels(part.labels))
+
+
 def ids_of(items: Any) -> list[Any]:
     """Each item's id, or else its number in the part."""
     return list(range(len(items))) if items.ids is None else items.ids.tolist()

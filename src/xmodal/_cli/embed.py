@@ -37,6 +37,10 @@ BATCH_ROWS, BATCH_VALUES = 1 << 14, 1 << 22
 )
 @click.option("--variable", metavar="NAME", help="The matrix to embed, in a file of several.")
 @click.option("--part", type=options.PART, help="Of a data set. Default: test, or all rows.")
+@click.option("--packed", is_flag=True, help="Write binary codes as bytes, 8 bits to each.")
+@click.option(
+    "--from-labels", is_flag=True, help="Code a gallery from its labels, after --labelled-gallery."
+)
 @options.reading
 @options.common
 def embed(
@@ -46,6 +50,8 @@ def embed(
     output: Path,
     variable: str | None,
     part: str | None,
+    packed: bool,
+    from_labels: bool,
     as_json: bool,
     threads: int | None,
     **reading: Any,
@@ -64,14 +70,22 @@ def embed(
     check_outputs([output], [model_file, path])
     model = models.open_model(model_file, threads)
     position = None if view is None else models.position_of(view, model)
-    matrix, ids, columns = _input(path, variable, part, reading, model, position)
+    if packed and model.metric != "hamming":
+        raise ValueError("--packed needs binary codes: fit the model with --bits.")
+    if from_labels and not settings.codes_labels(model):
+        raise ValueError("--from-labels needs a model fitted with --labelled-gallery.")
+    matrix, ids, columns, labels = _input(
+        path, variable, part, reading, model, position, from_labels
+    )
+    if from_labels and labels is None:
+        raise ValueError(f"--from-labels needs a data set with labels, and {path} gave none.")
     if position is None:
         position = _by_width(matrix.shape[1], model)
     rows = source.checked_view(model, matrix, position, columns)
     if not len(rows):
         raise ValueError(f"{path} has no rows.")
 
-    batches = _batches(model, rows, position)
+    batches = _batches(model, rows, position, labels, packed)
     with atomic_write(output, text=suffix == ".csv") as file:
         if suffix == ".csv":
             width = _write_csv(file, batches, range(len(rows)) if ids is None else ids.tolist())
@@ -92,14 +106,18 @@ def _input(
     reading: dict[str, Any],
     model: Any,
     position: int | None,
-) -> tuple[Any, Any, Any]:
-    """The matrix, its ids and its headings. DATA is a data set only if it is not one matrix."""
+    labelled: bool,
+) -> tuple[Any, ...]:
+    """The matrix, its ids, its headings and, if asked for, its labels.
+
+    DATA is a data set only if it is not one matrix.
+    """
     from xmodal.datasets._load import read_matrix
 
     is_shaped = data.given(reading).keys() - {"encoding"}
     if variable or not (part or is_shaped or source.remembered(model, path) is not None):
         try:
-            return read_matrix(path, variable, reading["encoding"])
+            return *read_matrix(path, variable, reading["encoding"]), None
         except ValueError as error:
             if variable:
                 raise
@@ -114,7 +132,8 @@ def _input(
     part, chosen = data.part_of(dataset, part)
     items = data.listing(chosen, model.view_names_[position], dataset)
     note(f"Embedding {len(items):,} rows ({part})")
-    return items.features, items.ids, None
+    labels = data.labels_of(chosen, model.view_names_[position]) if labelled else None
+    return items.features, items.ids, None, labels
 
 
 def _by_width(width: int, model: Any) -> int:
@@ -127,7 +146,11 @@ def _by_width(width: int, model: Any) -> int:
     return int(model.n_features_.index(width))
 
 
-def _batches(model: Any, rows: Rows, position: int) -> Iterator[np.ndarray]:
+def _batches(
+    model: Any, rows: Rows, position: int, labels: Any, packed: bool
+) -> Iterator[np.ndarray]:
+    import numpy as np
+
     from xmodal._core.threads import split
     from xmodal._core.work import Work
 
@@ -136,7 +159,9 @@ def _batches(model: Any, rows: Rows, position: int) -> Iterator[np.ndarray]:
     settings.set_throughout(model, verbose=False)
     with Work(verbose=notes().verbose).bar("Embedding", len(batches)) as step:
         for batch in batches:
-            yield model.transform(rows[batch], view=position)
+            known = {} if labels is None else {"labels": labels[batch]}
+            embedded = model.transform(rows[batch], view=position, **known)
+            yield np.packbits(embedded > 0, axis=1) if packed else embedded
             _release(rows.data)
             step()
 

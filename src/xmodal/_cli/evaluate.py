@@ -9,7 +9,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, show, show_json, show_table, warn
 from xmodal._cli.outputs import check_outputs, write_texts
-from xmodal._models import source
+from xmodal._models import settings, source
 
 
 @click.command(
@@ -55,6 +55,7 @@ def evaluate(
     """
     from xmodal import _report
     from xmodal._report.tables import cut_table
+    from xmodal._retrieval.report import codes_note
 
     check_outputs([page], [model_file, path])
     if page:
@@ -77,11 +78,15 @@ def evaluate(
     asked: dict[str, Any] = {"directions": directions, "include_query": include_query}
     if items is not queries:
         asked |= {"gallery": items.views, "gallery_labels": items.labels}
+    elif settings.codes_labels(model):
+        note("To code the gallery from its labels, search another part, with --gallery.")
+    asked |= {"k": cuts[0]} if cuts else {}
     report = xm.evaluate(model, queries.views, queries.labels, **asked)
     chosen: dict[str, Any] = {"k": sorted(set(cuts))} if cuts else {}
     results = report.to_dict(details=bool(cuts or page), **chosen)
     if page:
         remarks = [protocol, *([f"Warning: {caveat}"] if caveat else [])]
+        remarks += [codes_note(report.n_bits, report.gallery_labels_used)] if report.n_bits else []
         html = _report.evaluation_page(model, dataset, (queries, items), report, results, remarks)
         write_texts({page: html})
 

@@ -18,6 +18,7 @@ from xmodal._models import settings, source
         "xmodal fit photos.npz -o best.xmodal",
         "xmodal fit wikipedia --model mdll -o wiki.xmodal",
         "xmodal fit wikipedia --model cca -p n_components=9 -o cca.xmodal",
+        "xmodal fit wikipedia --model semantic --bits 16 --labelled-gallery -o codes.xmodal",
         "xmodal fit photos.npz --views gist,tags --split 0.25 --model mdll -o photos.xmodal",
     )
 )
@@ -31,6 +32,8 @@ from xmodal._models import settings, source
     help=f"One of {', '.join(models.NAMES)}. The default, auto, chooses by validation.",
 )
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="The model file to write.")
+@click.option("--bits", type=options.COUNT, metavar="N", help="Give binary codes of N bits.")
+@options.labelled_gallery
 @options.parameters
 @options.reading
 @options.common
@@ -38,6 +41,8 @@ def fit(
     path: Path,
     name: str,
     output: Path,
+    bits: int | None,
+    labelled_gallery: bool,
     params: tuple[str, ...],
     as_json: bool,
     threads: int | None,
@@ -53,6 +58,14 @@ def fit(
     title, model = models.new_model(name)
     models.for_this_run(model, threads, reading["seed"])
     settings.set_checked(model, models.parse_params(params))
+    model = models.for_gallery(model, labelled_gallery, bits)
+    if bits:
+        from xmodal._models.binary_codes import with_bits
+
+        model = with_bits(model, bits)
+        seeded = reading["seed"] is not None and isinstance(model, xm.BinaryCodes)
+        settings.set_checked(model, {"random_state": reading["seed"]} if seeded else {})
+        title += f" with {bits}-bit codes"
     dataset = data.read(path, reading)
     train = dataset.train
     if train.labels is None and settings.label_use(model) == "required":
@@ -79,6 +92,7 @@ def fit(
     }
     xm.save(settings.set_throughout(model, n_threads=None, verbose=None), output)
 
+    model = model.model_ if isinstance(model, xm.BinaryCodes) else model
     if as_json:
         show_json(summary | {"leaderboard": getattr(model, "leaderboard_", None)})
     else:

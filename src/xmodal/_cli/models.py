@@ -29,6 +29,13 @@ def new_model(typed: str) -> tuple[str, Any]:
     return cls.__name__, cls()
 
 
+def for_gallery(model: Any, labelled: bool, bits: Any) -> Any:
+    """The model as it is or, for a labelled gallery, inside `BinaryCodes`."""
+    if labelled and not bits:
+        raise ValueError("--labelled-gallery is for binary codes: give their length with --bits.")
+    return xm.BinaryCodes(model, gallery="labelled") if labelled else model
+
+
 def parse_params(typed: Sequence[str]) -> dict[str, Any]:
     """NAME=VALUE pairs. A value is a Python literal, true, false or none, or else a string."""
     params = {}

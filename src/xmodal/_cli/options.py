@@ -88,3 +88,9 @@ common = stacked(
         help="Always show progress, or show only warnings and errors.",
     ),
 )
+
+labelled_gallery = click.option(
+    "--labelled-gallery",
+    is_flag=True,
+    help="With --bits: code a separate gallery from its labels, as supervised hashing papers do.",
+)

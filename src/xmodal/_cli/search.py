@@ -11,6 +11,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, printable, show_json, show_table
 from xmodal._cli.outputs import check_outputs
+from xmodal._models.settings import codes_labels
 from xmodal._models.source import checked_view
 
 #: The queries of a table, unless --limit or --query chooses.
@@ -97,7 +98,12 @@ def search(
     features = xm.Views({source: queries.features})
     features = features if chosen == list(range(len(ids))) else features[chosen]
     embedded = model.transform(features[source], view=source)
-    index = xm.Index(model.transform(items.features, view=target), model.metric, n_threads=threads)
+    known = {}
+    if codes_labels(model) and searched is not asked:
+        known = {"labels": data.labels_of(searched, target)}
+    index = xm.Index(
+        model.transform(items.features, target, **known), model.metric, n_threads=threads
+    )
     scores, places = index.search(embedded, k)
 
     results = partial(_results, queries, items, chosen, scores, places, bool(by_pairs))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from xmodal._comparison.hashing import CodeFigures
 from xmodal._comparison.splits import Split, Subset
 from xmodal._comparison.tuning import Grid, tune
 from xmodal._core.rows import Rows
@@ -39,6 +40,7 @@ class Run:
     fit_seconds: float
     query_seconds: float
     mean_recall: float = np.nan
+    codes: CodeFigures | None = None
 
 
 def warm_up(part: Subset) -> None:
@@ -49,7 +51,7 @@ def warm_up(part: Subset) -> None:
 
 
 def measure(
-    model: Model, grid: Grid, split: Split, n_candidates: int, n_threads: int | None
+    model: Model, grid: Grid, split: Split, n_candidates: int, n_threads: int | None, k: int
 ) -> Run:
     """Nothing is learned from the test items, and `model` is left as it is."""
     model = _prepared(model, split.seed, n_threads)
@@ -68,7 +70,7 @@ def measure(
     test, gallery = split.test, split.gallery
     searched = None if gallery is None else (gallery.views, gallery.labels)
     asked = test.views, test.labels
-    report = score_directions(model, asked, searched, "cross", False, model._work)
+    report = score_directions(model, asked, searched, "cross", False, model._work, k)
     directions = [report[pair] for pair in permutations(test.views.names, 2)]
     curves = [direction.precision_recall_curve() for direction in directions]
     return Run(
@@ -83,6 +85,7 @@ def measure(
         fit_seconds=fitted - tuned,
         query_seconds=_query_seconds(model, test, test if gallery is None else gallery),
         mean_recall=report.mean_recall if test.repeated or test.labels is None else np.nan,
+        codes=CodeFigures.of(report, directions),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from xmodal._comparison import hashing
 from xmodal._comparison.latex import latex_text
 from xmodal._comparison.result import Result, mean_and_spread, plain
 from xmodal._comparison.significance import holm, query_test, resampled_test
@@ -47,13 +48,13 @@ class Comparison(Mapping[str, Result]):
         self._resampled = design.test is None and n_repeats > 1
         tested = design.test or design.data
         self._grouped = any(len(part) < len(part.views) for part in (design.data, tested))
-        self._shows_recall = tested.repeated and design.gallery is None
+        self._shows_recall = tested.repeated and design.n_gallery is None
         self._protocol: dict[str, Any] = {
             "split": "random" if design.test is None else "fixed",
             "n_repeats": n_repeats,
             "n_train": design.n_train,
             "n_test": design.n_test,
-            "n_gallery": design.n_test if design.gallery is None else len(design.gallery),
+            "n_gallery": design.n_gallery or design.n_test,
             "n_candidates": n_candidates,
             "relevance": "pairs" if design.data.labels is None else "labels",
         }
@@ -101,6 +102,7 @@ class Comparison(Mapping[str, Result]):
             notes.append(f"p is against the best model: {test}, with Holm's correction.")
             if self._resampled and n < 10:
                 notes[-1] += " With under 10 splits, only large differences can be significant."
+        notes += hashing.notes(self._codes)
         return notes + [f"{r.name} failed: {r.error}" for r in self.results if r.error]
 
     def table(self) -> tuple[list[str], list[list[str]]]:
@@ -124,8 +126,24 @@ class Comparison(Mapping[str, Result]):
                     f"{result.fit_seconds:,.3f}",
                     f"{1e6 * result.query_seconds:,.1f}",
                 ]
-            rows.append([result.name, *cells])
+            mark = " (gallery from labels)" * bool(result._codes and result._codes.labels_used)
+            rows.append([result.name + mark, *cells])
         return header, rows
+
+    def hashing_table(self) -> tuple[list[str], list[list[str]]]:
+        """The header and rows of the second table, for the models that give binary codes.
+
+        For each direction it has MAP, MAP@k and precision within Hamming radius 2, by code length.
+        """
+        return hashing.table(self._codes, self.directions)
+
+    @property
+    def _codes(self) -> dict[str, hashing.CodeFigures]:
+        return {result.name: codes for result in self.results if (codes := result._codes)}
+
+    @property
+    def _tables(self) -> list[tuple[list[str], list[list[str]]]]:
+        return [self.table(), *([self.hashing_table()] if self._codes else [])]
 
     def to_csv(self) -> str:
         """One row a model, with every figure in full. A spreadsheet reads names as text."""
@@ -137,12 +155,18 @@ class Comparison(Mapping[str, Result]):
                 row |= zip(names, mean_and_spread(maps), strict=True)
             rest = "p_value n_candidates tuning_seconds fit_seconds query_seconds error"
             rest += " mean_recall" * self._shows_recall
-            rows.append(plain(row | {name: getattr(result, name) for name in rest.split()}))
-        return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
+            row |= {name: getattr(result, name) for name in rest.split()}
+            rows.append(
+                plain(row | (result._codes.columns(self.directions) if result._codes else {}))
+            )
+        header = list({key: None for row in rows for key in row})
+        return csv_text([header, *([row.get(key) for key in header] for row in rows)])
 
     def to_latex(self) -> str:
         """The table as a ``tabular`` for the booktabs package, with the best model in bold."""
-        return latex_text(*self.table(), bold_first=not self.results[0].error)
+        first, *others = self._tables
+        texts = [latex_text(*table, bold_first=False) for table in others]
+        return "\n".join([latex_text(*first, bold_first=not self.results[0].error), *texts])
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values for JSON, with None in place of NaN."""
@@ -162,10 +186,13 @@ class Comparison(Mapping[str, Result]):
         return len(self.results)
 
     def __repr__(self) -> str:
-        header, rows = self.table()
-        alignment = ["left"] + ["right"] * (len(header) - 1)
-        table = tabulate(rows, header, disable_numparse=True, colalign=alignment)
-        return "\n".join([table, "", *(fill(note, 100) for note in self.notes)])
+        tables = [
+            tabulate(
+                rows, header, disable_numparse=True, colalign=["left"] + ["right"] * len(header[1:])
+            )
+            for header, rows in self._tables
+        ]
+        return "\n\n".join([*tables, "\n".join(fill(note, 100) for note in self.notes)])
 
 
 def _with_spread(values: np.ndarray, digits: int = 4) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._comparison.hashing import CodeFigures
 from xmodal._comparison.measure import Run
 
 
@@ -65,6 +66,10 @@ class Result:
         """The mean of `mean_recalls`."""
         return mean_and_spread(self.mean_recalls)[0]
 
+    @property
+    def _codes(self) -> CodeFigures | None:
+        return CodeFigures.mean([run.codes for run in self._runs if run.codes])
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None in place of NaN."""
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -79,6 +84,10 @@ class Result:
             }
             for (query, gallery), maps in direction_maps.items()
         ]
+        if codes := self._codes:
+            public |= {"n_bits": codes.n_bits, "gallery_labels_used": codes.labels_used}
+            for place, direction in enumerate(public["directions"]):
+                direction |= codes.of_direction(place)
         if not math.isnan(self.mean_recall):
             public |= {"mean_recall": self.mean_recall, "mean_recalls": self.mean_recalls}
         return plain(public)

@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from xmodal._comparison.hashing import by_length
 from xmodal._comparison.measure import Run, measure, warm_up
 from xmodal._comparison.report import Comparison
 from xmodal._comparison.result import Result
 from xmodal._comparison.splits import Design
 from xmodal._comparison.tuning import grid_for
-from xmodal._core.params import check_int
+from xmodal._core.params import check_choice, check_int
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
 from xmodal._models.base import Model
 from xmodal._retrieval.evaluation import warn_of_copies
+from xmodal._retrieval.report import HASHING_CUT
 
 
 def compare(
@@ -25,6 +28,8 @@ def compare(
     test_labels: Any = None,
     gallery: Any = None,
     gallery_labels: Any = None,
+    n_bits: int | Sequence[int] | None = None,
+    k: int = HASHING_CUT,
     n_repeats: int = 5,
     test_size: float = 0.25,
     n_candidates: int = 8,
@@ -49,7 +54,13 @@ def compare(
     test, test_labels : optional
         Fixed test items. Repeats then differ only in the models' seeds and the validation split.
     gallery, gallery_labels : optional
-        The items that `test` searches. By default, the test items themselves.
+        The items that `test` searches. By default, the test items themselves. With "train", each
+        repeat's training items, as in hashing papers.
+    n_bits : int or list of int, optional
+        Compare binary codes of these lengths, under names such as "CCA, 16 bits". A hashing model
+        is set to each length, and any other is put inside `BinaryCodes`.
+    k : int, default 50
+        The cut-off of the MAP@k that is shown for binary codes.
     n_repeats : int, default 5
     test_size : float or int, default 0.25
         Without `test`: the share, or the number, of items drawn for testing in each repeat.
@@ -83,16 +94,23 @@ def compare(
     named, grids = _named(models), grids or {}
     check_int("n_repeats", n_repeats)
     check_int("n_candidates", n_candidates)
+    check_int("k", k)
     resolve_threads(n_threads)
     if strangers := [name for name in grids if name not in named]:
         raise ValueError(f"grids names {strangers}, but the models are {list(named)}.")
     searched = {name: grid_for(model, grids.get(name)) for name, model in named.items()}
+    if n_bits is not None:
+        named, searched = by_length(named, searched, n_bits)
+    if searches_train := isinstance(gallery, str):
+        check_choice("gallery", gallery, ["train"])
+        if y is None or gallery_labels is not None:
+            raise ValueError('gallery="train" needs y, and no gallery_labels.')
     given = {
         ("views", "y"): (views, y),
         ("test", "test_labels"): (test, test_labels),
-        ("gallery", "gallery_labels"): (gallery, gallery_labels),
+        ("gallery", "gallery_labels"): (None if searches_train else gallery, gallery_labels),
     }
-    design = Design.read(given, test_size)
+    design = replace(Design.read(given, test_size), searches_train=searches_train)
 
     if y is None:
         warn_of_copies((design.test or design.data).views, Work(n_threads))
@@ -104,7 +122,7 @@ def compare(
             for name, model in named.items():
                 try:
                     if name not in errors:
-                        run = measure(model, searched[name], split, n_candidates, n_threads)
+                        run = measure(model, searched[name], split, n_candidates, n_threads, k)
                         runs[name].append(run)
                 except Exception as error:
                     errors[name] = " ".join(f"{type(error).__name__}: {error}".split())

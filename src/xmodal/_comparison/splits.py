@@ -73,6 +73,8 @@ class Design:
     test: Subset | None
     gallery: Subset | None
     n_test: int
+    #: Each repeat's training items are its gallery.
+    searches_train: bool = False
 
     @classmethod
     def read(cls, given: dict[tuple[str, str], tuple[Any, Any]], test_size: Any) -> "Design":
@@ -108,6 +110,13 @@ class Design:
         return len(self.data) - self.n_test * (self.test is None)
 
     @property
+    def n_gallery(self) -> int | None:
+        """The items that are searched, unless they are the queries."""
+        if self.searches_train:
+            return self.n_train
+        return None if self.gallery is None else len(self.gallery)
+
+    @property
     def directions(self) -> list[tuple[str, str]]:
         """Each (query view, gallery view)."""
         return list(permutations(self.data.views.names, 2))
@@ -117,10 +126,10 @@ class Design:
         random = np.random.default_rng(random_state)
         for _ in range(n_repeats):
             seed = int(random.integers(2**31))
-            if self.test is None:
-                yield Split(*self.data.divide(self.n_test, random), None, seed)
-            else:
-                yield Split(self.data, self.test, self.gallery, seed)
+            train, test = self.data, self.test
+            if test is None:
+                train, test = self.data.divide(self.n_test, random)
+            yield Split(train, test, train if self.searches_train else self.gallery, seed)
 
 
 def _count(test_size: Any, n_items: int) -> int:

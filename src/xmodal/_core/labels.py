@@ -208,7 +208,7 @@ def _from_matrix(y: Any, what: str) -> Labels:
     if sparse.issparse(y):
         y = sparse.csr_array(y, copy=True)
         y.sum_duplicates()
-    blocks, has_zero, has_minus = [sparse.csr_array((0, y.shape[1]), dtype=bool)], False, False
+    places, has_zero, has_minus = [np.zeros(0, np.int64)], False, False
     for rows in [slice(None)] if sparse.issparse(y) else split(len(y), block_rows(y.shape[1])):
         block = y[rows]
         values = block.data if sparse.issparse(y) else block
@@ -218,10 +218,17 @@ def _from_matrix(y: Any, what: str) -> Labels:
             raise ValueError(f"{what} is a matrix that holds {values[~valid][0]}. {_FORMS}")
         has_zero |= bool(zero.any()) or values.size < block.shape[0] * block.shape[1]
         has_minus |= bool(minus.any())
-        blocks.append(sparse.csr_array(block == 1))
+        if not sparse.issparse(y):
+            places.append(np.flatnonzero(on) + rows.start * y.shape[1])
     if has_zero and has_minus:
         raise ValueError(f"{what} mixes −1 and 0. Mark an absent label with only one of them.")
-    labels = _distinct(sparse.vstack(blocks, format="csr"), np.arange(y.shape[1]))
+    if sparse.issparse(y):
+        matrix = y == 1
+    else:
+        owners, columns = np.divmod(np.concatenate(places), y.shape[1])
+        ends = np.cumsum(np.bincount(owners + 1, minlength=len(y) + 1))
+        matrix = sparse.csr_array((np.ones(len(columns), bool), columns, ends), y.shape)
+    labels = _distinct(matrix, np.arange(y.shape[1]))
     return replace(labels, positional=True)
 
 

@@ -32,6 +32,11 @@ def label_use(model: Any) -> str:
     return str(model._label_use)
 
 
+def codes_labels(model: Any) -> bool:
+    """Whether a fitted model can code a gallery from its labels."""
+    return bool(getattr(model, "_labelled_gallery", False))
+
+
 def usable_views(views: Any, models: Iterable[Any]) -> dict[str, Any]:
     """The views that all the models can take: the first two, with a warning, if one needs that."""
     names = views.names

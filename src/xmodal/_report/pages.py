@@ -90,8 +90,9 @@ def comparison_page(comparison: Any, data: Dataset) -> str:
         for repeat, params in enumerate(result.params, 1)
     ]
     changes = PageTable(["model", "changed", "repeat"], tuned, 2, "What tuning changed")
+    tables = [PageTable(*table) for table in comparison._tables]
     sections = [
-        Section("Results", comparison.notes, tables=[PageTable(*comparison.table()), changes]),
+        Section("Results", comparison.notes, tables=[*tables, changes]),
         Section("Precision and recall", pictures=curves),
         _data_section(data),
     ]

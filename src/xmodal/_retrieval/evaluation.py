@@ -9,14 +9,14 @@ import numpy as np
 
 from xmodal._core.copies import with_items
 from xmodal._core.labels import encode_labels
-from xmodal._core.params import check_choice
+from xmodal._core.params import check_choice, check_int
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views, default_names, matched, view_position
 from xmodal._core.work import Work
 from xmodal._retrieval import measures
 from xmodal._retrieval.items import declared_index
 from xmodal._retrieval.ranking import Ranking, mean_of, pair_labels, read_labels
-from xmodal._retrieval.report import Direction, Report
+from xmodal._retrieval.report import HASHING_CUT, Direction, Report
 
 #: `evaluate` warns of a view in which this share of the rows are copies of others.
 MANY_COPIES = 0.1
@@ -31,6 +31,7 @@ def evaluate(
     gallery_labels: Any = None,
     directions: str | Sequence[tuple[int | str, int | str]] = "all",
     include_query: bool = False,
+    k: int = HASHING_CUT,
     n_threads: int | None = None,
     verbose: bool | None = None,
 ) -> Report:
@@ -48,10 +49,13 @@ def evaluate(
         has those of all its rows.
     gallery, gallery_labels : optional
         The items to search, and their labels. By default they are the queries themselves.
+        `BinaryCodes` with gallery="labelled" codes them from these labels, and the report says so.
     directions : "all", "cross" or list of (query view, gallery view)
         "cross" leaves out the directions within a view.
     include_query : bool
         Let a query find itself, where its own view of the same items is searched.
+    k : int
+        The cut-off of the MAP@k that the table shows for binary codes.
     n_threads, verbose : optional
         By default, the model's.
 
@@ -74,7 +78,7 @@ def evaluate(
         getattr(model, "verbose", None) if verbose is None else verbose,
     )
     separate = None if gallery is None else (gallery, gallery_labels)
-    report = score_directions(model, (views, labels), separate, directions, include_query, work)
+    report = score_directions(model, (views, labels), separate, directions, include_query, work, k)
     if labels is None:
         warn_of_copies(matched(Views(views), report.view_names) or Views(views), work)
     return report
@@ -87,12 +91,16 @@ def score_directions(
     directions: Any,
     include_query: bool,
     work: Work,
+    k: int = HASHING_CUT,
 ) -> Report:
     """`evaluate`, for the (views, labels) of the queries and of a separate gallery if any."""
+    check_int("k", k)
     names, queries = _embedded(model, asked[0])
+    from_labels = gallery is not None and getattr(model, "_labelled_gallery", False)
     items, labels, sides = queries, asked[1], None
     if gallery is not None:
-        items = _embedded(model, gallery[0], "gallery ")[1]
+        known = {"labels": gallery[1]} if from_labels else {}
+        items = _embedded(model, gallery[0], "gallery ", **known)[1]
         sizes = len(queries[0]), len(items[0])
         sides = read_labels(labels, gallery[1], *sizes, ("labels", "gallery_labels"))
     elif labels is not None:
@@ -105,9 +113,12 @@ def score_directions(
         paired = a != b and gallery is None
         links = pair_labels(queries[a], items[b]) if paired and repeated else None
         results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired, links)
+        results[a, b]._cut = k
         if not leave_out:
             mean_of(results[a, b].average_precision)
-    return Report(names, results)
+    report = Report(names, results)
+    report.gallery_labels_used = from_labels
+    return report
 
 
 def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
@@ -140,9 +151,11 @@ def warn_of_copies(views: Views, work: Work) -> None:
         )
 
 
-def _embedded(model: Any, views: Any, side: str = "") -> tuple[tuple[str, ...], list[Rows]]:
+def _embedded(
+    model: Any, views: Any, side: str = "", **known_labels: Any
+) -> tuple[tuple[str, ...], list[Rows]]:
     """The names of the views, and their embeddings with the items that the views declare."""
-    embeddings, given = model.transform(views), Views(views)
+    embeddings, given = model.transform(views, **known_labels), Views(views)
     names = tuple(getattr(model, "view_names_", default_names(len(embeddings))))
     known = matched(given, names) or given
     if names == default_names(len(names)) and set(given.names) != set(names):

@@ -9,8 +9,8 @@ import numpy as np
 
 from xmodal._core.matrices import near_one, squared_lengths
 from xmodal._core.threads import resolve_threads, single_threaded_blas, split
-from xmodal._core.work import Work
-from xmodal._retrieval import sifting, spaces
+from xmodal._core.work import SERIAL, Work
+from xmodal._retrieval import hamming, sifting, spaces
 
 #: The most queries in a tile, and the products in it.
 TILE_QUERIES, TILE_VALUES = 2048, 1 << 21
@@ -53,6 +53,9 @@ def top_k(
     n_items, width = items.rows.shape
     costs, places = np.empty((len(queries), k), dtype), np.empty((len(queries), k), np.int64)
     if not k:
+        return costs, places
+    if items.metric == "hamming":
+        costs[:], places[:] = hamming.top_k(queries, items.rows, k, work, allowed)
         return costs, places
     if allowed is not None:
         codes = items.codes and items.codes.among(allowed)
@@ -109,6 +112,13 @@ def search_span(
     items: Items, span: slice, queries: np.ndarray, costs: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Offer the heaps a span of rows, later than any that they hold. Returns them in order."""
+    if items.metric == "hamming" and span.start < span.stop:
+        found, at = hamming.top_k(queries, items.rows[span], k := costs.shape[1] - 1, SERIAL)
+        costs, places = (
+            np.hstack([costs[:, :k], found]),
+            np.hstack([places[:, :k], at + span.start]),
+        )
+        return in_order(costs, places, k)
     if items.codes:
         exact = for_scoring(queries, items.metric)
         span = sifting.Sifting(items.codes, items.rows, exact, costs, places).try_span(span)
@@ -131,11 +141,7 @@ def _multiply_and_select(
         tile = slice(start, min(start + size, span.stop))
         rows = items.rows[tile]
         products = buffer[: n_queries * len(rows)].reshape(n_queries, len(rows))
-        if items.metric == "hamming":
-            products.fill(0)
-            spaces.add_hamming_distances(probes, rows, products)
-            rows = products  # never read
-        elif n_queries <= FEW_QUERIES and items.rows.size >= LEAST_WORK:
+        if n_queries <= FEW_QUERIES and items.rows.size >= LEAST_WORK:
             multiply(probes, rows, products)
         else:
             np.matmul(probes, rows.T, out=products)
@@ -146,8 +152,6 @@ def _multiply_and_select(
 def _probes(items: Items, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The queries for exact scoring, those for the multiply, and the `margins` of `select`."""
     margins = np.zeros(len(queries))
-    if items.metric == "hamming":
-        return margins[:, None].copy(), queries, margins
     exact = for_scoring(queries, items.metric)
     probes = exact - items.centre
     lengths = np.sqrt(squared_lengths(probes, np.float64))

@@ -1,4 +1,4 @@
-"""Searching packed codes, and scoring the best of them again."""
+"""Exact top-k search of packed codes."""
 
 import numpy as np
 

@@ -14,6 +14,7 @@ from xmodal._retrieval import spaces, store
 from xmodal._retrieval.approximate import Lists
 from xmodal._retrieval.exact import Items, top_k
 from xmodal._retrieval.nearest import as_scores, cost_type
+from xmodal._retrieval.reranking import rerank
 
 #: An approximate index is clustered again once it has grown by this factor.
 REGROWTH = 4
@@ -148,6 +149,58 @@ class Index:
         """
         costs, places = self._top_k(queries, k, self._lists is not None and among is None, among)
         return as_scores(costs, self.metric), places if self._ids is None else self._ids[places]
+
+    def rerank(
+        self,
+        codes: Any,
+        queries: Any,
+        k: int = 10,
+        *,
+        n_candidates: int = 100,
+        gallery: Any = None,
+        metric: str = "dot",
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Search a Hamming index by codes, then score the best items again with real values.
+
+        Parameters
+        ----------
+        codes : matrix of shape (n_queries, n_bits)
+        queries : matrix
+            The same queries as real values: `BinaryCodes.real_queries`, which meet the items' ±1
+            codes, or with `gallery` their embeddings.
+        k : int
+        n_candidates : int
+            The items that are scored again, if that is more than k.
+        gallery : matrix, optional
+            The items' embeddings, in the index's order. Only the candidates' rows are read, so it
+            may stay on disk.
+        metric : {"dot", "cosine", "euclidean"}
+            That of the second scoring.
+
+        Returns
+        -------
+        scores, ids : arrays of shape (n_queries, k)
+            As from `search` with that metric.
+        """
+        if self.metric != "hamming":
+            raise ValueError(
+                f'rerank needs an index of codes, not one with metric="{self.metric}".'
+            )
+        check_choice("metric", metric, ("dot", "cosine", "euclidean"))
+        count = max(check_int("k", k), check_int("n_candidates", n_candidates))
+        _, places = self._top_k(codes, count, self._lists is not None)
+        if gallery is None:
+            bits = Rows(store.unpacked(self._items.rows.view(np.uint8), self._width), "gallery")
+            gallery = bits.map(lambda block: 2 * block - 1)
+        queries, gallery = Rows(queries, "queries"), Rows(gallery, "gallery")
+        spaces.check_width(queries, gallery.shape[1])
+        if (len(queries), len(gallery)) != (len(places), len(self)):
+            raise ValueError(
+                f"There are codes of {len(places):,} queries and {len(self):,} items, but real "
+                f"values of {len(queries):,} and {len(gallery):,}."
+            )
+        costs, places = rerank(queries, gallery, places, k, metric, self._work)
+        return as_scores(costs, metric), places if self._ids is None else self._ids[places]
 
     def recall(self, queries: Any, k: int = 10) -> float:
         """The share of `search`'s results that are as good as the exact k best.

@@ -13,7 +13,7 @@ from xmodal._retrieval.gallery import label_spans
 from xmodal._retrieval.ties import Ties
 
 #: The items whose distances are held at once, and the most queries and items × queries in a batch.
-STRETCH, BATCH_QUERIES, BATCH_VALUES = 512, 256, 1 << 22
+STRETCH, BATCH_QUERIES, BATCH_VALUES = 512, 256, 1 << 23
 
 
 class CodedGallery:
@@ -76,7 +76,7 @@ class Levels:
 
         self.gallery, self.queries = gallery, spans
         self.left_out = None if left_out is None else left_out[: len(codes)] ^ codes
-        self.codes = np.pad(codes, ((0, -len(codes) % ABREAST), (0, 0)))
+        self.codes = codes[np.arange(len(codes) + -len(codes) % ABREAST) % len(codes)]
         self.shared = np.zeros((len(self.codes), len(gallery.runs) - 1), np.int32)
         count_shared(spans, labels, gallery.by_label, self.shared)
         self.counts = self._counts(1)

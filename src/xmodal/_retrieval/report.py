@@ -17,6 +17,8 @@ from xmodal._retrieval.ranking import Ranking, mean_at, mean_of, own_pairs
 #: The cut-offs of pair recall, and those of the other metrics in `to_dict`.
 PAIR_CUTS, CUTS = (1, 5, 10), (10, 50, 100)
 CURVE_POINTS = 20
+#: The cut-off of MAP@k in tables of binary codes, and their radius.
+HASHING_CUT, RADIUS = 50, 2
 
 
 class Direction:
@@ -43,6 +45,7 @@ class Direction:
 
     #: Where items repeat, labels that the queries share with their pairs and no others.
     _links: tuple[Labels, Labels] | None = None
+    _cut = HASHING_CUT
 
     def __init__(
         self,
@@ -83,6 +86,12 @@ class Direction:
     def precision_at_k(self, k: int | Sequence[int] = 10) -> Any:
         """The mean share of the top k that is relevant."""
         return mean_at(self._values(measures.precision(self.n_gallery, k)), k)
+
+    def precision_within_radius(self, radius: int = RADIUS) -> float:
+        """For binary codes: the mean share that is relevant within a Hamming radius, 0 if empty."""
+        if self._ranking.metric != "hamming":
+            raise ValueError("A Hamming radius needs binary codes: see BinaryCodes.")
+        return float(mean_of(self._values(measures.precision_within(radius))))
 
     def recall_at_k(self, k: int | Sequence[int] = 10) -> Any:
         """The mean share of the relevant items that is in the top k."""
@@ -126,6 +135,7 @@ class Direction:
             "n_gallery": self.n_gallery,
             "n_skipped": self.n_skipped,
         }
+        result |= self._hashing
         if details and scored:
             result |= self._details(np.atleast_1d(k).tolist())
         if self._shows_pairs or (details and scored and self._paired):
@@ -156,6 +166,18 @@ class Direction:
                 "precision": curve,
                 "recall": measures.recall_levels(CURVE_POINTS).tolist(),
             },
+        }
+
+    @cached_property
+    def _hashing(self) -> dict[str, Any]:
+        """What hashing papers print beside MAP. Nothing, unless codes are scored by labels."""
+        if self._ranking.metric != "hamming" or not self._labelled or np.isnan(self.map):
+            return {}
+        top = measures.average_precision(self.n_gallery, self._cut)
+        _, at_k, near = self._ranking.measure(top, measures.precision_within(RADIUS))
+        return {
+            "map_at_k": _by_cut([self._cut], [float(mean_of(at_k))]),
+            "precision_within_radius": _by_cut([RADIUS], [float(mean_of(near))]),
         }
 
     @property
@@ -191,12 +213,25 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
     ----------
     view_names : tuple of str
     metric : str
+    gallery_labels_used : bool
+        The gallery was coded from its labels, which is a far easier task than coding its features.
     """
+
+    gallery_labels_used = False
 
     def __init__(self, names: tuple[str, ...], results: dict[tuple[int, int], Direction]) -> None:
         self.view_names, self._results = names, results
         first = next(iter(results.values()))
         self.metric, self._labelled = first._ranking.metric, first._labelled
+
+    @property
+    def n_bits(self) -> int | None:
+        """The length of the codes, or None for real-valued embeddings."""
+        return (
+            next(iter(self.values()))._ranking.gallery.shape[1]
+            if self.metric == "hamming"
+            else None
+        )
 
     @property
     def mean_map(self) -> float:
@@ -217,8 +252,10 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
         """Plain values for JSON. The parameters are those of `Direction.to_dict`."""
         directions = [result.to_dict(details=details, k=k) for result in self.values()]
         paired = any("pair_recall" in direction for direction in directions)
+        codes = {"n_bits": self.n_bits, "gallery_labels_used": self.gallery_labels_used}
         return {
             "metric": self.metric,
+            **(codes if self.n_bits else {}),
             "relevance": "labels" if self._labelled else "pairs",
             "mean_map": None if np.isnan(self.mean_map) else self.mean_map,
             **({"mean_recall": self.mean_recall} if paired else {}),
@@ -247,6 +284,8 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
         cells = [[row.get(key, "") for key in header] for row in rows]
         alignment = ["left", "left"] + ["right"] * (len(header) - 2)
         table = tabulate(cells, list(header), disable_numparse=True, colalign=alignment)
+        if self.n_bits:
+            table += f"\n\n{codes_note(self.n_bits, self.gallery_labels_used)}"
         if not any(result._links for result in self.values()):
             return table
         return (
@@ -257,6 +296,9 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
     def _row(self, result: Direction) -> dict[str, str]:
         row = {"query": result.query, "gallery": result.gallery}
         row |= {"MAP": f"{result.map:.4f}", "chance": f"{result.chance:.4f}"}
+        if result._hashing:
+            figures = (value for by_cut in result._hashing.values() for value in by_cut.values())
+            row |= zip(hashing_titles(result._cut), map("{:.4f}".format, figures), strict=True)
         if result._shows_pairs:
             pairs = result._pair_summary
             for cut, value in pairs["pair_recall"].items():
@@ -266,6 +308,20 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
         if any(other.n_skipped for other in self.values()):
             row["nothing relevant"] = f"{result.n_skipped:,}"
         return row
+
+
+def hashing_titles(cut: int) -> tuple[str, str]:
+    """The headings of MAP@k, and of precision within the radius."""
+    return f"MAP@{cut}", f"P, radius {RADIUS}"
+
+
+def codes_note(n_bits: int, labels_used: bool) -> str:
+    """How the gallery was coded, in words."""
+    if labels_used:
+        return f"{n_bits}-bit codes. The gallery's labels were used: it was coded from them."
+    return (
+        f"{n_bits}-bit codes. The gallery's labels were not used: it was coded from its features."
+    )
 
 
 def _by_cut(cuts: Sequence[int], values: Sequence[float]) -> dict[str, float]:

@@ -67,15 +67,6 @@ def pack_bits(rows: Rows) -> np.ndarray:
     return packed.view(np.uint64)
 
 
-def add_hamming_distances(
-    queries: np.ndarray, gallery: np.ndarray, out: np.ndarray, first: int = 0
-) -> None:
-    """Add the distances between packed codes to `out`, from column `first` on."""
-    from xmodal._retrieval.kernels.search import hamming
-
-    hamming(queries, np.ascontiguousarray(gallery.T), out, first)
-
-
 def centre_of(gallery: np.ndarray) -> np.ndarray:
     """Column medians that are values of the data, so that whole numbers stay whole around them."""
     sample = gallery[:: -(-len(gallery) // CENTRE_ROWS)]

@@ -175,36 +175,44 @@ def count_shared(spans: Array, labels: Array, by_label: tuple[Array, Array], sha
                 shared[q, uint64(sets[uint64(j)])] += 1
 
 
+@kernel(inner=True)
+def _later_distances(
+    queries: Array, q: int, words: Array, first: int, count: int, out: Array
+) -> None:
+    for i in range(ABREAST):
+        for j in range(count):
+            out[i, j] = 0
+        for w in range(1, len(words)):
+            word = queries[q + i, w]
+            for j in range(count):
+                out[i, j] += popcount(word ^ words[w, uint64(first + j)])
+
+
 @kernel()
 def tally(
-    queries: Array, words: Array, runs: Array, relevant: Array, distances: Array, out: Array
+    queries: Array, words: Array, runs: Array, relevant: Array, later: Array, out: Array
 ) -> None:
     """Add to ``out[q, r, d]`` the items at distance d, r saying whether they are relevant.
 
-    The columns of `words` are the items, in `runs` of one relevance. The queries come in fours,
-    and `distances` is room for four rows of a stretch of the gallery.
+    The columns of `words` are the items, in `runs` of one relevance. The queries come in fours.
+    `later` is room for their distances, after the first word, to a stretch of the gallery.
     """
-    n_items, size = words.shape[1], distances.shape[1]
+    n_items, size = words.shape[1], later.shape[1]
     for q in range(0, len(queries), ABREAST):
-        run = 0
+        run, own = 0, (queries[q, 0], queries[q + 1, 0], queries[q + 2, 0], queries[q + 3, 0])
         for first in range(0, n_items, size):
-            count = min(size, n_items - first)
-            for i in range(ABREAST):
-                word = queries[q + i, 0]
-                for j in range(count):
-                    distances[i, j] = popcount(word ^ words[0, uint64(first + j)])
-                for w in range(1, len(words)):
-                    word = queries[q + i, w]
-                    for j in range(count):
-                        distances[i, j] += popcount(word ^ words[w, uint64(first + j)])
+            count, stretch = min(size, n_items - first), words[0, first:]
+            if len(words) > 1:
+                _later_distances(queries, q, words, first, count, later)
             at = 0
             while at < count:
                 a, b = out[q, relevant[q, run]], out[q + 1, relevant[q + 1, run]]
                 c, d = out[q + 2, relevant[q + 2, run]], out[q + 3, relevant[q + 3, run]]
                 stop = min(runs[run + 1] - first, count)
                 for j in range(uint64(at), uint64(stop)):
-                    a[distances[0, j]] += 1
-                    b[distances[1, j]] += 1
-                    c[distances[2, j]] += 1
-                    d[distances[3, j]] += 1
+                    word, long = stretch[j], len(words) > 1
+                    a[popcount(own[0] ^ word) + (later[0, j] if long else uint64(0))] += 1
+                    b[popcount(own[1] ^ word) + (later[1, j] if long else uint64(0))] += 1
+                    c[popcount(own[2] ^ word) + (later[2, j] if long else uint64(0))] += 1
+                    d[popcount(own[3] ^ word) + (later[3, j] if long else uint64(0))] += 1
                 at, run = stop, run + (runs[run + 1] - first == stop)

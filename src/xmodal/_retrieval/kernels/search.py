@@ -8,17 +8,7 @@ from xmodal._retrieval.kernels.jit import STRIDE, kernel, mask_below, popcount
 Array = np.ndarray
 
 #: Positions in `spaces.METRICS`.
-COSINE, DOT, EUCLIDEAN, HAMMING = range(4)
-
-
-@kernel()
-def hamming(queries: Array, words: Array, out: Array, first: int) -> None:
-    """Add the bits that differ from each column of `words` to `out`, from column `first` on."""
-    for q in range(len(queries)):
-        for w in range(len(words)):
-            word = queries[q, w]
-            for j in range(words.shape[1]):
-                out[q, uint64(first + j)] += np.float32(np.int32(popcount(word ^ words[w, j])))
+COSINE, DOT, EUCLIDEAN = range(3)
 
 
 @kernel("reassoc", "nsz", "contract")
@@ -129,8 +119,7 @@ def select(
                 hopeful &= hopeful - 1
                 if not row[j] * scales[j] + offsets[j] < limit:
                     continue
-                exact = metric == HAMMING
-                costs[q, k] = row[j] if exact else _cost(metric, queries, q, gallery, j)
+                costs[q, k] = _cost(metric, queries, q, gallery, j)
                 if offer(costs, places, q, first + j):
                     limit = products.dtype.type(_as_estimate(metric, costs[q, 0]) + margins[q])
 

@@ -1,0 +1,304 @@
+"""Any model's embeddings as binary codes."""
+
+from collections.abc import Sequence
+from copy import copy, deepcopy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import check_random_state
+
+from xmodal._core.blocks import map_rows
+from xmodal._core.items import without_copies
+from xmodal._core.labels import Labels, encode_labels
+from xmodal._core.matrices import unit_rows
+from xmodal._core.memory import require_memory
+from xmodal._core.params import check_choice, check_int
+from xmodal._core.rows import Rows
+from xmodal._core.threads import single_threaded_blas
+from xmodal._core.views import view_position
+from xmodal._core.work import Work
+from xmodal._models.auto import AutoModel
+from xmodal._models.base import Model
+from xmodal._models.pipeline import ViewPipeline
+from xmodal._models.semantic_matching import SemanticMatching
+from xmodal._models.settings import set_throughout
+from xmodal._solvers.hashing.coders import BLOCK_ROWS, Coder, fit_coders
+from xmodal._solvers.hashing.labelled import Codebook
+
+#: Codes are learned from at most this many rows, and this many values of a view's embeddings.
+SAMPLE_ROWS, SAMPLE_VALUES = 8192, 1 << 22
+#: A model is surer of the rows whose labels it learned than of new ones, so scores are stretched.
+SUPERVISED_GAIN = 1.25
+MAX_BITS = 4096
+
+
+class BinaryCodes(Model):
+    """A model's embeddings as ±1 codes, compared by Hamming distance.
+
+    Each item's bits are chosen so that its distances to the other views' codes follow the model's
+    similarities. The codes may be longer or shorter than the embeddings.
+
+    Parameters
+    ----------
+    model : model
+        Any, with or without labels.
+    n_bits : int
+        From 1 to 4,096.
+    gallery : {"features", "labelled"}
+        With "labelled", a gallery is coded from its known labels, by ``transform(..., labels=y)``.
+        Other rows are queries: each gets the bits with the highest expected average precision
+        against a gallery with the training rows' mix of labels. Fitting then needs labels.
+    prefit : bool
+        The model is fitted already, and `fit` only learns the codes.
+    random_state : int, RandomState or None, default 0
+    n_threads, verbose : optional
+        By default, the model's.
+
+    Attributes
+    ----------
+    model_ : model
+        The fitted copy of the model. For a labelled gallery, one that gives no label probabilities
+        is put inside a `SemanticMatching`.
+    n_components_ : int
+        The bits.
+
+    Examples
+    --------
+    >>> import xmodal as xm
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> views = xm.Views(top=X[:300, :32], bottom=X[:300, 32:])
+    >>> model = xm.BinaryCodes(xm.MDLL(), 24).fit(views, y[:300])
+    >>> model.transform(X[:5, :32], view="top").shape, model.packed(X[:5, :32], view="top").shape
+    ((5, 24), (5, 3))
+    """
+
+    _saved = "model_ n_components_ n_unlabelled_ _centre_ _coders_ _codebook_"
+
+    model_: Any
+    _codebook_: dict[str, Any] | None
+
+    def __init__(
+        self,
+        model: Any,
+        n_bits: int = 64,
+        *,
+        gallery: str = "features",
+        prefit: bool = False,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.model = model
+        self.n_bits = n_bits
+        self.gallery = gallery
+        self.prefit = prefit
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    @property
+    def metric(self) -> str:
+        """How embeddings are compared."""
+        return "hamming"
+
+    def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
+        """Fit a copy of the model, which gets `y` and `fit_params`, and then the codes."""
+        self._check_params()
+        if self.prefit:
+            self.model._check_fitted()
+            views = dict(zip(self.model.view_names_, self.model._known_views(views), strict=True))
+        with self._fitting(views, y) as (rows, labels):
+            self.model_ = self._fitted_model(rows, y, fit_params)
+            self.n_components_ = int(self.n_bits)
+            self.n_unlabelled_ = int(getattr(self.model_, "n_unlabelled_", 0))
+            random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+            self._centre_, self._coders_, self._codebook_ = None, [], None
+            rows, labels = without_copies(rows, labels)
+            if self.gallery == "labelled":
+                self._fit_codebook(labels, random)
+            else:
+                self._fit_coders(rows, labels, random)
+        return self
+
+    def transform(self, X: Any, view: int | str | None = None, *, labels: Any = None) -> Any:
+        """The ±1 codes of one view's rows or, without `view`, a list with those of every view.
+
+        With gallery="labelled", `labels` are those of a gallery's rows, which are coded from them.
+        A row with no label is coded from its features.
+        """
+        if labels is None:
+            return super().transform(X, view)
+        self._check_fitted()
+        if self._codebook_ is None:
+            raise ValueError('To code rows from their labels, fit with gallery="labelled".')
+        if view is None:
+            views = enumerate(self._known_views(X))
+            return [self.transform(rows, position, labels=labels) for position, rows in views]
+        rows = self._known_view(X, position := view_position(view, self.view_names_))
+        labels = encode_labels(labels, len(rows), "labels")
+        size = len(rows) * self.n_components_ * rows.dtype.itemsize
+        require_memory(size, f"The codes of {len(rows):,} rows", "Pass the rows in batches.")
+        words = Codebook(**self._codebook_).code_sets(labels).astype(rows.dtype)
+        codes = np.vstack([words, np.zeros(self.n_components_, rows.dtype)])[labels.index]
+        if len(rest := np.flatnonzero(labels.index < 0)):
+            codes[rest] = super().transform(rows.take(rest), position)
+        return codes
+
+    def packed(self, X: Any, view: int | str, *, labels: Any = None) -> np.ndarray:
+        """The codes as uint8, 8 bits to a byte in ``np.packbits``' order, as faiss takes them.
+
+        The last byte is filled with zeros, which changes no distance.
+        """
+        self._check_fitted()
+        rows = self._known_view(X, view_position(view, self.view_names_))
+        labels = None if labels is None else encode_labels(labels, len(rows), "labels")
+        out = np.empty((len(rows), -(-self.n_components_ // 8)), np.uint8)
+        for part in rows.blocks(self.n_components_):
+            some = rows.take(np.arange(part.start, part.stop))
+            codes = self.transform(some, view, labels=None if labels is None else labels[part])
+            out[part] = np.packbits(np.asarray(codes) > 0, axis=1)
+        return out
+
+    def real_queries(self, X: Any, view: int | str) -> Any:
+        """A real weight for each bit, for `Index.rerank`: queries that lose nothing to coding.
+
+        Their dot products with the other views' codes follow the model's similarities.
+        """
+        self._check_fitted()
+        position = view_position(view, self.view_names_)
+        with single_threaded_blas():
+            if self._codebook_ is not None:
+                convert: Any = Codebook(**self._codebook_).real_queries
+            else:
+                convert = Coder(*self._coders_[position]).relaxed
+            inner = self._inner(self._known_view(X, position), position)
+            return map_rows(convert, inner, self.n_components_, self._work)
+
+    def __sklearn_clone__(self) -> Self:
+        params = self.get_params(deep=False)
+        params["model"] = deepcopy(self.model) if self.prefit else clone(self.model, safe=False)
+        return type(self)(**params)
+
+    @property
+    def _label_use(self) -> str:  # type: ignore[override]
+        if self.gallery == "labelled":
+            return "required"
+        if not isinstance(self.model, Model):
+            return "ignored"
+        if self.model.__sklearn_tags__().target_tags.required:
+            return "optional" if self.prefit else "required"
+        return "optional" if self.model._label_use != "ignored" else "ignored"
+
+    @property
+    def _two_views(self) -> bool:  # type: ignore[override]
+        return getattr(self.model, "_two_views", False)
+
+    @property
+    def _labelled_gallery(self) -> bool:
+        return self._codebook_ is not None
+
+    @property
+    def _work(self) -> Work:
+        inner = getattr(self.model, "_work", Work())
+        return Work(**vars(inner) | self._own_work)
+
+    @property
+    def _own_work(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(super()._work).items() if value is not None}
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if not isinstance(self.model, Model):
+            raise ValueError(f"model must be a model such as MDLL(), not {self.model!r}.")
+        self.model._check_params()
+        if check_int("n_bits", self.n_bits) > MAX_BITS:
+            raise ValueError(f"n_bits must be at most {MAX_BITS:,}, not {self.n_bits:,}.")
+        check_choice("gallery", self.gallery, ("features", "labelled"))
+        check_choice("prefit", self.prefit, (True, False))
+
+    def _fitted_model(self, rows: Sequence[Rows], y: Any, fit_params: dict[str, Any]) -> Any:
+        named = dict(zip(self.view_names_, rows, strict=True))
+        model = deepcopy(self.model) if self.prefit else clone(self.model)
+        set_throughout(model, **self._own_work)
+        if not self.prefit:
+            model.fit(named, y, **fit_params)
+        if self.gallery != "labelled" or _classifiers(model):
+            return model
+        # Calibration fits the model again for each fold, so AutoModel's search is not repeated.
+        if isinstance(model, AutoModel):
+            model = model.models_[np.argmax(model.model_weights_)]
+        seed = clone(self.random_state, safe=False)
+        return SemanticMatching(clone(model), random_state=seed, **vars(self._work)).fit(named, y)
+
+    def _fit_codebook(self, labels: Labels | None, random: np.random.Generator) -> None:
+        assert labels is not None
+        classifier = _classifiers(self.model_)[0][1]
+        if not np.array_equal(getattr(classifier, "model_", classifier).classes_, labels.names):
+            raise ValueError("y does not have the labels that the model was fitted with.")
+        self._codebook_ = dict(vars(Codebook.fit(labels, self.n_bits, random, self._work)))
+
+    def _fit_coders(
+        self, views: Sequence[Rows], labels: Labels | None, random: np.random.Generator
+    ) -> None:
+        pool = np.arange(len(views[0]))
+        if labels is not None and self.n_unlabelled_:
+            pool = pool[labels.index >= 0]
+        width = self._inner(views[0].take(pool[:1]), 0).shape[1]
+        chosen = np.sort(random.permutation(pool)[: min(SAMPLE_ROWS, SAMPLE_VALUES // width + 2)])
+        samples = [self.model_.transform(view.take(chosen), i) for i, view in enumerate(views)]
+        samples = [np.asarray(sample, np.float64) for sample in samples]
+        if self.model_.metric == "euclidean":
+            self._centre_ = np.mean(samples, axis=(0, 1))
+        gain = 1 if labels is None else SUPERVISED_GAIN
+        samples = [self._for_dot(sample) for sample in samples]
+        coders = fit_coders(samples, self.n_bits, random, self._work, gain)
+        self._coders_ = [tuple(coder) for coder in coders]
+
+    def _for_dot(self, block: np.ndarray) -> np.ndarray:
+        """Embeddings to compare by dot product. Distances become angles about the centre."""
+        if self._centre_ is not None:
+            return unit_rows(block - self._centre_)
+        return unit_rows(block) if self.model_.metric == "cosine" else block
+
+    def _inner(self, rows: Rows, position: int) -> Rows:
+        """What is coded: label probabilities, or embeddings."""
+        if self._codebook_ is None:
+            return Rows(self.model_.transform(rows, position), rows.what).map(self._for_dot)
+        members = _classifiers(self.model_)
+        total = sum(weight for weight, _ in members)
+        mean = sum(weight / total * model.transform(rows, position) for weight, model in members)
+        return Rows(mean, rows.what)
+
+    def _embed(self, rows: Rows, position: int) -> Any:
+        if self._codebook_ is None:
+            encode = Coder(*self._coders_[position]).encode
+        else:
+            encode = Codebook(**self._codebook_).code_queries
+        inner = self._inner(rows, position)
+        return map_rows(encode, inner, self.n_components_, self._work, "Coding", size=BLOCK_ROWS)
+
+
+def with_bits(model: Model, n_bits: int) -> Model:
+    """A copy of a hashing model with this length of code, or any other inside `BinaryCodes`."""
+    check_int("n_bits", n_bits)
+    if isinstance(model, BinaryCodes):
+        return clone(model).set_params(n_bits=n_bits)
+    if model.metric == "hamming" and "n_components" in model.get_params():
+        return clone(model).set_params(n_components=n_bits)
+    return BinaryCodes(model, n_bits)
+
+
+def _classifiers(model: Any) -> list[tuple[float, Any]]:
+    """The parts of a fitted model that give label probabilities, as models that embed as those."""
+    if isinstance(model, SemanticMatching):
+        return [(1.0, copy(model).set_params(discount=0))]
+    if isinstance(model, ViewPipeline) and isinstance(model.model_, SemanticMatching):
+        pipeline = copy(model)
+        pipeline.model_ = _classifiers(model.model_)[0][1]
+        return [(1.0, pipeline)]
+    if isinstance(model, AutoModel):
+        members = zip(model.model_weights_, model.models_, strict=True)
+        return [(weight, part) for weight, member in members for _, part in _classifiers(member)]
+    return []

@@ -1,0 +1,1 @@
+"""Binary codes: for the similarities of any embeddings, and for a gallery with known labels."""
