@@ -207,11 +207,13 @@ class Rows:
 
     def _mapped(self, function: Callable, meta: Matrix, rows: slice | np.ndarray) -> Matrix:
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        width = max(meta.shape[1] * (not sparse.issparse(meta)), self.shape[1] * (not self.sparse))
+        parts = split(len(numbers), block_rows(width))
         if sparse.issparse(meta):
-            return function(self[_as_slice(numbers)]).astype(self.dtype, copy=False)
+            blocks = [function(self[_as_slice(numbers[part])]) for part in parts]
+            return sparse.vstack([meta, *blocks], "csr", self.dtype)
         out = np.empty((len(numbers), meta.shape[1]), self.dtype)
-        width = max(meta.shape[1], 0 if self.sparse else self.shape[1])
-        for part in split(len(numbers), block_rows(width)):
+        for part in parts:
             out[part] = function(self[_as_slice(numbers[part])])
         return out
 

@@ -223,8 +223,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
         return signed_root(block) if self.kernel_ == "hellinger" else block
 
     def _keeps_sparse(self, rows: Rows) -> bool:
-        local = rows.sparse and not rows.distributed
-        return local and self.kernel_ == "linear" and self._centre_ is None
+        return rows.sparse and rows.resident and self.kernel_ == "linear" and self._centre_ is None
 
     def _features(self, rows: Rows) -> Rows:
         """``transform(rows)``, computed as it is read if it would be large."""

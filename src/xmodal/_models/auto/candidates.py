@@ -8,6 +8,7 @@ import numpy as np
 
 from xmodal._core.work import Work
 from xmodal._models.cca import CCA
+from xmodal._models.contrastive import Contrastive
 from xmodal._models.kernel_map import KernelMap
 from xmodal._models.mdll import MDLL
 from xmodal._models.semantic_matching import SemanticMatching
@@ -37,7 +38,7 @@ class Features:
         return KernelMap(n_components=n_landmarks, random_state=seed, **vars(self), **vars(work))
 
 
-LINEAR = Features("linear", "soft")
+LINEAR, AS_GIVEN = Features("linear", "soft"), Features("linear")
 
 
 def feature_options(columns: Columns) -> list[Features]:
@@ -72,15 +73,20 @@ class Recipe:
         CCA's.
     anchor : int or None
         The view that CCA barely whitens, so that only its broad directions count.
+    hidden : int
+        The hidden units of `Contrastive`.
     """
 
-    model: Literal["SemanticMatching", "MDLL", "CCA", "no training"]
+    model: Literal["SemanticMatching", "MDLL", "CCA", "Contrastive", "no training"]
     features: tuple[Features, ...]
     ridges: tuple[float, ...] = ()
     weighting: float = 0.0
     anchor: int | None = None
+    hidden: int = 0
 
     def __str__(self) -> str:
+        if self.hidden:
+            return f"Contrastive(hidden={self.hidden})"
         if self.model != "CCA":
             return self.model
         ridges = ("broad" if i == self.anchor else f"{r:.2g}" for i, r in enumerate(self.ridges))
@@ -100,6 +106,8 @@ class Recipe:
             return SemanticMatching(random_state=seed, **shared)
         if self.model == "MDLL":
             return MDLL(**shared)
+        if self.model == "Contrastive":
+            return Contrastive(hidden=self.hidden, hubs=0.0, random_state=seed, **vars(work))
         if self.model == "no training":
             return "passthrough"
         ridges = [
@@ -111,10 +119,11 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Candidate:
-    """Recipes whose similarities are added, each with a weight."""
+    """Recipes whose similarities are added, each with a weight, less a share of the hubs."""
 
     recipes: tuple[Recipe, ...]
     weights: tuple[float, ...] = (1.0,)
+    hubs: float = 0.0
 
     def with_share(self, recipe: Recipe, share: float) -> "Candidate":
         """This candidate and one more recipe, which takes a share of the weight."""
@@ -134,7 +143,8 @@ class Candidate:
         models = [f"{w:.2g} {name}" if len(shares) > 1 else name for name, w in shares.items()]
         by_view = zip(*(recipe.features for recipe in self.recipes), strict=True)
         features = (" + ".join(map(str, dict.fromkeys(maps))) for maps in by_view)
-        return {"model": " + ".join(models), "features": " | ".join(features)}
+        hubs = f", less {self.hubs:g} hubs" if self.hubs else ""
+        return {"model": " + ".join(models) + hubs, "features": " | ".join(features)}
 
 
 def blend(

@@ -22,22 +22,33 @@ class Clock:
         self.deadline = self.start + (math.inf if limit is None else limit)
         #: Some work was left undone for lack of time.
         self.ran_out = False
+        #: The seconds for which the clock was stopped.
+        self.stood = 0.0
 
     @property
     def elapsed(self) -> float:
         """Seconds since the start."""
-        return monotonic() - self.start
+        return monotonic() - self.start - self.stood
 
-    def check(self) -> None:
-        """Raise OutOfTime at the deadline."""
-        if monotonic() >= self.deadline:
+    def check(self, ahead: float = 0.0) -> None:
+        """Raise OutOfTime at the deadline, or so many seconds `ahead` of it."""
+        if monotonic() + ahead >= self.deadline + self.stood:
             self.ran_out = True
             raise OutOfTime
 
     @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Work that does not count as search."""
+        start = monotonic()
+        try:
+            yield
+        finally:
+            self.stood += monotonic() - start
+
+    @contextmanager
     def share(self, share: float) -> Iterator[None]:
         """Run a stage until it ends or has used this share of the time that is left."""
-        deadline, now = self.deadline, monotonic()
+        deadline, now = self.deadline, monotonic() - self.stood
         self.deadline = now + share * (deadline - now)
         try:
             with suppress(OutOfTime):

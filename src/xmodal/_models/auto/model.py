@@ -8,36 +8,33 @@ from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.labels import Labels
-from xmodal._core.params import check_float, check_int
+from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Matrix, Rows
-from xmodal._core.work import SERIAL
-from xmodal._models.auto.candidates import MAX_LANDMARKS, Candidate, blend
-from xmodal._models.auto.clock import Clock
-from xmodal._models.auto.refit import refit
-from xmodal._models.auto.sample import Sample
-from xmodal._models.auto.search import Search
+from xmodal._models.auto.candidates import blend
+from xmodal._models.auto.contest import Contest
 from xmodal._models.base import Model
 from xmodal._models.pipeline import ViewPipeline
+from xmodal._solvers.hubs import BANK_SIZE, Hubs
+from xmodal._solvers.pairs import Pairs
 from xmodal._solvers.scaling import Columns
-
-#: A search cut short by a limit below this many seconds is refitted with no more landmarks than it
-#: used, so that the whole fit stays quick.
-HURRIED = 10
 
 
 class AutoModel(Model):
     """The best model for the data, found by cross-validation inside the training rows.
 
     For two or more views, with or without labels. It chooses a `KernelMap` for each view, then
-    among `SemanticMatching`, `MDLL`, CCA, blends of them and, for views of one width, no training
-    at all. With labels it selects by MAP, and without by how well true pairs are found. The search
-    runs on at most 3,000 pairs; the winner is then fitted on them all.
+    among `SemanticMatching`, `MDLL`, CCA and blends of them, on at most 3,000 pairs. To find pairs,
+    the winner then meets `Contrastive` on all the rows, with blends and hub correction. Views that
+    are aligned already stay as they are unless held-out items clearly gain.
 
     Parameters
     ----------
     time_limit : float or None, default 30
-        The most seconds of search, which ends sooner if the candidates run out. Checking the rows
-        and fitting the winner come on top. None: no limit.
+        The most seconds of search, which ends sooner if the candidates run out. Checking the rows,
+        one fit of `Contrastive` and fitting the winner come on top. None: no limit.
+    goal : {"auto", "topics", "pairs"}, default "auto"
+        What a query should find: items like it, or its own pair. "pairs" ignores labels. "auto"
+        assumes topics if there are labels, or if pairs can hardly be found, and otherwise pairs.
     random_state : int, RandomState or None, default 0
         One seed gives one model, unless the limit cuts the search short.
     n_threads : int, optional
@@ -47,14 +44,18 @@ class AutoModel(Model):
 
     Attributes
     ----------
+    goal_ : {"topics", "pairs"}
+        The goal that was given or assumed.
     leaderboard_ : list of dict
-        The candidates by falling "score", each with its "model" and "features", the standard
-        "error" of its difference from the winner, and whether it was "chosen".
+        The last round's candidates by falling "score", each with its "model" and "features", the
+        standard "error" of its difference from the winner, and whether it was "chosen".
     criterion_ : {"MAP", "pair NDCG"}
         The score. The second is the mean of 1 / log₂(1 + the rank of the true pair).
     models_ : list of ViewPipeline
         The fitted winner: one pipeline, or the members of a blend.
     model_weights_ : list of float
+    hubs_ : float
+        The strength of the hub correction.
     search_time_ : float
         In seconds.
     timed_out_ : bool
@@ -72,21 +73,30 @@ class AutoModel(Model):
     """
 
     _saved = "leaderboard_ criterion_ search_time_ timed_out_ models_ "
-    _saved += "model_weights_ _length_powers_ n_components_ n_unlabelled_"
+    _saved += "model_weights_ _length_powers_ n_components_ n_unlabelled_ "
+    _saved += "goal_ hubs_ _hubs_"
     _label_use = "optional"
+    _guards_alignment = True
 
     leaderboard_: list[dict[str, Any]]
     models_: list[ViewPipeline]
+    # What a model from before these fields has.
+    goal = "auto"
+    goal_: str | None = None
+    hubs_ = 0.0
+    _hubs_: dict[str, Any] | None = None
 
     def __init__(
         self,
         time_limit: float | None = 30.0,
         *,
+        goal: str = "auto",
         random_state: Any = 0,
         n_threads: int | None = None,
         verbose: bool | None = None,
     ) -> None:
         self.time_limit = time_limit
+        self.goal = goal
         self.random_state = random_state
         self.n_threads = n_threads
         self.verbose = verbose
@@ -107,11 +117,20 @@ class AutoModel(Model):
             for place, row in enumerate(self.leaderboard_)
             if place < last or row["chosen"]
         ]
-        header = ["", self.criterion_, "±", "model", " | ".join(self.view_names_)]
+        goal = f", for {self.goal_}{' (assumed)' * (self.goal == 'auto')}" if self.goal_ else ""
+        header = ["", self.criterion_, "±", f"model{goal}", " | ".join(self.view_names_)]
         return tabulate(rows, header, floatfmt=".4f", missingval="-")
+
+    @property
+    def _hub_columns(self) -> int:
+        return len(self.view_names_) if self._hubs_ else 0
+
+    def _read_labels(self, y: Any, n_rows: int) -> Labels | None:
+        return super()._read_labels(None if self.goal == "pairs" else y, n_rows)
 
     def _check_params(self) -> None:
         super()._check_params()
+        check_choice("goal", self.goal, ("auto", "topics", "pairs"))
         if self.time_limit is not None:
             check_float("time_limit", self.time_limit, positive=True)
 
@@ -125,41 +144,39 @@ class AutoModel(Model):
                     f"{view.what} is the same in every training row: nothing to learn."
                 )
 
-        winner, landmarks = self._search(views, columns, labels, seed)
         named = dict(zip(self.view_names_, views, strict=True))
-        self.models_ = [
-            refit(recipe, named, columns, labels, landmarks, seed, work)
-            for recipe in winner.recipes
-        ]
+        contest = Contest(named, columns, labels, self.time_limit, seed, work)
+        with work.bar("Trying candidates", None) as step:
+            contest.run(self.goal, step)
+        self.search_time_, self.timed_out_ = contest.clock.elapsed, contest.clock.ran_out
+        self.goal_ = "topics" if contest.for_topics else "pairs"
+        self.criterion_ = "MAP" if contest.by_labels else "pair NDCG"
+        self.leaderboard_, winner = contest.leaderboard, contest.winner
+
+        self.models_ = [contest.fit(recipe) for recipe in winner.recipes]
         self.model_weights_, self._length_powers_ = list(winner.weights), winner.length_powers
+        self.hubs_, self._hubs_ = winner.hubs, None
+        if winner.hubs:
+            banks, groups = Pairs.of(views, None).bank(BANK_SIZE, np.random.default_rng(seed))
+            embedded = [
+                Rows(self._embed(bank, i), bank.what).load() for i, bank in enumerate(banks)
+            ]
+            self._hubs_ = dict(vars(Hubs.fit(embedded, groups)))
         self.n_components_ = self.transform(np.zeros(self.n_features_[0]), view=0).shape[1]
         self.n_unlabelled_ = max(model.n_unlabelled_ for model in self.models_)
-
-    def _search(
-        self, views: Sequence[Rows], columns: list[Columns], labels: Labels | None, seed: int
-    ) -> tuple[Candidate, int]:
-        """The winner, and the most landmarks to refit it with."""
-        clock = Clock(self.time_limit)
-        sample = Sample(views, columns, labels, seed, clock)
-        with self._work.bar("Trying candidates", None) as step:
-            search = Search(sample, SERIAL if sample.small else self._work, step)
-            search.run()
-        self.search_time_, self.timed_out_ = clock.elapsed, clock.ran_out
-        self.criterion_ = "pair NDCG" if labels is None else "MAP"
-        self.leaderboard_ = search.validation.leaderboard(search.winner)
-        hurried = clock.ran_out and (self.time_limit or 0) < HURRIED
-        return search.winner, sample.width if hurried else MAX_LANDMARKS
 
     def _embed(self, rows: Rows, position: int) -> Any:
         parts = [model._embed(rows, position) for model in self.models_]
         weights, powers = self.model_weights_, self._length_powers_
+        hubs, strength = Hubs(**self._hubs_) if self._hubs_ else None, self.hubs_
         if powers == [0]:
             return parts[0]
         ends = np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int)
 
         def embed(block: Matrix) -> np.ndarray:
-            return blend(np.split(block, ends, axis=1), weights, powers)
+            blended = blend(np.split(block, ends, axis=1), weights, powers)
+            return hubs.corrected(blended, position, strength) if hubs else blended
 
         joined = Rows(np.hstack(parts) if len(parts) > 1 else parts[0], rows.what)
-        width = embed(np.zeros((0, joined.shape[1]))).shape[1]
-        return map_rows(embed, joined, width, self._work)
+        width = embed(np.zeros((1, joined.shape[1]))).shape[1]
+        return map_rows(embed, joined.with_index(rows.index), width, self._work, size=512)

@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from xmodal._core.items import item_groups
 from xmodal._core.labels import Labels
@@ -50,6 +52,18 @@ def refit(
         pipeline.fit(views, labels)
     _narrow(pipeline)
     return pipeline
+
+
+def fit_contrastive(
+    recipe: Recipe, views: Mapping[str, Rows], seed: int, work: Work
+) -> tuple[ViewPipeline, list[Any]]:
+    """The recipe as a fitted pipeline, and the folds on which it validated itself."""
+    pipeline = ViewPipeline({}, recipe.build(0, (), seed, work))
+    model = clone(pipeline.model)
+    with pipeline._fitting(views, None), model._fitting(views, None) as (rows, _):
+        folds = model._fit_validated(rows, None)
+        pipeline.transformers_, pipeline.model_ = {}, model
+    return pipeline, folds
 
 
 def _affordable(view: Rows, columns: Columns, most: int) -> int:

@@ -119,6 +119,5 @@ class Sample:
 
 def _read(view: Rows, rows: np.ndarray, as_sparse: bool) -> Matrix:
     """Stored as suits the values, so that the user's choice of storage changes nothing."""
-    if view.sparse or view.distributed or not as_sparse:
-        return sparse.csr_array(view[rows]) if as_sparse else dense(view[rows])
-    return sparse.vstack([sparse.csr_array(view[rows[part]]) for part in split(len(rows), 256)])
+    chosen = view.take(rows)
+    return chosen.map(sparse.csr_array, sparse=True).load() if as_sparse else dense(chosen.load())

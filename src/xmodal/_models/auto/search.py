@@ -7,7 +7,8 @@ from xmodal._core.work import Work
 from xmodal._models.auto.candidates import LINEAR, Candidate, Features, Recipe, feature_options
 from xmodal._models.auto.sample import Sample
 from xmodal._models.auto.screening import Screened, labels_recur, screen
-from xmodal._models.auto.validation import Trial, Validation
+from xmodal._models.auto.trials import TIE, Trial, beats
+from xmodal._models.auto.validation import Validation
 
 #: Fewer pairs than this cannot tell candidates apart.
 MIN_PAIRS = 12
@@ -15,8 +16,6 @@ MIN_PAIRS = 12
 SCREENING_SHARE = 0.7
 #: The most labels for SemanticMatching, training rows for a blend, and width for no training.
 MAX_LABELS, MAX_BLENDED_ROWS, MAX_UNTRAINED_WIDTH = 256, 20_000, 4096
-#: Differences in score below this are rounding.
-TIE = 1e-4
 #: A runner-up among maps must predict at least this share as well as the best.
 CLOSE = 0.9
 #: What a blend of different models must gain to be worth its extra width.
@@ -31,8 +30,8 @@ BROAD_RIDGE = 2.0
 class Search:
     """A search that has a `winner` at any moment, so that the clock can stop it anywhere."""
 
-    def __init__(self, sample: Sample, work: Work, step: Callable[[], object]) -> None:
-        self.sample, self.work = sample, work
+    def __init__(self, sample: Sample, goal: str, work: Work, step: Callable[[], object]) -> None:
+        self.sample, self.goal, self.work = sample, goal, work
         self.validation = Validation(sample, work, step)
         self.blends = sample.n_groups <= MAX_BLENDED_ROWS
         self.supervised = labels_recur(sample)
@@ -50,15 +49,35 @@ class Search:
         """The best candidate so far."""
         if self.presumed:
             return Candidate((self.presumed,))
-        if self.broad and not _beats(self.best, self.broad, 1, BROAD_MARGIN):
+        if self.broad and self.for_topics:
             return self.broad.candidate
         return self.best.candidate if self.best else Candidate((self.default,))
 
-    def run(self) -> None:
-        """Try candidates until they, or the time, run out."""
+    @property
+    def for_topics(self) -> bool:
+        """The goal, as given or as the data suggests."""
+        if self.goal != "auto":
+            return self.goal == "topics"
+        return self.supervised or bool(
+            self.broad and not beats(self.best, self.broad, 1, BROAD_MARGIN)
+        )
+
+    @property
+    def rivals(self) -> list[Candidate]:
+        """The best candidate of each kind of model, the winner first."""
+        trials = sorted(filter(None, self.validation.trials.values()), key=lambda t: -t.score)
+        kinds: dict[frozenset[str], Candidate] = {}
+        for candidate in (self.winner, *(trial.candidate for trial in trials)):
+            kind = frozenset(recipe.model for recipe in candidate.recipes)
+            if len(kind) == 1:
+                kinds.setdefault(kind, candidate)
+        return list(kinds.values())
+
+    def run(self, share: float) -> None:
+        """Try candidates until they, or this share of the time, run out."""
         if len(self.sample) < MIN_PAIRS:
             return
-        with self.sample.clock.share(1):
+        with self.sample.clock.share(share):
             self._offer(self.default)
             untrained = self._try_untrained()
             if self.best and self.best.score > 1 - TIE:
@@ -80,9 +99,9 @@ class Search:
         for scaling in [None, "tfidf"] if any_sparse else ["unit", "pearson", None]:
             recipe = Recipe("no training", (Features("linear", scaling),) * len(columns))
             trial = self.validation.trial(Candidate((recipe,)))
-            best = trial if _beats(trial, best) else best
+            best = trial if beats(trial, best) else best
         # It has nothing to overfit, so without labels a tie goes to it.
-        if best and _beats(best, self.best, *((1, TIE) if self.supervised else (-0.5, -TIE))):
+        if best and beats(best, self.best, *((1, TIE) if self.supervised else (-0.5, -TIE))):
             self.best = best
         return best
 
@@ -104,7 +123,8 @@ class Search:
     def _match_pairs(self, ranked: list[list[Screened]], untrained: Trial | None) -> None:
         maps = _nth(ranked, 0)
         starts = [self._tune_weighting(self._cca(maps))]
-        if self.sample.labels is None and self.best and self.best.score < HARD_TO_FIND:
+        hard = self.goal == "auto" and self.best and self.best.score < HARD_TO_FIND
+        if self.sample.labels is None and (hard or self.goal == "topics"):
             self._try_broad(maps)
         if self.supervised and len(maps) == 2:
             self._offer(Recipe("MDLL", tuple(entry.features for entry in maps)))
@@ -127,7 +147,7 @@ class Search:
             chosen[anchor] = Screened(LINEAR)
             recipe = replace(self._cca(chosen), anchor=anchor, weighting=1.0)
             trial = self.validation.trial(Candidate((recipe,)))
-            if _beats(trial, self.broad, 1):
+            if beats(trial, self.broad, 1):
                 self.broad = trial
 
     def _try_blends(self, others: list[Trial | None], shares: tuple[float, ...]) -> None:
@@ -139,7 +159,7 @@ class Search:
             (recipe,) = other.candidate.recipes
             for share in () if recipe in leader.candidate.recipes else shares:
                 trial = self._offer(leader.candidate.with_share(recipe, share), margin=BLEND_MARGIN)
-                if not _beats(trial, leader):
+                if not beats(trial, leader):
                     break
 
     def _tune_weighting(self, recipe: Recipe) -> Trial | None:
@@ -147,7 +167,7 @@ class Search:
         best = None
         for weighting in (2.0, 1.0, 4.0):
             trial = self._offer(replace(recipe, weighting=weighting))
-            best = trial if _beats(trial, best) else best
+            best = trial if beats(trial, best) else best
         return best
 
     def _tune_ridges(self, best: Trial) -> Trial:
@@ -160,7 +180,7 @@ class Search:
                     (recipe,) = best.candidate.recipes
                     ridges = [r * factor if i in moved else r for i, r in enumerate(recipe.ridges)]
                     trial = self._tune_weighting(replace(recipe, ridges=tuple(ridges)))
-                    if trial is None or not _beats(trial, best, 0.5):
+                    if trial is None or not beats(trial, best, 0.5):
                         break
                     best = trial
                 if best is not start:
@@ -172,7 +192,7 @@ class Search:
     ) -> Trial | None:
         """Score a candidate. It leads if it gains `margin` plus `caution` standard errors."""
         trial = self.validation.trial(Candidate((entry,)) if isinstance(entry, Recipe) else entry)
-        if _beats(trial, self.best, caution, margin):
+        if beats(trial, self.best, caution, margin):
             self.best = trial
         return trial
 
@@ -196,10 +216,3 @@ def _nth(ranked: list[list[Screened]], k: int) -> list[Screened]:
         close = [e for e in kinds.values() if e.correlation >= CLOSE * entries[0].correlation]
         chosen.append(close[k] if k < len(close) else entries[0])
     return chosen
-
-
-def _beats(new: Trial | None, old: Trial | None, caution: float = 0, margin: float = TIE) -> bool:
-    if new is None or old is None:
-        return new is not None
-    gain, error = new.gain_over(old)
-    return gain > margin + caution * error

@@ -1,9 +1,9 @@
 """Cross-validating candidates, with the statistics that they have in common computed once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import replace
 from itertools import combinations, permutations
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from xmodal._core.work import SERIAL, Work
 from xmodal._models.auto.candidates import Candidate, Features, Recipe, blend
 from xmodal._models.auto.clock import TimedWork
 from xmodal._models.auto.sample import Sample
+from xmodal._models.auto.trials import Trial
 from xmodal._retrieval import measures
 from xmodal._retrieval.ranking import Ranking, own_pairs
 from xmodal._solvers.linalg import project
@@ -19,24 +20,6 @@ from xmodal._solvers.summary import Summary, summarize
 
 #: With more views than this, each is ranked against the next only.
 ALL_DIRECTIONS = 3
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A candidate, and the score of each pair while it was held out."""
-
-    candidate: Candidate
-    scores: np.ndarray
-
-    @property
-    def score(self) -> float:
-        """The mean."""
-        return float(self.scores.mean())
-
-    def gain_over(self, other: "Trial") -> tuple[float, float]:
-        """The mean difference on the same pairs, and its standard error."""
-        gaps = self.scores - other.scores
-        return float(gaps.mean()), float(gaps.std() / np.sqrt(len(gaps)))
 
 
 class Fold:
@@ -48,10 +31,17 @@ class Fold:
         labels = sample.labels
         self.labels = None if labels is None else labels[self.train]
         self.relevance = own_pairs(len(held_out)) if labels is None else labels[held_out]
+        self.labelled = labels is not None
         self._summaries: dict[tuple[int, Features], Summary] = {}
         self._crosses: dict[tuple[Features, ...], dict[tuple[int, int], np.ndarray]] = {}
         self._embeddings: dict[Recipe, list[np.ndarray]] = {}
         self._canonical: dict[Recipe, tuple[list[np.ndarray], np.ndarray]] = {}
+
+    def by_pairs(self) -> "Fold":
+        """The same split and fits, scored by how well each pair is found, whatever its labels."""
+        fold = copy(self)
+        fold.relevance, fold.labelled = own_pairs(len(self.held_out)), False
+        return fold
 
     def scores(self, candidate: Candidate) -> np.ndarray:
         """Each held-out pair's average precision or, without labels, the NDCG of its match."""
@@ -65,12 +55,12 @@ class Fold:
         else:
             directions = list(zip(views, views[1:] + views[:1], strict=True))
         n, labels = len(self.held_out), self.relevance
-        measure = measures.first_rank if self.labels is None else measures.average_precision(n)
+        measure = measures.average_precision(n) if self.labelled else measures.first_rank
         total = np.zeros(n)
         for queries, gallery in directions:
             self.sample.clock.check()
             values = Ranking(queries, gallery, labels, labels, "dot", SERIAL).measure(measure)[1]
-            total += 1 / np.log2(1 + values) if self.labels is None else values
+            total += values if self.labelled else 1 / np.log2(1 + values)
         return total / len(directions)
 
     def _embed(self, recipe: Recipe) -> list[np.ndarray]:
@@ -160,17 +150,8 @@ class Validation:
             self.step()
         return self.trials[candidate]
 
-    def leaderboard(self, winner: Candidate) -> list[dict[str, Any]]:
-        """A row a trial, best first. A winner that was never scored has None for its figures."""
-        reference = self.trials.get(winner)
-        rows = [
-            {
-                **trial.candidate.describe(),
-                "score": trial.score,
-                "error": reference and trial.gain_over(reference)[1],
-                "chosen": trial is reference,
-            }
-            for trial in sorted(filter(None, self.trials.values()), key=lambda t: -t.score)
-        ]
-        unscored = {**winner.describe(), "score": None, "error": None, "chosen": True}
-        return rows if reference else [unscored, *rows]
+    def on(self, folds: list[Fold]) -> "Validation":
+        """The same sample, validated on other folds."""
+        other = copy(self)
+        other.folds, other.trials = folds, {}
+        return other
