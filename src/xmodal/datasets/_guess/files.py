@@ -10,7 +10,8 @@ import numpy as np
 
 from xmodal.datasets._formats.request import Request
 from xmodal.datasets._formats.variables import Content, Table, Variable, bare_name
-from xmodal.datasets._guess.columns import Columns, column_role
+from xmodal.datasets._guess.column_roles import column_role
+from xmodal.datasets._guess.columns import Columns
 from xmodal.datasets._guess.names import (
     SEPARATORS,
     part_of,

@@ -8,21 +8,18 @@ import numpy as np
 import pandas as pd
 
 from xmodal._core.rows import block_rows, dense
-from xmodal.datasets._formats.on_disk import unstack
 from xmodal.datasets._formats.request import Request
 from xmodal.datasets._formats.variables import Variable, listing, warn
-from xmodal.datasets._guess.groups import Group
 from xmodal.datasets._guess.names import role_of, side_of
+from xmodal.datasets._guess.owners import by_name, by_number, possible_starts, row_numbers
 from xmodal.datasets._guess.pairing import look_up, values_of
+from xmodal.datasets._guess.stacks import USUAL_CAPTIONS
 
 HOW_TO_LINK = (
     "If an item of one view has several rows of another, name the variable or column that gives "
     "each row's item, as in owner='image_id', or pass owner='order' if each has equally many, "
     "one after another."
 )
-#: A longer middle axis holds tokens or lines of pixels, not captions.
-_MOST_STACKED = 20
-_USUAL = 5
 
 
 @dataclass
@@ -32,42 +29,6 @@ class Link:
     index: np.ndarray
     captions: list[Variable]
     told_by: list[Variable]
-
-
-def unstack_captions(views: list[Group], asked: list[Group], request: Request) -> None:
-    """Give an n × k × d view a row for each caption, if it is named as text or by owner=."""
-    named = [view for view in views if any(view.main in group.members.values() for group in asked)]
-    for view in named or views if len(views) > 1 and request.owner is not False else ():
-        others = [other.main.shape for other in views if other is not view]
-        if len(view.main.shape) == 3 and (named or _holds_captions(view, others, request)):
-            view.members = {part: _unstacked(member) for part, member in view.members.items()}
-            return
-
-
-def _holds_captions(view: Group, others: list[tuple[int, ...]], request: Request) -> bool:
-    n_photos, each, _ = view.main.shape
-    if not 1 < each <= _MOST_STACKED or all(shape[:1] != (n_photos,) for shape in others):
-        return False
-    if side := side_of(view.name or view.main.title or view.stem):
-        return side == "text"
-    if request.owner != "order" and each == _USUAL and all(len(shape) < 3 for shape in others):
-        warn(
-            f"{view.main} is flattened to one row an item. If it holds {_USUAL} captions an "
-            f"item, pass owner={view.stem!r}; if not, owner=False."
-        )
-    return request.owner == "order"
-
-
-def _holds_rows(vector: Variable) -> bool:
-    """Whether numbers are named as row numbers."""
-    return vector.numeric and role_of(vector.name) in ("owner", "rows")
-
-
-def _unstacked(variable: Variable) -> Variable:
-    if len(variable.shape) != 3 or variable.problem:
-        return variable
-    runs = np.full(variable.shape[0], variable.shape[1])
-    return replace(variable, value=unstack(variable.value), runs=runs, sources=[variable])
 
 
 def names_items(vector: Variable) -> bool:
@@ -166,8 +127,8 @@ def _told_link(
             return None
     start = re.search(r"(?<=@)[01]$", str(request.owner))
     if start:
-        return Link(_row_numbers(vector, photos[0], int(start[0])), captions, [vector])
-    found = _by_name(vector, keys, photos[0], request) or _by_number(vector, photos[0], is_firm)
+        return Link(row_numbers(vector, photos[0], int(start[0])), captions, [vector])
+    found = by_name(vector, keys, photos[0], request) or by_number(vector, photos[0], is_firm)
     return found and Link(found[0], captions, [vector, *found[1]])
 
 
@@ -182,85 +143,6 @@ def _links_equals(vector: Variable, keys: list[Variable], repeats: bool) -> bool
         and values.min() in (0, 1)
         and np.ptp(values) < len(values)
     )
-
-
-Found = tuple[np.ndarray, list[Variable]] | None
-
-
-def _by_name(vector: Variable, keys: list[Variable], photos: Variable, request: Request) -> Found:
-    """The values as the photos' ids."""
-    values, misses = values_of(vector), []
-    starts = _starts(values, photos.shape[0]) if _holds_rows(vector) and not request.ids else []
-    for key in keys:
-        places = look_up(values_of(key), values) if key.numeric or not starts else None
-        if places is not None and (places < 0).any():
-            misses.append((key, places))
-        elif places is not None:
-            if starts and not any(np.array_equal(places, values - start) for start in starts):
-                raise ValueError(
-                    f"{vector} could hold row numbers of {photos.origin}, or the ids in "
-                    f"{key.origin}. Pass owner='{vector.name}@{starts[0]}' or ids={key.name!r}."
-                )
-            return places, [key]
-    for key, places in () if _holds_rows(vector) else misses:
-        _refuse_unknown(vector, key, places)
-    return None
-
-
-def _refuse_unknown(vector: Variable, key: Variable, places: np.ndarray) -> None:
-    """Numbers that match no name at all may still be row numbers."""
-    are_names = (places >= 0).any() or key.numeric or not vector.numeric
-    if are_names and key.naming not in ("index", "text"):
-        row = int(places.argmin())
-        name = str(values_of(vector)[row])
-        raise ValueError(
-            f"Row {row + 1:,} of {vector.origin} holds {name!r}, which is not in {key.origin}."
-        )
-
-
-def _starts(values: np.ndarray, n_photos: int) -> list[int]:
-    """From what the values may count, if they are row numbers."""
-    if values.dtype.kind not in "iu":
-        return []
-    return [start for start in (0, 1) if start <= values.min() and values.max() < n_photos + start]
-
-
-def _by_number(vector: Variable, photos: Variable, is_firm: bool) -> Found:
-    """The values as row numbers; or, if they are ids that the photos lack, as runs in order."""
-    values, n_photos = values_of(vector), photos.shape[0]
-    starts, runs = _starts(values, n_photos), np.cumsum(np.r_[0, values[1:] != values[:-1]])
-    is_whole = len(pd.unique(values)) == n_photos
-    holds_rows = _holds_rows(vector)
-    if is_whole and runs[-1] + 1 == n_photos and not (starts or holds_rows):
-        return runs, []
-    if not vector.numeric and is_firm:
-        raise ValueError(f"{vector} names items, but {photos} has no ids to match: give it some.")
-    if not (is_firm or holds_rows or (starts and is_whole)):
-        return None
-    if len(starts) == 2:
-        doubt = f"{vector} holds neither 0 nor {n_photos:,}, so it may count from 0 or from 1."
-        advice = f"Pass owner='{vector.name}@0' or owner='{vector.name}@1'."
-        if not vector.file or vector.file.suffix.lower() not in (".npz", ".npy"):
-            raise ValueError(f"{doubt} {advice}")
-        warn(f"{doubt} It is taken to count from 0, as NumPy does. {advice}")
-    return _row_numbers(vector, photos, starts[0] if starts else 0), []
-
-
-def _row_numbers(vector: Variable, photos: Variable, start: int) -> np.ndarray:
-    values, last = values_of(vector), photos.shape[0] - 1 + start
-    if not vector.numeric:
-        raise ValueError(f"{vector} does not hold row numbers.")
-    for wrong, cause in (
-        (values != np.round(values), "not a whole number"),
-        (values < 0, "negative"),
-        ((values < start) | (values > last), f"out of range: {photos} has rows {start} to {last}"),
-    ):
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise ValueError(
-                f"Row {row + 1:,} of {vector.origin} is {values[row]}, which is {cause}."
-            )
-    return values.astype(np.intp) - start
 
 
 def _link_by_names(vector: Variable, views: list[Variable], beside: list[Variable]) -> Link | None:
@@ -289,7 +171,9 @@ def _in_order(views: list[Variable], vectors: list[Variable], request: Request) 
     n_photos = photos.shape[0]
     each, rest = divmod(longest.shape[0], n_photos)
     side = side_of(longest.title or longest.name)
-    if rest or not (request.owner == "order" or side == "text" or (each == _USUAL and not side)):
+    if rest or not (
+        request.owner == "order" or side == "text" or (each == USUAL_CAPTIONS and not side)
+    ):
         return None
     index = np.repeat(np.arange(n_photos), each)
     if request.owner != "order":
@@ -308,7 +192,7 @@ def _groups_otherwise(values: np.ndarray, index: np.ndarray) -> bool:
     n_photos = index[-1] + 1
     if values.dtype.kind in "fb" or not n_photos / 2 < len(pd.unique(values)) <= n_photos:
         return False
-    if starts := _starts(values, n_photos):
+    if starts := possible_starts(values, n_photos):
         return not any(np.array_equal(values - start, index) for start in starts)
     is_prose = any(" " in str(value) for value in values[:20])
     return not is_prose and not np.array_equal(first_rows(values), first_rows(index))

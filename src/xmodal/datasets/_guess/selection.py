@@ -15,7 +15,6 @@ from xmodal.datasets._guess.groups import (
     require_numbers,
     view_name,
 )
-from xmodal.datasets._guess.links import unstack_captions
 from xmodal.datasets._guess.names import part_of
 from xmodal.datasets._guess.roles import (
     choose_labels,
@@ -27,6 +26,7 @@ from xmodal.datasets._guess.roles import (
     with_role,
 )
 from xmodal.datasets._guess.shapes import bare_as_training, choose_parts, orient, two_lengths
+from xmodal.datasets._guess.stacks import unstack_captions
 
 _KEYWORDS = (("split", "official"), ("owner", "order"))
 

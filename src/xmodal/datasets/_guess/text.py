@@ -20,7 +20,8 @@ from xmodal.datasets._formats.text import (
     text_size,
 )
 from xmodal.datasets._formats.variables import Content, Variable, reading
-from xmodal.datasets._guess.columns import DRESSED_NUMBER, column_role, holds_labels
+from xmodal.datasets._guess.column_roles import column_role, holds_labels
+from xmodal.datasets._guess.sheet import DRESSED_NUMBER
 
 #: What each cell takes at the peak of reading.
 _CELL_BYTES = 26
