@@ -1,7 +1,7 @@
-"""The figures of docs/collections.md: python -m bench.collection CASE FOLDER
+"""The tables of docs/collections.md: ``python -m bench.collection CASE FOLDER``.
 
-FOLDER keeps what a case prepares, so that a second run only measures. `ucm` needs XMODAL_DATA, and
-its first run encodes 2,100 photos.
+FOLDER keeps what a case prepares, so that a second run only measures. `ucm` and `models` need
+XMODAL_DATA, and the first run of `ucm` encodes 2,100 photos.
 """
 
 import json
@@ -11,6 +11,7 @@ import sys
 import time
 from http.client import HTTPConnection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
 
 import click
@@ -19,14 +20,21 @@ import psutil
 from PIL import Image
 
 import xmodal as xm
+from bench import pages
+from xmodal._collection.changes import _stamp
 from xmodal._collection.store import Store, key_of
 
 XMODAL = [sys.executable, "-m", "xmodal"]
+WIDTH = 768
 
 
-def spread(values, unit, scale=1):
-    low, middle, high = scale * np.percentile(values, [25, 50, 75])
-    return f"median {middle:.3g} {unit} (quartiles {low:.3g} to {high:.3g}, {len(values)} runs)"
+def spread(values, show=pages.seconds):
+    low, middle, high = map(show, np.percentile(values, [0, 50, 100]))
+    return f"{middle} ({low} to {high})"
+
+
+def mean_recall(values):
+    return f"{100 * np.mean(values):.1f} ± {100 * np.std(values, ddof=1):.1f}"
 
 
 def timed(function, *arguments, **keywords):
@@ -42,8 +50,8 @@ def generated(path, items):
         db.set("encoder", xm.encoders.Encoder().identity)
         db.set("shared_space", True)
         for item in items:
-            vector = random.standard_normal((1, 768), np.float32)
-            db.put_vectors([key := key_of("image", item[0].encode())], vector / 768**0.5)
+            vector = random.standard_normal((1, WIDTH), np.float32)
+            db.put_vectors([key := key_of("image", item[0].encode())], vector / WIDTH**0.5)
             db.execute("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", (*item[:3], key, item[3]))
 
 
@@ -51,27 +59,54 @@ def ucm(folder, runs):
     """From raw files, learning on the training part; mR on the test part."""
     data, collection = Path(os.environ["XMODAL_DATA"], "ucm"), xm.Collection(folder / "aerial")
     print(collection.add(data / "images", data / "captions.csv"))
-    for seed in range(runs):
+
+    def afresh(function, *arguments):
         while collection.learned:
             collection.undo()
-        if seed:
-            seconds, report = timed(collection.learn, xm.Contrastive(random_state=seed))
-            report = vars(report)
-        else:
-            command = [*XMODAL, "learn", collection.path, "--json"]
-            seconds, output = timed(subprocess.check_output, command)
-            report = json.loads(output)
-        scores = f"{100 * report['before']:.2f} before, {100 * report['after']:.2f} after"
-        how = f"seed {seed}" if seed else "the command"
-        print(f"{how}: {scores} on {report['held_out']}, in {seconds:.1f} s", flush=True)
+        return timed(function, *arguments)
+
+    models = [xm.Contrastive(init="identity", random_state=seed) for seed in range(1, runs)]
+    others = [afresh(collection.learn, model)[1].candidate for model in models]
+    seconds, output = afresh(subprocess.check_output, [*XMODAL, "learn", collection.path, "--json"])
+    report = json.loads(output)
+    assert (report["n_train"], report["held_out"]) == (1890, "split=test")
+    row = [f"{100 * report[key]:.1f}" for key in ("before", "after")]
+    row += [mean_recall([report["candidate"], *others]), pages.seconds(seconds)]
+    header = ["mR untrained", "After `learn`", f"Mean ± s.d. of {runs} seeds", "The whole command"]
+    return f"{pages.table([row], header)}\n\n{pages.machine('torch', 'transformers')}"
+
+
+def models(folder, runs):
+    """The candidates for `learn`, each judged on random fifths of photos that are not for tests."""
+    rivals = {"`Contrastive`": xm.Contrastive(init="identity"), "`AutoModel`": xm.AutoModel()}
+    rows = []
+    for title, name, part in (("UCM", "ucm", "train"), ("Flickr8k", "flickr8k", "dev")):
+        data = dict(np.load(Path(os.environ["XMODAL_DATA"], name, "siglip.npz")))
+        pool, results = np.flatnonzero(data["part"] == part), {rival: [] for rival in rivals}
+        for seed, rival in ((seed, rival) for seed in range(runs) for rival in rivals):
+            role = np.full(len(data["part"]), "unused")
+            role[pool] = "learn"
+            role[np.random.default_rng(seed).permutation(pool)[: len(pool) // 5]] = "judge"
+            with TemporaryDirectory(dir=folder) as scratch:
+                collection, ids = xm.Collection(scratch), range(len(role))
+                features = data["image"], data["text"]
+                collection.add_features(ids, *features, owner=data["owner"], metadata={"r": role})
+                start = time.process_time()
+                report = collection.learn(rivals[rival], where={"r": "learn"}, test={"r": "judge"})
+            results[rival].append((report.before, report.candidate, time.process_time() - start))
+            print(title, rival, results[rival][-1], flush=True)
+        for rival, figures in results.items():
+            before, after, seconds = np.transpose(figures)
+            scores = mean_recall(before), mean_recall(after)
+            rows.append([f"{title}, {part}", rival, *scores, pages.seconds(seconds.mean())])
+    table = pages.table(rows, ["Photos", "Model", "mR untrained", "mR learned", "CPU time"])
+    return f"{table}\n\nMean ± s.d. of {runs} random fifths, the same for both models."
 
 
 def again(folder, runs, n_files=10_000):
     """The whole command on unchanged files, with a caption file."""
-    from xmodal._collection.changes import _stamp
-
     photos, captions = folder.resolve() / "files", folder / "files.csv"
-    if not photos.exists():
+    if not (folder / "again").exists():
         names = [f"{row // 100}/{row}.jpg" for row in range(n_files)]
         for row, name in enumerate(names):
             (photos / name).parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +121,9 @@ def again(folder, runs, n_files=10_000):
     traced = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     imports = subprocess.run(command, env=traced, capture_output=True, text=True).stderr.split()
     assert "numpy" in imports
-    print(spread([result[0] for result in results], "s"), f"torch imported: {'torch' in imports}")
+    row = [f"{n_files:,}", spread([s for s, _ in results]), "yes" if "torch" in imports else "no"]
+    header = ["Unchanged files", f"`xmodal index`: median of {runs} (range)", "Imports torch"]
+    return pages.table([row], header)
 
 
 def served(folder, runs, n_items=200_000):
@@ -100,14 +137,16 @@ def served(folder, runs, n_items=200_000):
         with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
                 seconds, line = timed(server.stdout.readline)
-                _race(json.loads(line)["url"], runs if size == n_items else 0)
+                rows = _race(json.loads(line)["url"], 4 * runs if size == n_items else 0)
                 memory[name] = psutil.Process(server.pid).memory_info().rss
-                print(f"{size:,} items: ready in {seconds:.1f} s, {memory[name] / 1e6:,.0f} MB")
             finally:
                 server.terminate()
-    extra, vectors = memory["large"] - memory["small"], n_items * 768 * 4
-    print(
-        f"{extra / 1e6:,.0f} MB more, {extra / vectors:.2f} × the vectors' {vectors / 1e6:.0f} MB"
+    extra, vectors = memory["large"] - memory["small"], n_items * WIDTH * 4
+    header = ["Work", f"Median of {4 * runs} (range)", "Against encoding alone"]
+    return (
+        f"{pages.table(rows, header)}\n\nThe server is ready in {seconds:.0f} s. It holds "
+        f"{extra / 1e6:,.0f} MB more than the {memory['small'] / 1e6:,.0f} MB that it takes with "
+        f"10 items: {extra / vectors:.2f} × the vectors' {vectors / 1e6:.0f} MB. {pages.machine()}"
     )
 
 
@@ -121,32 +160,37 @@ def _race(url, rounds):
 
     get("/", "a first query")
     if not rounds:
-        return
+        return []
     encoder = xm.encoders.Encoder()
     encoder.encode_texts(["a first query"])
     cases = {
-        "encoding": lambda words: encoder.encode_texts([words]),
-        "JSON": lambda words: get("/api/search", words),
-        "JSON, filtered": lambda words: get("/api/search", words, where="label=3"),
-        "page": lambda words: get("/", words),
+        "Encoding the words": lambda words: encoder.encode_texts([words]),
+        "`/api/search`": lambda words: get("/api/search", words),
+        "The same, filtered to a twentieth": lambda w: get("/api/search", w, where="label=3"),
+        "The page, without its thumbnails": lambda words: get("/", words),
     }
-    times = {name: [] for name in cases}
+    times = np.zeros((len(cases), rounds))
     for count in range(rounds):
-        for name, case in cases.items():
+        for row, case in enumerate(cases.values()):
             time.sleep(0.03)  # until the other process's threads have stopped spinning
-            times[name].append(timed(case, f"{count + 2} boats in a harbour")[0])
-    for name, values in times.items():
-        ratios = np.divide(values, times["encoding"])
-        print(f"{name}: {spread(values, 'ms', 1000)}; {spread(ratios, '×')}")
+            times[row, count] = timed(case, f"{count + 2} boats in a harbour")[0]
+    return [
+        [name, spread(own), spread(own / times[0], "{:.2f} ×".format) if row else ""]
+        for row, (name, own) in enumerate(zip(cases, times, strict=True))
+    ]
+
+
+CASES = {case.__name__: case for case in (ucm, models, again, served)}
 
 
 @click.command()
-@click.argument("case", type=click.Choice(["ucm", "again", "served"]))
+@click.argument("case", type=click.Choice(list(CASES)))
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--runs", default=5, help="Seeds, or timed runs.")
 def main(case, folder, runs):
     folder.mkdir(parents=True, exist_ok=True)
-    {"ucm": ucm, "again": again, "served": served}[case](folder, runs)
+    print(text := CASES[case](folder, runs))
+    pages.fill("collections.md", case, text)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class StandIn(Encoder):
         named = zip(("image", "text"), self.names, strict=True)
         return {kind: {"name": name, "revision": self.revision} for kind, name in named}
 
-    def image_batches(self, images):
+    def _image_batches(self, images):
         self.log += ["loaded"] * bool(images)
         for start in range(0, len(images), self.batch_size):
             rows, skipped = {}, {}
@@ -43,11 +43,9 @@ class StandIn(Encoder):
                     skipped[row] = error.reason
             yield Batch(list(rows), np.array(list(rows.values()), np.float32), skipped)
 
-    def encode_texts(self, texts):
-        if not all(text.strip() for text in texts):
-            raise ValueError("The text is empty.")
+    def _text_vectors(self, texts, step):
         self.log += texts
-        return np.array([unit(sum(map(_word, text.split()))) for text in texts], np.float32)
+        return np.array([unit(sum(map(_word, text.split()))) for text in texts], np.float32), 0
 
 
 def unit(vector):

@@ -53,10 +53,12 @@ def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
         for row, (name, texts) in enumerate(draw_many("photos", 90).items())
     ]
     Path("captions.csv").write_text("\n".join(["image,caption,label,split", *rows]))
+    Path("tags.txt").write_text("0-000.png sea boats\n0-001.png road")
     draw("new.jpg", "red")
     served = []
     monkeypatch.setattr("xmodal._web.serve", lambda *arguments: served.append(arguments[1:3]))
-    page = (Path(__file__).parents[2] / "docs" / "collections.md").read_text("utf-8")
+    docs = Path(__file__).parents[2] / "docs"
+    page = "".join((docs / name).read_text("utf-8") for name in ("collections.md", "encoders.md"))
     commands = [*help_commands(), *re.findall(r"^xmodal .*", page, re.MULTILINE)]
     for command in dict.fromkeys(
         command for command in commands if command.split()[1] in ON_PHOTOS

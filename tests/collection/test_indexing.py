@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -203,6 +204,13 @@ def test_captions_are_kept_as_typed_and_never_shift(encoded):
     assert {name: collection[name].captions for name in said} == {n: [said[n]] for n in said}
     hit = collection.search("lime")[0]
     assert (hit.id, hit.captions) == ("b.png", [])
+
+
+def test_faults_in_the_captions_are_told_before_the_long_wait(encoded):
+    draw("p/a.png", "red")
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="gone"):
+        xm.Collection("c").add("p", {"a.png": "red", "gone.png": "blue"})
+    assert not encoded
 
 
 def test_a_stored_vector_is_of_the_picture_as_shown(encoded):

@@ -1,5 +1,6 @@
 """Learning, undoing it, and captions that look wrong."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -151,6 +152,15 @@ def test_separate_encoders_work_once_they_have_learned():
     to_photos = np.mean([1 / 16, 5 / 16, 10 / 16])
     assert report.before == pytest.approx(to_photos, abs=0.03) and report.kept
     assert "0-000.png" in [hit.id for hit in xm.Collection("c").search(captions["0-000.png"][0])]
+
+
+def test_captions_that_an_interrupted_run_did_not_encode_are_counted(monkeypatch):
+    (collection := xm.Collection("c")).add("p", draw_many("p", 20))
+    monkeypatch.setattr(StandIn, "_text_vectors", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        collection.add("more", draw_many("more", 3, seed=1))
+    with pytest.warns(UserWarning, match="cut short, so 6 captions are left out"):
+        assert collection.learn(xm.baselines.CCA()).n_train == 16
 
 
 def test_too_few_captions(colours):

@@ -36,8 +36,8 @@ def test_filters(colours):
     assert found(tone="warm", year=2021) == found(tone="warm", year="2021") == {"yellow"}
     assert len(found(year=[2020.0, np.int64(2021)])) == 8
     assert found(tone="war") == found(tone="' OR 1=1 --") == set()
-    assert colours.columns()["tone"] == {"cold": 5, "warm": 3} and not colours.columns(most=1)
-    assert ids(colours.browse(2, {"tone": "warm"})) == ["warm/magenta.png", "warm/red.png"]
+    assert colours._choices(2)["tone"] == {"cold": 5, "warm": 3} and not colours._choices(1)
+    assert ids(colours._browse(2, {"tone": "warm"})) == ["warm/magenta.png", "warm/red.png"]
     with pytest.raises(ValueError, match=r"'colour'.*tone, year"):
         found(colour="red")
 
@@ -47,7 +47,7 @@ def test_metadata_keeps_its_types_and_lists_match_by_any_member():
     (collection := xm.Collection("c")).add_features(["p", "q"], np.eye(2), metadata=table)
     assert collection["p"].metadata == {"n": 1, "x": 0.5, "tags": ["a", "b"]}
     assert collection["q"].metadata == {"n": 2, "tags": ["b"]}
-    assert ids(collection.browse(where={"tags": "a"})) == ["p"]
+    assert ids(collection.search(image=[1, 1], where={"tags": "a"})) == ["p"]
 
 
 def test_every_form_of_a_photo_finds_it(colours):

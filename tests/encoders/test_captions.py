@@ -53,7 +53,7 @@ LAYOUTS = {
 def read(tmp_path):
     def run(content, name="captions.csv", photos=PHOTOS, **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_captions(tmp_path / name, tmp_path / "photos", names=photos, **options)
+        return read_captions(tmp_path / name, tmp_path / "photos", _photos=photos, **options)
 
     return run
 
@@ -73,7 +73,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, delimite
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("image", "text"), *rows])
-    texts = read_captions(path, ".", names=PHOTOS).texts
+    texts = read_captions(path, ".", _photos=PHOTOS).texts
     for photo in PHOTOS:
         assert texts.get(photo, []) == [t.strip() for n, t in rows if n == photo and t.strip()]
 

@@ -6,12 +6,11 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
-import torch
-import transformers as tf
 from numpy.testing import assert_allclose
 from PIL import Image
 
@@ -19,16 +18,23 @@ import xmodal as xm
 from tests.cli.conftest import xmodal as xmodal
 from tests.encoders import tiny
 from tests.encoders.tiny import drawn
-from xmodal.encoders import DEFAULT, Encoder, _networks, encode_folder
+from xmodal.encoders import Encoder, encode_folder
+from xmodal.encoders._encoder import DEFAULT
 
 TEXTS = ["a dog", "two boats in a harbour at night", "a red bus"]
 PICTURES = [drawn("red"), drawn("blue", "square"), drawn("green", "triangle", (50, 90))]
 
 
+# Every worker collects this file, but only the one that runs it should spend seconds on torch.
 @pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    with _networks.threads(1):
-        yield
+def networks():
+    with (module := import_module("xmodal.encoders._networks")).threads(1):
+        yield module
+
+
+@pytest.fixture
+def tf():
+    return import_module("transformers")
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +49,14 @@ def photos(tmp_path):
 
 
 def unit(tensor):
-    return torch.nn.functional.normalize(tensor.detach()).numpy()
+    return (tensor / tensor.norm(dim=1, keepdim=True)).detach().numpy()
 
 
-def theirs(folder):
+def theirs(tf, folder):
     return tf.AutoModel.from_pretrained(folder), tf.AutoImageProcessor.from_pretrained(folder)
 
 
-def test_siglip_agrees_with_transformers_and_finds_drawn_shapes(siglip, photos):
+def test_siglip_agrees_with_transformers_and_finds_drawn_shapes(tf, siglip, photos):
     large = drawn("green", "triangle", (2400, 1800))
     grain = np.random.default_rng(0).integers(0, 30, (1800, 2400, 1), np.uint8)
     large = Image.fromarray(np.maximum(large, grain) - grain)
@@ -62,8 +68,7 @@ def test_siglip_agrees_with_transformers_and_finds_drawn_shapes(siglip, photos):
     inputs = tf.AutoProcessor.from_pretrained(DEFAULT)(
         text=texts, images=[*map(Image.open, paths)], padding="max_length", return_tensors="pt"
     )
-    with torch.inference_mode():
-        expected = tf.AutoModel.from_pretrained(DEFAULT, dtype=torch.float32)(**inputs)
+    expected = siglip._tower("image").network.model.requires_grad_(False)(**inputs)
     images, words = siglip.encode_images(paths), siglip.encode_texts(texts)
     assert np.sum(images * expected.image_embeds.numpy(), axis=1).min() > 0.999
     assert_allclose(words, expected.text_embeds, atol=1e-5)
@@ -73,10 +78,21 @@ def test_siglip_agrees_with_transformers_and_finds_drawn_shapes(siglip, photos):
     assert len(siglip.identity["text"]["revision"]) == 40
 
 
+def test_a_collection_of_siglips_finds_photos_by_words_and_as_they_are_shown(siglip, photos):
+    house, exif = drawn("green", "triangle"), Image.Exif()
+    exif[0x0112] = 6
+    house.rotate(90, expand=True).save(photos / "green.png", exif=exif)
+    drawn("red").save(photos / "red.jpg")
+    (collection := xm.Collection(photos.parent / "c", siglip)).add(photos)
+    assert [hit.id for hit in collection.search("a red circle")] == ["red.jpg", "green.png"]
+    hit = collection.search(image=house)[0]
+    assert (hit.id, hit.score) == ("green.png", pytest.approx(1, abs=1e-4))
+
+
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
-def test_a_joint_model_gives_what_transformers_gives_for_each_item_alone(family, tmp_path):
+def test_a_joint_model_gives_what_transformers_gives_for_each_item_alone(tf, family, tmp_path):
     folder = tiny.joint(tmp_path, family=family)
-    (model, processor), tokenizer = theirs(folder), tf.AutoTokenizer.from_pretrained(folder)
+    (model, processor), tokenizer = theirs(tf, folder), tf.AutoTokenizer.from_pretrained(folder)
     encoder = Encoder(folder, precision="float32", batch_size=2)
     padding = {"padding": "max_length", "max_length": tiny.LENGTH} if family == "Siglip" else {}
     images, texts = encoder.encode_images(PICTURES), encoder.encode_texts(TEXTS)
@@ -92,10 +108,10 @@ def test_a_joint_model_gives_what_transformers_gives_for_each_item_alone(family,
     ("network", "pooling"),
     [("Dinov2Model", "mean_tokens"), ("ViTForImageClassification", "cls_token")],
 )
-def test_a_pair_pools_as_each_model_asks(network, pooling, tmp_path):
+def test_a_pair_pools_as_each_model_asks(tf, network, pooling, tmp_path):
     folders = tiny.vision(tmp_path / "v", 0, network), tiny.sentence(tmp_path / "t", 0, pooling)
     encoder = Encoder(*folders, precision="float32")
-    model, processor = theirs(folders[0])
+    model, processor = theirs(tf, folders[0])
     states = model(**processor(PICTURES, return_tensors="pt")).last_hidden_state
     assert_allclose(encoder.encode_images(PICTURES), unit(states[:, 0]), atol=1e-5)
 
@@ -106,12 +122,12 @@ def test_a_pair_pools_as_each_model_asks(network, pooling, tmp_path):
         pooled = states[:, 0] if pooling == "cls_token" else states.mean(1)
         assert_allclose(vector, unit(pooled)[0], atol=1e-5)
     assert not encoder.shared_space
-    assert not Encoder.from_identity(encoder.identity).shared_space
+    assert not Encoder._from_identity(encoder.identity).shared_space
 
 
-def test_texts_with_the_same_tokens_are_encoded_once(joint, monkeypatch):
-    seen, run = [], _networks.TextTower.__call__
-    monkeypatch.setattr(_networks.TextTower, "__call__", lambda s, t: seen.extend(t) or run(s, t))
+def test_texts_with_the_same_tokens_are_encoded_once(joint, networks, monkeypatch):
+    seen, run = [], networks.TextTower.__call__
+    monkeypatch.setattr(networks.TextTower, "__call__", lambda s, t: seen.extend(t) or run(s, t))
     vectors = Encoder(joint).encode_texts(["RED Bus", "a long way", "red bus", "RED Bus"])
     assert len(seen) == 2
     assert (vectors == vectors[0]).all(axis=1).tolist() == [True, False, True, True]
@@ -130,10 +146,23 @@ def test_long_texts_are_cut_and_counted_and_empty_ones_refused(joint):
         encoder.encode_texts("a dog")
 
 
+def test_a_collection_counts_long_and_empty_captions_in_one_note_each(joint, photos, monkeypatch):
+    monkeypatch.setattr("xmodal._collection.indexing.CAPTION_BATCH", 2)
+    PICTURES[0].save(photos / "a.png")
+    captions = ["short", "", *(f"{word} " * 500 for word in ("one", "two", "three"))]
+    with pytest.warns(UserWarning) as warned:
+        report = xm.Collection(photos.parent / "c", joint).add(photos, {"a.png": captions})
+    assert [str(each.message) for each in warned] == report.notes
+    assert report.notes == [
+        "Empty captions, skipped: 1 (a.png).",
+        "3 of 4 texts were cut to the encoder's 64 tokens.",
+    ]
+
+
 def test_an_unreadable_picture_never_shifts_the_others(joint):
     encoder = Encoder(joint, precision="float32", batch_size=2)
     sources = [b"", PICTURES[0], b"junk", b"", *PICTURES[1:]]
-    batches = list(encoder.image_batches(sources))
+    batches = list(encoder._image_batches(sources))
     assert [batch.rows for batch in batches] == [[1], [], [4, 5]]
     assert [list(batch.skipped) for batch in batches] == [[0], [2, 3], []]
     assert [len(batch.vectors) for batch in batches] == [1, 0, 2]
@@ -143,12 +172,12 @@ def test_an_unreadable_picture_never_shifts_the_others(joint):
         encoder.encode_images(sources)
 
 
-def test_decoding_runs_on_threads_and_one_batch_ahead(joint, monkeypatch):
-    threads, decode = [], _networks.open_picture
+def test_decoding_runs_on_threads_and_one_batch_ahead(joint, networks, monkeypatch):
+    threads, decode = [], networks.open_picture
     monkeypatch.setattr(
-        _networks, "open_picture", lambda *a: threads.append(threading.get_ident()) or decode(*a)
+        networks, "open_picture", lambda *a: threads.append(threading.get_ident()) or decode(*a)
     )
-    batches = Encoder(joint, batch_size=2).image_batches(PICTURES * 20)
+    batches = Encoder(joint, batch_size=2)._image_batches(PICTURES * 20)
     next(batches)
     batches.close()
     assert 2 <= len(threads) <= 4 and threading.get_ident() not in threads
@@ -176,7 +205,7 @@ def test_several_threads_share_an_encoder(joint):
 
 @pytest.mark.parametrize("flag", ["avx512_bf16", "avx2"])
 def test_bfloat16_is_used_where_the_cpu_has_it(joint, flag, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {flag: True})
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {flag: True})
     auto, half, full = (
         np.vstack([encoder.encode_images(PICTURES), encoder.encode_texts(TEXTS)])
         for encoder in (Encoder(joint, precision=p) for p in ("auto", "bfloat16", "float32"))
@@ -195,14 +224,14 @@ def test_progress_is_shown_only_when_asked(joint, capfd):
 def test_a_moved_folder_is_the_same_encoder_and_other_weights_are_not(joint, tmp_path):
     identity = json.loads(json.dumps(Encoder(joint).identity))
     moved = Encoder(shutil.copytree(joint, tmp_path / "moved"))
-    moved.check(identity)
-    assert Encoder.from_identity(identity).shared_space
+    moved._check(identity)
+    assert Encoder._from_identity(identity).shared_space
 
     other = Encoder(tiny.joint(tmp_path / "moved", seed=1))
     with pytest.raises(ValueError, match=r"made by .*joint.* at sha256.* of .*moved at sha256"):
-        other.check(identity)
+        other._check(identity)
     with pytest.raises(ValueError, match=r"has the revision sha256:\w+, not sha256"):
-        Encoder.from_identity(moved.identity).encode_texts(TEXTS)
+        Encoder._from_identity(moved.identity).encode_texts(TEXTS)
 
 
 def test_offline(joint, tmp_path, monkeypatch):
@@ -211,28 +240,27 @@ def test_offline(joint, tmp_path, monkeypatch):
         shutil.copytree(joint, repository / "snapshots" / revision)
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(new)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(ValueError, match=r"not on this computer.*hf download some/other") as error:
         Encoder("some/other").encode_texts(TEXTS)
     assert "\n" not in str(error.value)
 
     asked = []
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *a, **k: asked.append(a))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: asked.append(a))
     cached = Encoder("some/model")
     assert np.array_equal(cached.encode_texts(TEXTS), Encoder(joint).encode_texts(TEXTS))
     with pytest.raises(ValueError, match=f"some/model at {old}.*some/model at {new}"):
-        cached.check(Encoder("some/model", revision=old).identity)
+        cached._check(Encoder("some/model", revision=old).identity)
     assert not asked
 
 
 def test_a_download_that_was_cut_short_is_finished(joint, tmp_path, monkeypatch):
     snapshot = shutil.copytree(joint, tmp_path / "models--some--model/snapshots" / ("a" * 40))
     (snapshot / "model.safetensors").unlink()
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        huggingface_hub,
-        "snapshot_download",
+        "huggingface_hub.snapshot_download",
         lambda *a, **k: shutil.copytree(joint, snapshot, dirs_exist_ok=True),
     )
     assert Encoder("some/model", revision="a" * 40).encode_texts(TEXTS).shape == (3, 32)
@@ -307,6 +335,7 @@ def test_from_raw_files_to_a_fitted_model(xmodal, photos, tmp_path):
     drawn("black").save(photos / "uncaptioned.png")
     (tmp_path / "captions.csv").write_text("\n".join(lines))
     tiny.vision(tmp_path / "v"), tiny.sentence(tmp_path / "t")
+    tiny.sentence(tmp_path / "t2", seed=1)
 
     said = xmodal("encode photos --captions captions.csv --encoder v --text-encoder t -o f.npz")
     assert "46 photos and 67 captions" in said.stdout and "uncaptioned.png" in said.stderr
@@ -314,14 +343,22 @@ def test_from_raw_files_to_a_fitted_model(xmodal, photos, tmp_path):
     assert (len(data.train), len(data.test)) == (54, 13)
     assert [colours[int(name[:-4]) % 3] for name in data.test.ids] == data.test.labels.tolist()
     for model in "mdll", "mpdl -p n_components=8":
-        assert "Warning" not in xmodal(f"fit f.npz --model {model} -o model.xmodal").stderr
+        said = xmodal(f"fit f.npz --model {model} -o model.xmodal").stderr
+        assert said.count("Warning") == 1 and "left out" in said  # the photo with no caption
         report = xm.evaluate(xm.load("model.xmodal"), data.test.views, data.test.labels)
         assert report["image", "text"].map > 0.8
     assert "mR" in xmodal("evaluate model.xmodal f.npz").stdout
-    assert "CCA" in xmodal("compare f.npz --models cca").stdout
+    assert "CCA" in xmodal("compare f.npz --models cca --repeats 1 --candidates 1").stdout
+
+    said = xmodal("index photos --captions captions.csv --encoder v --text-encoder t -o c")
+    assert "run 'xmodal learn c'" in said.stderr and "run learn" in xmodal.error("find c red")
+    assert xmodal.json("learn c --threads 1")["kept"]
+    hits = xmodal.json("find c 'blue 5' -k 5")["hits"]
+    assert [hit["metadata"].get("label") for hit in hits] == ["blue"] * 5
+    assert "cannot be mixed" in xmodal.error("index photos --encoder v --text-encoder t2 -o c")
 
 
-def test_the_commands_errors_are_one_line(xmodal, joint, photos, monkeypatch):
+def test_the_commands_errors_are_one_line(xmodal, joint, photos):
     encode = f"encode photos --encoder {joint} -o f.npz"
     assert "holds no pictures" in xmodal.error(encode)
     (photos / "a.jpg").touch()
@@ -331,5 +368,14 @@ def test_the_commands_errors_are_one_line(xmodal, joint, photos, monkeypatch):
     (photos / "c.csv").write_bytes("image,one,two\na.jpg,café,b".encode("cp1252"))
     assert "--encoding cp1252" in xmodal.error(encode := f"{encode} --captions photos/c.csv")
     assert "--caption-column none" in xmodal.error(encode := f"{encode} --encoding cp1252")
-    monkeypatch.setitem(sys.modules, "torch", None)
-    assert 'pip install ".[encoders]"' in xmodal.error(f"{encode} --caption-column one")
+
+
+@pytest.mark.parametrize("lacking", [["torch"], ["PIL", "torch", "transformers"]])
+def test_a_missing_extra_is_named_before_any_work(xmodal, photos, lacking, monkeypatch):
+    PICTURES[0].save(photos / "a.png")
+    for name in lacking:
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setattr("xmodal.encoders._encoder.locate", lambda *_: pytest.fail("It may fetch"))
+    for command in "encode", "index":
+        assert 'pip install ".[encoders]"' in xmodal.error(f"{command} photos -o out")
+    assert not Path("out").exists()

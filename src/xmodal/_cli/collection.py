@@ -201,6 +201,8 @@ def serve(
         import_extra(module, "web", "The search page")
     from xmodal import _web
 
+    note("Loading the collection and its encoder")
+
     def ready(address: str, exposed: bool) -> None:
         if exposed:
             warn("There is no password: whoever can reach this port can see every photo.")

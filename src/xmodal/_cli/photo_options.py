@@ -70,8 +70,8 @@ def new_encoder(given: dict[str, Any], threads: int | None) -> Any:
     """The encoder that the `encoder` options describe."""
     from xmodal import encoders
 
-    name = given["encoder"] or encoders.DEFAULT
-    return encoders.Encoder(name, given["text_encoder"], **running_keywords(given, threads))
+    named = [given["encoder"]] if given["encoder"] else []
+    return encoders.Encoder(*named, text=given["text_encoder"], **running_keywords(given, threads))
 
 
 def caption_keywords(given: dict[str, Any]) -> dict[str, Any]:

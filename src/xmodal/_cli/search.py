@@ -8,11 +8,10 @@ from typing import Any
 import click
 
 import xmodal as xm
-from xmodal._cli import data, models, options
+from xmodal._cli import data, models, options, outside_rows
 from xmodal._cli.console import examples, note, printable, show_json, show_table
 from xmodal._cli.outputs import check_outputs
 from xmodal._models.settings import codes_labels
-from xmodal._models.source import checked_view
 
 #: The queries of a table, unless --limit or --query chooses.
 SHOWN = 5
@@ -42,7 +41,9 @@ _COLUMNS = ("query", "query_labels", "rank", "id", "score", "labels", "relevant"
     metavar="N",
     help=f"Only the first N queries. Default: {SHOWN} in a table, all in JSON or CSV.",
 )
-@click.option("--queries", "outside", type=options.INPUT, help="A matrix of new queries.")
+@click.option(
+    "--queries", "outside", type=options.INPUT, help="New queries: a matrix, an image or a folder."
+)
 @options.parts
 @click.option("-o", "--output", type=options.OUTPUT, help="Write the results as CSV.")
 @options.reading
@@ -68,24 +69,30 @@ def search(
 
     Items without ids are known by their row number in their part, from 0. Scores are similarities
     for cosine and dot, and distances for euclidean and hamming.
-    A photo with several captions is one item.
+    A photo with several captions is one item. With --queries, DATA may be a lone folder of images.
     """
     from xmodal._core.files import atomic_write
     from xmodal._core.text import write_csv
-    from xmodal.datasets._load import read_matrix
 
     check_outputs([output], [model_file, path, outside])
     model = models.open_model(model_file, threads)
+    is_told = bool(source or target)
     source, target = _direction(model, source, target)
-    dataset = data.read(path, reading, model)
+    if files := outside_rows.files_in(path):
+        if not (outside and is_told) or data.given(reading):
+            raise ValueError(
+                f"{path} holds images alone, so it takes --queries, and --from or --to with one of "
+                f"{', '.join(model.view_names_)}; and no options for reading a data set."
+            )
+        dataset = outside_rows.lone_gallery(path, files, model, target)
+    else:
+        dataset = data.read(path, reading, model)
     part, asked = data.part_of(dataset, part)
     gallery, searched = data.gallery_of(dataset, gallery, (part, asked))
     # With several pairs an item, ids alone don't show which results are the query's own.
     by_pairs = searched is asked and not outside and data.counted(asked) and source != target
     if outside:
-        matrix, ids, columns = read_matrix(outside, encoding=reading["encoding"])
-        checked_view(model, matrix, model.view_names_.index(source), columns)
-        asked = xm.datasets.Part(xm.Views({source: matrix}), ids=ids)
+        asked = outside_rows.new_queries(outside, reading["encoding"], model, source, dataset)
     queries, items = data.listing(asked, source, dataset), data.listing(searched, target, dataset)
 
     ids = data.ids_of(queries)

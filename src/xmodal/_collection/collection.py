@@ -6,39 +6,26 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xmodal._collection import features, learning, models
-from xmodal._collection.gallery import Gallery, Stored, Where
+from xmodal._collection.gallery import Gallery, Where
 from xmodal._collection.indexing import Added, Indexing
+from xmodal._collection.items import Hit, as_id, as_ids, number_of, read_hit
 from xmodal._collection.learning import Learned, Suspect
+from xmodal._collection.searching import best_items, space_of
 from xmodal._collection.store import Connection, Store
-from xmodal._collection.terms import Term, is_vector, read_terms, summed
+from xmodal._collection.terms import Term, is_vector, read_terms
 from xmodal._core.files import PathLike
-from xmodal._core.matrices import unit_rows
 from xmodal._core.params import check_int
 from xmodal._core.pictures import list_pictures
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal.encoders import Encoder, read_captions
-
-#: Words and photos in one query are balanced on about this many items.
-SAMPLE = 256
-
-
-@dataclass(frozen=True)
-class Hit:
-    """An item. `score` is None outside a search, and `path` for a user's own features."""
-
-    id: str
-    score: float | None
-    metadata: dict[str, Any]
-    captions: list[str]
-    path: Path | None
+from xmodal.encoders._captions import skip_notes
 
 
 class Collection:
@@ -85,11 +72,8 @@ class Collection:
         self._default = Encoder(**self._options)
         if isinstance(encoder, str | os.PathLike):
             encoder = Encoder(encoder, **self._options)
-        self._encoder, self._lock, self._gallery = (
-            encoder,
-            threading.RLock(),
-            Gallery(None, self._work),
-        )
+        self._encoder, self._lock = encoder, threading.RLock()
+        self._gallery = Gallery(None, self._work)
         with self._store.reading() as db:
             if encoder is not None:
                 self._encoder_for(db)
@@ -129,13 +113,13 @@ class Collection:
 
     def __contains__(self, id: object) -> bool:
         with self._store.reading() as db:
-            return bool(db.value("SELECT 1 FROM items WHERE id = ?", _as_id(id)))
+            return bool(db.value("SELECT 1 FROM items WHERE id = ?", as_id(id)))
 
     def __getitem__(self, id: Any) -> Hit:
         with self._store.reading() as db:
-            if not (number := db.value("SELECT number FROM items WHERE id = ?", _as_id(id))):
+            if not (number := db.value("SELECT number FROM items WHERE id = ?", as_id(id))):
                 raise KeyError(id)
-            return _hit(db, number, None)
+            return read_hit(db, number, None)
 
     def __repr__(self) -> str:
         return f"Collection({str(self.path)!r}, {len(self):,} items)"
@@ -160,13 +144,17 @@ class Collection:
         """
         if not (names := list_pictures(folder)):
             raise ValueError(f"There are no photos in {folder}, so nothing was changed.")
-        said = read_captions(captions, folder, names=names, **reading)
+        said = read_captions(captions, folder, _photos=names, **reading)
+        with self._store.reading() as db:
+            _ = self._encoder_for(db).identity  # a wrong name or a missing extra makes no folder
+        for message in said.notes:  # now, as encoding may take hours
+            warnings.warn(message, stacklevel=2)
         with self._store.writing() as db:
             encoder, root = self._encoder_for(db), Path(folder).resolve()
             report = Indexing(db, root, said, encoder, self._work).run(names)
             self._encoder = encoder
             models.keep_embeddings(db, self._work)
-        for message in report.warnings():
+        for message in report.notes[len(said.notes) :] + skip_notes(report.skipped):
             warnings.warn(message, stacklevel=2)
         return report
 
@@ -197,14 +185,14 @@ class Collection:
         with self._store.writing() as db:
             if self._encoder is not None or db.setting("encoder"):
                 raise ValueError(f"{self.path} has an encoder, so it takes photos, not features.")
-            features.put_features(db, _as_ids(ids), image, text, owner, metadata, captions)
+            features.put_features(db, as_ids(ids), image, text, owner, metadata, captions)
             models.keep_embeddings(db, self._work)
 
     def remove(self, ids: Any) -> None:
         """Forget items. Their files stay, so adding their folder again brings them back."""
         self._require()
         with self._store.writing() as db, db.change():
-            db.delete([_number(db, name) for name in _as_ids(ids)])
+            db.delete([number_of(db, name) for name in as_ids(ids)])
             db.drop_unused_vectors()
 
     def search(
@@ -237,39 +225,9 @@ class Collection:
         check_int("k", k)
         terms = read_terms(text=text, image=image, item=item)
         self._require()
-        vectors = [None if term.kind == "item" else self._encoded(term) for term in terms]
+        terms = [t if t.kind == "item" else t._replace(value=self._encoded(t)) for t in terms]
         with self._view() as (db, gallery):
-            among = gallery.matching(db, where)
-            for place, term in enumerate(terms):
-                if term.kind == "item":
-                    own = gallery.numbers == _number(db, _as_id(term.value))
-                    vectors[place], among[own] = Stored(db, gallery.numbers[own], None)[:][0], False
-            if not among.any():
-                return []
-            space = _space(db, learned) if any(term.kind == "text" for term in terms) else None
-            query = _query(db, gallery, gallery.model(db, space), terms, vectors)
-            among_ = None if among.all() else among
-            scores, places = gallery.index(db, space).search(query, k, among=among_)
-            found = zip(gallery.numbers[places[0]].tolist(), scores[0].tolist(), strict=True)
-            return [_hit(db, number, score) for number, score in found]
-
-    def browse(self, k: int = 10, where: Where | None = None) -> list[Hit]:
-        """The first k items that pass a filter, with no query."""
-        with self._view() as (db, gallery):
-            numbers = gallery.numbers[gallery.matching(db, where)][: check_int("k", k)]
-            return [_hit(db, number, None) for number in numbers.tolist()]
-
-    def columns(self, most: int | None = None) -> dict[str, dict[str, int]]:
-        """What `where` can ask for: each column's values as text, and how many items have each.
-
-        Columns with more than `most` values are left out.
-        """
-        with self._view() as (db, gallery):
-            return {
-                name: {value: len(values[value]) for value in sorted(values)}
-                for name, values in gallery.columns(db).items()
-                if most is None or len(values) <= most
-            }
+            return best_items(db, gallery, terms, k, gallery.matching(db, where), learned)
 
     def learn(
         self, model: Any = None, *, where: Where | None = None, test: Where | None = None
@@ -317,7 +275,7 @@ class Collection:
         """
         self._require()
         with self._store.reading() as db:
-            model = Gallery(None, self._work).model(db, _space(db, True))
+            model = Gallery(None, self._work).model(db, space_of(db, True))
             return learning.find_suspects(db, model, self._work)
 
     def export(self, path: PathLike) -> None:
@@ -327,6 +285,21 @@ class Collection:
             raise ValueError(f"{path} is the name of a collection's own file. Choose another.")
         with self._store.reading() as db:
             features.export(db, path, self._work)
+
+    def _browse(self, k: int, where: Where | None = None) -> list[Hit]:
+        """The first k items that pass a filter, with no query."""
+        with self._view() as (db, gallery):
+            numbers = gallery.numbers[gallery.matching(db, where)][:k]
+            return [read_hit(db, number, None) for number in numbers.tolist()]
+
+    def _choices(self, most: int) -> dict[str, dict[str, int]]:
+        """For each column of at most so many values, how many items have each value."""
+        with self._view() as (db, gallery):
+            return {
+                name: {value: len(values[value]) for value in sorted(values)}
+                for name, values in gallery.columns(db).items()
+                if len(values) <= most
+            }
 
     def _require(self) -> None:
         if not self._store.exists():
@@ -351,9 +324,9 @@ class Collection:
             if self._encoder is None and identity is None:
                 return self._default
             if self._encoder is None:
-                self._encoder = Encoder.from_identity(identity, **self._options)
+                self._encoder = Encoder._from_identity(identity, **self._options)
             if identity is not None:
-                self._encoder.check(identity)
+                self._encoder._check(identity)
             return self._encoder
 
     def _encoded(self, term: Term) -> np.ndarray:
@@ -363,55 +336,3 @@ class Collection:
             encoder = self._encoder_for(db)
         encode = encoder.encode_texts if term.kind == "text" else encoder.encode_images
         return encode([term.value])[0]
-
-
-def _space(db: Connection, learned: bool) -> int | None:
-    """The number of the model under which words meet photos; None for the encoder's own space."""
-    if (number := models.latest(db) if learned else None) is None and not db.shared_space():
-        raise ValueError(
-            "Texts and photos have no shared space in this collection until it has learned one: "
-            "run learn, and search with the learned model."
-        )
-    return number
-
-
-def _query(
-    db: Connection, gallery: Gallery, model: Any, terms: list[Term], vectors: list[Any]
-) -> np.ndarray:
-    views = ["text" if term.kind == "text" else "image" for term in terms]
-    width = Stored(db, gallery.numbers[:1], None).shape[1]
-    for view, vector in zip(views, vectors, strict=True):
-        if len(vector) != width and (model is None or view == "image"):
-            raise ValueError(
-                f"The {view} vector has {len(vector)} values, but photos have {width}."
-            )
-    rows = np.vstack([models.embed(model, v[None], n) for v, n in zip(vectors, views, strict=True)])
-    if n_hubs := getattr(model, "_hub_columns", 0):  # which are for scores across the views
-        rows[np.equal(views, "image"), -n_hubs:] = 0
-    sample = None
-    if len(set(views)) > 1:
-        sample = Stored(db, gallery.numbers[:: len(gallery.numbers) // SAMPLE + 1], model)[:]
-    if model is None or model.metric == "cosine":
-        rows, sample = unit_rows(rows), None if sample is None else unit_rows(sample)
-    return summed(terms, rows, sample)
-
-
-def _as_id(name: Any) -> str:
-    return name.as_posix() if isinstance(name, Path) else str(name)
-
-
-def _as_ids(ids: Any) -> list[str]:
-    return [_as_id(name) for name in ([ids] if isinstance(ids, str | Path | int) else ids)]
-
-
-def _number(db: Connection, name: str) -> int:
-    if not (number := db.value("SELECT number FROM items WHERE id = ?", name)):
-        raise ValueError(f"No item has the id {name!r}. An id is a photo's path within its folder.")
-    return int(number)
-
-
-def _hit(db: Connection, number: int, score: float | None) -> Hit:
-    query = "SELECT id, folder, metadata FROM items WHERE number = ?"
-    name, folder, metadata = db.execute(query, (number,)).fetchone()
-    captions = [text for text, _ in db.captions(number) if text is not None]
-    return Hit(name, score, json.loads(metadata), captions, Path(folder, name) if folder else None)

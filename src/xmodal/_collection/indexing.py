@@ -1,6 +1,5 @@
 """Bringing a collection up to date with a folder, one saved batch at a time."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
@@ -17,8 +16,6 @@ from xmodal._core.work import Work
 
 #: Captions are encoded, and saved, this many at a time.
 CAPTION_BATCH = 256
-#: A warning names this many files.
-NAMED = 10
 
 
 @dataclass
@@ -36,17 +33,6 @@ class Added:
     skipped: dict[str, str] = field(default_factory=dict)
     #: What else was left out or cut, as sentences.
     notes: list[str] = field(default_factory=list)
-
-    def warnings(self) -> list[str]:
-        """The notes, and one more for each reason to skip files, which names the first few."""
-        by_reason = defaultdict(list)
-        for name, reason in self.skipped.items():
-            by_reason[reason].append(name)
-        return self.notes + [
-            f"Skipped {len(names):,} ({', '.join(names[:NAMED] + ['…'] * (len(names) > NAMED))}): "
-            f"{reason}."
-            for reason, names in by_reason.items()
-        ]
 
     def __str__(self) -> str:
         names = ("added", "changed", "renamed", "removed", "unchanged")
@@ -123,7 +109,7 @@ class Indexing:
                 self._save(file, None)
         # Files that were skipped before are tried again, which alone must not load the encoder.
         files = list(dropwhile(self._skips, (file for file in files if file.id not in copies)))
-        for batch in self.encoder.image_batches([file.path for file in files]):
+        for batch in self.encoder._image_batches([file.path for file in files]):
             self.report.skipped |= {files[row].id: why for row, why in batch.skipped.items()}
             with self.db.change():
                 for row, vector in zip(batch.rows, batch.vectors, strict=True):
@@ -168,12 +154,14 @@ class Indexing:
             "SELECT DISTINCT key, text FROM captions WHERE key NOT IN (SELECT key FROM vectors) "
             "ORDER BY length(text), text"
         ).fetchall()
-        blocks = split(len(waiting), CAPTION_BATCH)
-        with self.work.bar("Encoding captions", len(blocks)) as step:
-            for block in blocks:
+        n_cut = 0
+        with self.work.bar("Encoding captions", len(waiting)) as step:
+            for block in split(len(waiting), CAPTION_BATCH):
                 keys, texts = zip(*waiting[block], strict=True)
-                vectors = self.encoder.encode_texts(list(texts))
+                vectors, cut = self.encoder._text_vectors(texts, step)
                 with self.db.change():
                     self.db.put_vectors(keys, vectors)
-                step()
+                n_cut += cut
         self.report.captions_encoded = len(waiting)
+        if n_cut:
+            self.report.notes.append(self.encoder._cut_note(n_cut, len(waiting)))

@@ -114,6 +114,11 @@ def learn(
     from xmodal._retrieval.evaluation import evaluate
 
     pairs, number, work = Pairs(db), models.latest(db), gallery.work
+    if late := db.value("SELECT count(*) FROM captions WHERE key NOT IN (SELECT key FROM vectors)"):
+        warnings.warn(
+            f"Indexing was cut short, so {late:,} captions are left out: add the folder again.",
+            stacklevel=3,
+        )
     train, held, how = _divide(pairs, gallery, models.seen_by(db, number), where, test)
     if model is None:  # an encoder's own space is the start, however wrong the captions are
         init = "identity" if db.setting("shared_space") else "auto"

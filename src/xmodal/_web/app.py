@@ -139,7 +139,7 @@ class _Site:
         }
         where = read_where(filter(None, ask.getlist("where")))
         if not any(query.values()):
-            return self.collection.browse(int(k), where), int(k)
+            return self.collection._browse(int(k), where), int(k)
         learned = ask.get("model") != "untrained"
         return self.collection.search(k=int(k), where=where, learned=learned, **query), int(k)
 
@@ -165,7 +165,7 @@ class _Site:
 
     def _render(self, **shown: Any) -> str:
         collection, ask = self.collection, request.args
-        menus = {name: v for name, v in collection.columns(MAX_CHOICES).items() if "=" not in name}
+        menus = {name: v for name, v in collection._choices(MAX_CHOICES).items() if "=" not in name}
         filters = list(filter(None, ask.getlist("where")))
         in_menus = {
             name: next((f"{name}={v}" for v in values if f"{name}={v}" in filters), None)

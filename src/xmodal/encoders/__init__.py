@@ -1,7 +1,7 @@
 """Photos and text to features, by a model's name on the Hugging Face hub or its folder."""
 
 from xmodal.encoders._captions import read_captions
-from xmodal.encoders._encoder import DEFAULT, Encoder
+from xmodal.encoders._encoder import Encoder
 from xmodal.encoders._folder import encode_folder
 
-__all__ = ["DEFAULT", "Encoder", "encode_folder", "read_captions"]
+__all__ = ["Encoder", "encode_folder", "read_captions"]

@@ -30,19 +30,7 @@ _METADATA_FILES = ("metadata.csv", "metadata.jsonl")
 
 @dataclass
 class Captions:
-    """What `read_captions` found. Photos are known by their path within the folder.
-
-    Attributes
-    ----------
-    texts : dict
-        From photo to its captions, in the file's order.
-    metadata : dict
-        From photo to its other columns. Its split, if it has one, is under "split".
-    absent : dict
-        From each name that is no photo's to its captions.
-    notes : list of str
-        Whatever was left out, counted and named.
-    """
+    """What `read_captions` found. A photo's split, if it has one, is its metadata "split"."""
 
     texts: dict[str, list[str]] = field(default_factory=dict)
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -67,7 +55,7 @@ def read_captions(
     caption_column: str | Sequence[str] | Literal[False] | None = None,
     encoding: str | None = None,
     splits: Mapping[str, PathLike] | None = None,
-    names: Sequence[str] | None = None,
+    _photos: Sequence[str] | None = None,
 ) -> Captions:
     """Read the captions or tags of a folder's photos, and pair them by file name.
 
@@ -86,11 +74,16 @@ def read_captions(
         The files' text encoding, if not UTF-8.
     splits : dict, optional
         From a part, such as "train", to a file that lists its photos, one a line.
-    names : list of str, optional
-        The photos' paths within the folder, if they have been listed already.
+
+    Returns
+    -------
+    Captions
+        `texts` and `metadata` go from a photo's path within the folder to its captions and its
+        other columns. `absent` has the captions of names that are no photo's, and `notes` says what
+        was left out.
     """
     folder, result = Path(folder), Captions()
-    photos = list_pictures(folder) if names is None else names
+    photos = list_pictures(folder) if _photos is None else _photos
     reader = _Reader(image_column, caption_column, encoding, result.notes)
     if isinstance(source, Mapping):
         entries = [_Entry(os.fspath(name), _several(value)) for name, value in source.items()]
@@ -121,6 +114,14 @@ def counted(names: Iterable[str], most: int = 3) -> str:
     return f"{len(names):,} ({', '.join(names[:most])}{', …' * (len(names) > most)})"
 
 
+def skip_notes(skipped: Mapping[str, str]) -> list[str]:
+    """From each unread file's reason to a sentence for each reason, naming the first files."""
+    by_reason = defaultdict(list)
+    for name, reason in skipped.items():
+        by_reason[reason].append(name)
+    return [f"Skipped {counted(names, 10)}: {reason}." for reason, names in by_reason.items()]
+
+
 @dataclass
 class _Reader:
     image_column: str | None
@@ -134,7 +135,7 @@ class _Reader:
         tables = [parent / name for parent in sorted(parents) for name in _METADATA_FILES]
         entries = []
         for table in (table for table in tables if (place / table).is_file()):
-            self.notes.append(f"Reading {place / table}.")
+            self.notes.append(f"Captions were read from {place / table}.")
             for entry in self.file(place / table, required=False):
                 entry.name = str(table.parent / entry.name)
                 entries.append(entry)
@@ -146,7 +147,7 @@ class _Reader:
                     lines = read_text(Path(file), self.encoding).split("\n")
                     entries.append(_Entry(photo, [line for line in lines if line.strip()] or [""]))
         if entries:
-            self.notes.append(f"Read the captions in {len(entries):,} .txt files of {place}.")
+            self.notes.append(f"Captions were read from {len(entries):,} .txt files in {place}.")
         return entries
 
     def file(self, path: Path, required: bool = True) -> list[_Entry]:

@@ -3,9 +3,10 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -86,7 +87,7 @@ class Encoder:
         self._lock = threading.RLock()
 
     @classmethod
-    def from_identity(cls, identity: Identity, **options: Any) -> Self:
+    def _from_identity(cls, identity: Identity, **options: Any) -> Self:
         """The very encoder that had this `identity`. `options` are the device and the like."""
         image, text = (identity[kind] for kind in KINDS)
         revisions = {"revision": image["revision"], "text_revision": text["revision"]}
@@ -103,7 +104,7 @@ class Encoder:
         """Whether a photo's and a text's vectors can be compared as they are."""
         return self._asked["image"] == self._asked["text"]
 
-    def check(self, identity: Identity) -> None:
+    def _check(self, identity: Identity) -> None:
         """Raise ValueError, naming both, if vectors with this `identity` are another encoder's."""
         own = self.identity
         if not all(same_model(own[kind], identity[kind]) for kind in KINDS):
@@ -115,10 +116,10 @@ class Encoder:
     def encode_images(self, images: Iterable[Any]) -> np.ndarray:
         """A float32 row for each path, bytes, binary file, Pillow image or array.
 
-        A picture that cannot be read is a ValueError. `image_batches` carries on past such ones.
+        A picture that cannot be read is a ValueError that names it and the cause.
         """
         images, parts = _listed(images, "images"), []
-        for batch in self.image_batches(images):
+        for batch in self._image_batches(images):
             for row, reason in batch.skipped.items():
                 is_path = isinstance(images[row], str | os.PathLike)
                 name = "The picture" if len(images) == 1 else f"Picture {row}"
@@ -126,12 +127,8 @@ class Encoder:
             parts.append(batch.vectors)
         return np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
 
-    def image_batches(self, images: Iterable[Any]) -> Iterator[Batch]:
-        """Encode a batch at a time, while threads decode the next.
-
-        Each has `rows`, the positions in `images` of the pictures that were read; their `vectors`;
-        and `skipped`, a dict from position to the reason.
-        """
+    def _image_batches(self, images: Iterable[Any]) -> Iterator[Batch]:
+        """Encode a batch at a time, while threads decode the next. Unreadable ones are skipped."""
         if not (images := _listed(images, "images")):
             return
         tower, size = self._tower("image"), self.batch_size
@@ -163,24 +160,34 @@ class Encoder:
                 raise ValueError(
                     "The text is empty." if len(texts) == 1 else f"Text {row} is empty."
                 )
+        with Work(verbose=self.verbose).bar("Encoding text", len(set(texts))) as step:
+            vectors, n_cut = self._text_vectors(texts, step)
+        if n_cut:
+            warnings.warn(self._cut_note(n_cut, len(texts)), stacklevel=2)
+        return vectors
+
+    def _text_vectors(
+        self, texts: Sequence[str], step: Callable[[], Any]
+    ) -> tuple[np.ndarray, int]:
+        """The vectors, and how many texts were cut. `step` is called for each one encoded."""
         tower = self._tower("text")
         read = {text: tower.tokens(text) for text in dict.fromkeys(texts)}
-        if cut := sum(read[text][1] for text in texts):
-            warnings.warn(
-                f"{cut:,} of {len(texts):,} texts {'was' if cut == 1 else 'were'} cut to the "
-                f"encoder's {tower.limit} tokens.",
-                stacklevel=2,
-            )
         # In order of length, so that little is padded.
         distinct = sorted(dict.fromkeys(tokens for tokens, _ in read.values()), key=len)
         parts = []
-        with Work(verbose=self.verbose).bar("Encoding text", len(distinct)) as step:
-            for at in range(0, len(distinct), self.batch_size):
-                parts.append(self._run(tower, distinct[at : at + self.batch_size]))
-                for _ in parts[-1]:
-                    step()
+        for at in range(0, len(distinct), self.batch_size):
+            parts.append(self._run(tower, distinct[at : at + self.batch_size]))
+            for _ in parts[-1]:
+                step()
         place = {tokens: row for row, tokens in enumerate(distinct)}
-        return np.concatenate(parts)[[place[read[text][0]] for text in texts]]
+        vectors = np.concatenate(parts)[[place[read[text][0]] for text in texts]]
+        return vectors, sum(read[text][1] for text in texts)
+
+    def _cut_note(self, n_cut: int, n_texts: int) -> str:
+        return (
+            f"{n_cut:,} of {n_texts:,} texts {'was' if n_cut == 1 else 'were'} cut to the "
+            f"encoder's {self._tower('text').limit} tokens."
+        )
 
     def __str__(self) -> str:
         return " + ".join(dict.fromkeys(name for name, _ in self._asked.values()))
@@ -193,13 +200,14 @@ class Encoder:
         asked = self._asked[kind]
         with self._lock:
             if asked not in self._sources:
+                _require_libraries()
                 self._sources[asked] = locate(*asked, KINDS if self.shared_space else (kind,))
             return self._sources[asked]
 
     def _tower(self, kind: str) -> Any:
         with self._lock:
             if kind not in self._towers:
-                networks, source = _networks(), self._source(kind)
+                source, networks = self._source(kind), _networks()
                 if source not in self._networks:
                     self._networks[source] = networks.Network(source, self.device, self.precision)
                 network = self._networks[source]
@@ -225,9 +233,14 @@ class Encoder:
             return tower(inputs)
 
 
-def _networks() -> Any:
+def _require_libraries() -> None:
+    """Name the extra before anything is downloaded, and without the seconds of importing torch."""
     for module in ("torch", "transformers", "PIL"):
-        import_extra(module, "encoders", "Encoding")
+        if find_spec(module) is None:
+            import_extra(module, "encoders", "Encoding")
+
+
+def _networks() -> Any:
     return import_module("xmodal.encoders._networks")
 
 

@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from xmodal._core.files import PathLike
 from xmodal._core.pictures import list_pictures
 from xmodal.encoders._caption_files import plain
-from xmodal.encoders._captions import Captions, counted, read_captions
+from xmodal.encoders._captions import Captions, read_captions, skip_notes
 from xmodal.encoders._encoder import Encoder
 
 _LABELS = ("label", "class", "category")
@@ -43,18 +42,17 @@ def encode_folder(
     if not (names := list_pictures(folder)):
         raise ValueError(f"{folder} holds no pictures.")
     if not isinstance(captions, Captions):
-        captions = read_captions(captions, folder, names=names)
+        captions = read_captions(captions, folder, _photos=names)
         for note in captions.notes:
             warnings.warn(note, stacklevel=2)
     identity = json.dumps(encoder.identity)
 
-    kept, parts, skipped = [], [], defaultdict(list)
-    for batch in encoder.image_batches([Path(folder, name) for name in names]):
+    kept, parts, skipped = [], [], dict[str, str]()
+    for batch in encoder._image_batches([Path(folder, name) for name in names]):
         kept += [names[row] for row in batch.rows]
         parts += [batch.vectors] if batch.rows else []
-        for row, reason in batch.skipped.items():
-            skipped[reason].append(names[row])
-    reports = [f"Skipped {counted(files, 10)}: {reason}." for reason, files in skipped.items()]
+        skipped |= {names[row]: reason for row, reason in batch.skipped.items()}
+    reports = skip_notes(skipped)
     if not kept:
         raise ValueError(f"No picture in {folder} can be read. {reports[0]}")
     for report in reports:
