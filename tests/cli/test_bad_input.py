@@ -18,7 +18,7 @@ from xmodal._cli.console import as_options
         ("fit pairs.npz", "Missing option '-o'"),
         ("fit absent.mat -o out", "absent.mat does not exist"),
         ("fit pickle.pkl -o out", "pickle"),
-        ("fit pairs.npz -m mdl -o out", "no model 'mdl'. Choose from: auto, mdll"),
+        ("fit pairs.npz -m mdl -o out", "no model 'mdl'. Choose from: auto, contrastive"),
         ("fit pairs.npz -m mdll -p sigma -o out", "NAME=VALUE"),
         ("fit pairs.npz -m mdll -p sigm=1 -o out", "no parameter 'sigm'"),
         ("fit pairs.npz -m mdll -p sigma=wide -o out", "sigma must be a finite number"),

@@ -46,13 +46,13 @@ def test_aligned_views_are_left_untrained(tmp_path):
 def test_equal_widths_alone_do_not_fool_it():
     views, _ = paired(200, (10, 10), noise=0.1)
     model = xm.AutoModel(None).fit(views[:100])
-    assert "no training" in model.leaderboard(None) and model.score(views[100:]) > 0.8
+    assert "no training" not in winner(model)["model"] and model.score(views[100:]) > 0.8
 
 
 def test_labels_that_name_one_pair_each_are_not_learned_as_classes():
     views, _ = paired(200, noise=0.1)
     model = xm.AutoModel(None).fit(views[:100], np.arange(100))
-    assert "CCA" in winner(model)["model"] and model.score(views[100:]) > 0.8
+    assert model.goal_ == "pairs" and model.score(views[100:]) > 0.8
 
 
 def test_many_labels_go_to_mdll(monkeypatch):

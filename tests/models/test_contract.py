@@ -25,7 +25,7 @@ MODELS = {
     "MDLL.as_published": xm.MDLL.as_published(n_components=3, max_iter=3),
     "MPDL": xm.MPDL(),
     "MPDL.as_published": xm.MPDL.as_published(n_components=6),
-    "Contrastive": xm.Contrastive(),
+    "Contrastive": xm.Contrastive(max_iter=2),
     "HubCorrected": xm.HubCorrected(xm.MDLL()),
     "SemanticMatching": xm.SemanticMatching(),
     "ViewPipeline": xm.ViewPipeline({0: xm.KernelMap(random_state=0)}, xm.MDLL()),

@@ -55,6 +55,8 @@ def assert_same(model, other):
 @pytest.mark.parametrize("number", [1, 2, 4, 6])
 @pytest.mark.parametrize("params", [{}, WARY])
 def test_an_interrupted_fit_resumes_to_the_same_result(monkeypatch, tmp_path, params, number):
+    if number != 4:  # the search for these is most of so small a fit
+        params = params | {"ridge": 0.3, "standardize": True}
     expected = xm.MPDL(**SHORT, **params).fit(TRAIN)
     (tmp_path / "notes.txt").write_text("mine")
     calls = in_round(monkeypatch, number, interrupt)

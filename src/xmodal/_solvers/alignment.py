@@ -14,22 +14,23 @@ SAMPLE_ROWS, SAMPLE_VALUES = 256, 1 << 21
 THRESHOLD = 3.0
 
 
-def sample_rows(views: Sequence[Rows]) -> np.ndarray:
-    """The numbers of a bounded sample of the rows, rising. Of a file, only the start is read."""
+def _sample(views: Sequence[Rows]) -> list[Matrix]:
+    """A bounded sample of the pairs. Of a file, only one run at the start is read."""
     n_rows, width = views[0].shape
-    if not all(view.resident for view in views):
-        n_rows = min(n_rows, 16 * SAMPLE_ROWS)
     size = SAMPLE_ROWS if all(view.sparse for view in views) else SAMPLE_VALUES // width
     size = min(n_rows, SAMPLE_ROWS, max(size, 16))
-    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+    if all(view.resident for view in views):
+        rows = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+        return [view.take(rows).load() for view in views]
+    step = min(n_rows // size, 4)
+    return [view.take(np.arange(step * size)).load()[::step] for view in views]
 
 
 def are_aligned(views: Sequence[Rows]) -> bool:
     """The cosine between the rows of any two of the views finds pairs, with no training."""
     if len({view.shape[1] for view in views}) > 1:
         return False
-    rows = sample_rows(views)
-    blocks = [unit_rows(view.take(rows).load()) for view in views]
+    blocks = map(unit_rows, _sample(views))
     return all(alignment(a, b) > THRESHOLD for a, b in combinations(blocks, 2))
 
 
