@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Installed first, so that the extras find it there. Tests need only its CPU build.
 TORCH ?= torch==2.13.0
+# Most of what pip installs is never imported, and the rest is compiled on first use.
+export PIP_COMPILE := 0
 KERNELS := setup.py $(wildcard _ext/*)
 BENCH := $(BIN)/python -m pytest bench -q --benchmark-columns=min,median,rounds
 # radon's rank D starts at a cyclomatic complexity of 21.
@@ -64,9 +66,9 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# The demo needs only this CPU's kernels, and bytecode for only the modules that it imports.
+# The demo needs only this CPU's kernels.
 .venv/built: pyproject.toml $(KERNELS) | $(BIN)/python
-	XMODAL_THIS_CPU=1 PIP_COMPILE=0 $(BIN)/pip install -q -e .
+	XMODAL_THIS_CPU=1 $(BIN)/pip install -q -e .
 	touch $@
 
 .venv/dev: pyproject.toml $(KERNELS) | $(BIN)/python

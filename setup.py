@@ -4,6 +4,7 @@
 one. ``XMODAL_CHECKED=1`` turns on Cython's bounds checks and AddressSanitizer.
 """
 
+import multiprocessing
 import os
 import shlex
 import subprocess
@@ -76,6 +77,8 @@ support, *kernels = cythonize(
         *(Extension(f"xmodal._kernels.{path.stem}", [path.as_posix()]) for path in sources),
     ],
     shared_utility_qualified_name=SUPPORT,
+    # Only a forked worker does not run this file again.
+    nthreads=os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0,
     build_dir=str(GENERATED),
     include_path=["_ext"],
     compiler_directives={
