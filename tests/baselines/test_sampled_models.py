@@ -6,6 +6,7 @@ from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
 from tests.samples import paired
+from xmodal import Repeated
 from xmodal.baselines import CMLSSH, LCMH, MSAE
 from xmodal.baselines._msae import DECAY, forward, gradients
 
@@ -31,6 +32,12 @@ def test_lcmh_takes_the_least_eigenvectors_and_cuts_them_in_half():
     assert_allclose(weights.T @ weights, np.eye(5), atol=1e-9)
     assert_allclose(np.linalg.norm(joined @ weights, axis=0), values[::-1][:5], rtol=1e-5)
     assert_allclose(np.sum(model.transform(VIEWS), axis=1), -1)
+
+
+def test_lcmh_loses_no_centroid_to_a_repeated_photo():
+    owner = np.arange(121) % 12
+    model = LCMH(4, n_clusters=10).fit([Repeated(VIEWS["image"][:12], owner), VIEWS["text"]])
+    assert len(model.centroids_[0]) == 10
 
 
 def test_cmlssh_weighs_each_bit_by_its_agreement_under_the_boosted_weights():
@@ -64,5 +71,5 @@ def test_msae_gradients_are_those_of_its_objective():
 
 
 def test_msae_draws_pairs_together():
-    distances = cdist(*MSAE(4, n_hidden=16).fit_transform(VIEWS))
+    distances = cdist(*MSAE(4, n_hidden=16, max_iter=80).fit_transform(VIEWS))
     assert distances.diagonal().mean() < 0.5 * distances.mean()

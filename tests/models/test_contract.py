@@ -31,8 +31,9 @@ MODELS = {
     "ViewPipeline": xm.ViewPipeline({0: xm.KernelMap(random_state=0)}, xm.MDLL()),
     "AutoModel": xm.AutoModel(time_limit=600),
     **{name: getattr(xm.baselines, name)() for name in xm.baselines.__all__},
-    "MSAE": xm.baselines.MSAE(n_hidden=24, max_iter=60),
-    "BinaryCodes": xm.BinaryCodes(xm.MDLL(), 32),
+    "CMLSSH": xm.baselines.CMLSSH(n_directions=1, n_negatives=1200),
+    "MSAE": xm.baselines.MSAE(8, n_hidden=16, max_iter=30),
+    "BinaryCodes": xm.BinaryCodes(xm.MDLL(max_iter=3), 24),
     "BinaryCodes, labelled": xm.BinaryCodes(xm.SemanticMatching(), 16, gallery="labelled"),
 }
 SUPERVISED = [

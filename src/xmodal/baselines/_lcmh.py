@@ -81,7 +81,7 @@ class LCMH(SampledModel):
 
     def _learn(self, views: list[np.ndarray], random: np.random.Generator) -> None:
         count = self.n_clusters or min(max(len(views[0]) // ROWS_A_CLUSTER, N_BITS), MAX_CLUSTERS)
-        starts = random.permutation(len(views[0]))[:count]
+        starts = _new_first(views, random.permutation(len(views[0])))[:count]
         self.centroids_ = self._work.map(lambda view: _k_means(view, view[starts]), views)
         self._n_neighbors_ = self.n_neighbors
         self._widths_ = [
@@ -91,8 +91,10 @@ class LCMH(SampledModel):
         first, second = (self._nearness(view, i) for i, view in enumerate(views))
         differences = np.hstack([first, -second])
         scatter = differences.T @ differences
-        # The constant vector, on which the views always agree, is moved to the far end.
-        vectors = np.linalg.eigh(scatter + np.trace(scatter) / len(scatter))[1]
+        # The constant vector, on which the views always agree, is moved to the far end. Separate
+        # clumps of centroids give equal eigenvalues, which a slight slope orders, not the rounding.
+        slope = np.diag(np.linspace(0, 1e-7, len(scatter)))
+        vectors = np.linalg.eigh(scatter + np.trace(scatter) / len(scatter) * (1 + slope))[1]
         self.n_components_ = min(self.n_components or N_BITS, *map(len, self.centroids_))
         warn_fewer_components(self.n_components, self.n_components_)
         self.projections_ = fix_signs(*np.split(vectors[:, : self.n_components_], [first.shape[1]]))
@@ -111,6 +113,14 @@ class LCMH(SampledModel):
         nearness = np.exp((nearest[:, :1] - distances) / self._widths_[position])
         nearness[distances > nearest[:, -1:]] = 0
         return nearness / nearness.sum(axis=1, keepdims=True)
+
+
+def _new_first(views: list[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """Rows that repeat an earlier one's item go last, since equal centroids would merge."""
+    repeats = np.zeros(len(order))
+    for view in views:
+        repeats[np.unique(view[order, 0].round(9), return_index=True)[1]] -= 1
+    return order[np.argsort(repeats, kind="stable")]
 
 
 def _squared_distances(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
