@@ -13,7 +13,7 @@ from xmodal._core.work import SERIAL
 from xmodal._solvers.hashing.coders import SOFTNESS, best_codes
 from xmodal._solvers.hashing.labelled import Codebook
 from xmodal.baselines import CCA, CVH, Eigentransform
-from xmodal.metrics import average_precision, mean_average_precision
+from xmodal.metrics import mean_average_precision
 
 ALL, MULTI = paired(300, n_labels=5, multilabel=True, noise=2)
 TRAIN, TEST = ALL[:150], ALL[150:]
@@ -41,19 +41,35 @@ def test_annealing_is_its_plain_statement_and_beats_the_signs_of_the_real_optimu
 
 
 @pytest.mark.parametrize("y", [NAMES, MULTI[:, :4]], ids=["one label", "several"])
-def test_no_flip_of_a_query_raises_its_expected_ap(y):
+def test_a_query_flips_its_best_bit_until_its_expected_ap_stops_rising(y):
     labels, random = encode_labels(y[:60]), np.random.default_rng(0)
     book = Codebook.fit(labels, 7, random, SERIAL)
-    gallery, sets = book.code_sets(labels)[labels.index], labels.sets.toarray()
+    index, sets = labels.index[labels.index >= 0], labels.sets.toarray()
+    gallery, relevant = book.code_sets(labels)[index], (sets @ sets.T)[:, index]
+
+    def expected_ap(code, chances):
+        distances = (code != gallery).sum(axis=1)
+        nearer, tied = distances[:, None] < distances, distances[:, None] == distances
+        size, hits = tied.sum(axis=0), relevant @ (tied + 0.0)
+        precisions = np.zeros(relevant.shape)
+        for place in range(size.max()):  # each place among the tied items is as likely
+            found = relevant @ (nearer + 0.0) + 1 + place * (hits - 1) / np.maximum(size - 1, 1)
+            precisions += (place < size) / size * found / (nearer.sum(axis=0) + place + 1)
+        return chances @ ((precisions * relevant).sum(axis=1) / relevant.sum(axis=1))
+
     posteriors = random.dirichlet(np.ones(sets.shape[1]), 6)
-    for p, code in zip(posteriors, book.code_queries(posteriors), strict=True):
+    starts, expected = best_codes(book._gram, book._fields(posteriors)), []
+    for p, code in zip(posteriors, starts, strict=True):
         chances = sets @ p if y.ndim == 1 else np.where(sets, p, 1 - p).prod(axis=1)
-        trials = np.repeat(code * (1 - 2 * np.eye(8, 7, -1)), len(sets), axis=0)
-        kept = labels.index >= 0
-        sides = np.tile(sets, (8, 1)), labels.matrix()[kept]
-        values = average_precision(trials, gallery[kept], *sides, metric="hamming")
-        expected = values.reshape(8, -1) @ chances
-        assert expected[0] >= expected.max() - 1e-9
+        while True:
+            trials = code * (1 - 2 * np.eye(8, 7, -1))
+            values = np.round([expected_ap(trial, chances) for trial in trials], 11)
+            if not values.argmax():
+                break
+            code = trials[values.argmax()]
+        expected.append(code)
+    assert (expected != starts).any()
+    assert_array_equal(book.code_queries(posteriors), expected)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +96,7 @@ def test_any_length_and_its_packed_bytes(n_bits, gallery):
 
 
 @pytest.mark.parametrize("y", [NAMES, MULTI], ids=["one label", "several"])
-@pytest.mark.parametrize("inner", [xm.SemanticMatching(), CCA(), xm.AutoModel(0.3)], ids=str)
+@pytest.mark.parametrize("inner", [xm.SemanticMatching(), CCA(), xm.AutoModel(0.1)], ids=str)
 def test_a_gallery_coded_from_labels_is_ranked_better(y, inner):
     model = labelled(y, 32, inner)
     plain = xm.BinaryCodes(model.model_, 32, prefit=True).fit(TRAIN)
@@ -99,6 +115,29 @@ def test_labels_are_matched_by_name_and_rows_without_any_use_their_features():
     assert_array_equal(codes[1], model.transform(text, 1)[1])
     both = model.transform(text[0], 1, labels=[{"b", "d"}])[0]
     assert (both == codes[0])[codes[0] == codes[2]].all()
+
+
+def test_an_item_is_coded_from_the_labels_of_all_its_rows():
+    model, photos = labelled(NAMES), TEST["image"][:2]
+    expected = model.transform(photos, 0, labels=[{"a", "c"}, {"b"}])[[0, 1, 0, 1]]
+    view, known = xm.Repeated(photos, [0, 1, 0, 1]), ["a", None, "c", "b"]
+    assert_array_equal(model.transform(view, 0, labels=known), expected)
+    assert_array_equal(model.packed(view, 0, labels=known), np.packbits(expected > 0, axis=1))
+
+
+def test_a_fitted_model_without_probabilities_is_not_fitted_again(tmp_path):
+    inner = CCA(4).fit(TEST)
+    model = xm.BinaryCodes(inner, 16, gallery="labelled", prefit=True).fit(TRAIN, MULTI[:150])
+    assert_array_equal(model.model_.weights_[0], inner.weights_[0])
+    xm.save(model, tmp_path / "codes.xmodal")
+    known = {"gallery": TRAIN, "gallery_labels": MULTI[:150]}
+    reports = [
+        xm.evaluate(each, TEST, MULTI[150:], **known)
+        for each in (xm.load(tmp_path / "codes.xmodal"), inner)
+    ]
+    assert reports[0].mean_map > reports[1].mean_map + 0.05
+    with pytest.raises(ValueError, match="pace_groups cannot be passed on"):
+        model.fit(TRAIN, MULTI[:150], pace_groups=NAMES[:150])
 
 
 def test_what_cannot_be_coded_is_refused():
@@ -147,7 +186,7 @@ def test_three_views_on_dask(gallery):
     views, labels = paired(120, (12, 9, 7))
     model = xm.BinaryCodes(xm.SemanticMatching(), 16, gallery=gallery)
     expected = clone(model).fit(views, labels).transform(views)
-    chunked = [da.from_array(array, (50, -1)) for array in views.arrays]
+    chunked = [da.from_array(array, (60, -1)) for array in views.arrays]
     found = model.fit(chunked, labels).transform(chunked)
     assert all(isinstance(codes, da.Array) for codes in found)
     assert np.mean(np.array(found) == expected) > 0.98

@@ -8,6 +8,7 @@ import xmodal as xm
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._retrieval import hamming
+from xmodal._retrieval.ranking import Ranking
 from xmodal._retrieval.spaces import pack_bits
 
 
@@ -32,6 +33,19 @@ def test_top_k_is_a_stable_sort(n_bits, n_queries, n_items, k, monkeypatch):
         found, places = hamming.top_k(*packed, k, Work(n_threads), mask)
         assert_array_equal(places, order)
         assert_array_equal(found, np.take_along_axis(distances, order, 1))
+
+
+@pytest.mark.parametrize("n_bits", [3, 64, 130])
+def test_the_items_at_each_distance_are_counted_by_relevance(n_bits):
+    random = np.random.default_rng(0)
+    queries, gallery = codes(21, n_bits, 2), codes(1300, n_bits, 3)
+    asked, known = (random.random((len(side), 5)) < 0.25 for side in (queries, gallery))
+    asked[:, 0] |= ~asked.any(axis=1)
+    expected = np.zeros((21, 2, n_bits + 1))
+    places = np.arange(21)[:, None], (asked @ known.T) + 0, (n_bits - queries @ gallery.T) // 2
+    np.add.at(expected, places, 1)
+    ranking = Ranking.of(queries, gallery, (asked, known), "hamming", Work(1))
+    assert_array_equal(ranking.measure(lambda levels: levels.counts + 0.0)[1], expected)
 
 
 @pytest.mark.parametrize("n_bits", [3, 64, 130])

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,7 @@ from xmodal._models.base import Model
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._models.semantic_matching import SemanticMatching
 from xmodal._models.settings import set_throughout
+from xmodal._retrieval.items import item_labels, item_numbers
 from xmodal._solvers.hashing.coders import BLOCK_ROWS, Coder, fit_coders
 from xmodal._solvers.hashing.labelled import Codebook
 
@@ -59,7 +62,8 @@ class BinaryCodes(Model):
     ----------
     model_ : model
         The fitted copy of the model. For a labelled gallery, one that gives no label probabilities
-        is put inside a `SemanticMatching`.
+        is put inside a `SemanticMatching`; with `prefit` it stays, and they are learned from its
+        embeddings.
     n_components_ : int
         The bits.
 
@@ -74,9 +78,11 @@ class BinaryCodes(Model):
     ((5, 24), (5, 3))
     """
 
-    _saved = "model_ n_components_ n_unlabelled_ _centre_ _coders_ _codebook_"
+    _saved = "model_ n_components_ n_unlabelled_ _centre_ _coders_ _codebook_ _head_"
 
     model_: Any
+    #: From a prefit model's embeddings to label probabilities, where it gives none.
+    _head_: SemanticMatching | None = None
     _codebook_: dict[str, Any] | None
 
     def __init__(
@@ -114,10 +120,10 @@ class BinaryCodes(Model):
             self.n_components_ = int(self.n_bits)
             self.n_unlabelled_ = int(getattr(self.model_, "n_unlabelled_", 0))
             random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-            self._centre_, self._coders_, self._codebook_ = None, [], None
+            self._centre_, self._coders_, self._codebook_, self._head_ = None, [], None, None
             rows, labels = without_copies(rows, labels)
             if self.gallery == "labelled":
-                self._fit_codebook(labels, random)
+                self._fit_codebook(rows, labels, random)
             else:
                 self._fit_coders(rows, labels, random)
         return self
@@ -126,7 +132,8 @@ class BinaryCodes(Model):
         """The ±1 codes of one view's rows or, without `view`, a list with those of every view.
 
         With gallery="labelled", `labels` are those of a gallery's rows, which are coded from them.
-        A row with no label is coded from its features.
+        An item of a `Repeated` view has the labels of all its rows. One with no label is coded from
+        its features.
         """
         if labels is None:
             return super().transform(X, view)
@@ -137,7 +144,7 @@ class BinaryCodes(Model):
             views = enumerate(self._known_views(X))
             return [self.transform(rows, position, labels=labels) for position, rows in views]
         rows = self._known_view(X, position := view_position(view, self.view_names_))
-        labels = encode_labels(labels, len(rows), "labels")
+        labels = _of_items(labels, rows)
         size = len(rows) * self.n_components_ * rows.dtype.itemsize
         require_memory(size, f"The codes of {len(rows):,} rows", "Pass the rows in batches.")
         words = Codebook(**self._codebook_).code_sets(labels).astype(rows.dtype)
@@ -153,7 +160,7 @@ class BinaryCodes(Model):
         """
         self._check_fitted()
         rows = self._known_view(X, view_position(view, self.view_names_))
-        labels = None if labels is None else encode_labels(labels, len(rows), "labels")
+        labels = None if labels is None else _of_items(labels, rows)
         out = np.empty((len(rows), -(-self.n_components_ // 8)), np.uint8)
         for part in rows.blocks(self.n_components_):
             some = rows.take(np.arange(part.start, part.stop))
@@ -224,7 +231,13 @@ class BinaryCodes(Model):
         set_throughout(model, **self._own_work)
         if not self.prefit:
             model.fit(named, y, **fit_params)
-        if self.gallery != "labelled" or _classifiers(model):
+        wrapped = self.gallery == "labelled" and not (self.prefit or _classifiers(model))
+        if fit_params and (self.prefit or wrapped):
+            raise ValueError(
+                f"{', '.join(fit_params)} cannot be passed on here. Fit the model with that first, "
+                "and then BinaryCodes(model, prefit=True) without it."
+            )
+        if not wrapped:
             return model
         # Calibration fits the model again for each fold, so AutoModel's search is not repeated.
         if isinstance(model, AutoModel):
@@ -232,9 +245,18 @@ class BinaryCodes(Model):
         seed = clone(self.random_state, safe=False)
         return SemanticMatching(clone(model), random_state=seed, **vars(self._work)).fit(named, y)
 
-    def _fit_codebook(self, labels: Labels | None, random: np.random.Generator) -> None:
+    def _fit_codebook(
+        self, views: Sequence[Rows], labels: Labels | None, random: np.random.Generator
+    ) -> None:
         assert labels is not None
-        classifier = _classifiers(self.model_)[0][1]
+        if not _classifiers(self.model_):
+            embedded = [
+                view.by_item(partial(self.model_.transform, view=position))
+                for position, view in enumerate(views)
+            ]
+            head = SemanticMatching(standardize=False, **vars(self._work))
+            self._head_ = head.fit(embedded, labels)
+        classifier = self._head_ or _classifiers(self.model_)[0][1]
         if not np.array_equal(getattr(classifier, "model_", classifier).classes_, labels.names):
             raise ValueError("y does not have the labels that the model was fitted with.")
         self._codebook_ = dict(vars(Codebook.fit(labels, self.n_bits, random, self._work)))
@@ -266,6 +288,9 @@ class BinaryCodes(Model):
         """What is coded: label probabilities, or embeddings."""
         if self._codebook_ is None:
             return Rows(self.model_.transform(rows, position), rows.what).map(self._for_dot)
+        if self._head_:
+            embedded = self.model_.transform(rows, position)
+            return Rows(self._head_.predict_proba(embedded, position), rows.what)
         members = _classifiers(self.model_)
         total = sum(weight for weight, _ in members)
         mean = sum(weight / total * model.transform(rows, position) for weight, model in members)
@@ -276,7 +301,7 @@ class BinaryCodes(Model):
             encode = Coder(*self._coders_[position]).encode
         else:
             encode = Codebook(**self._codebook_).code_queries
-        inner = self._inner(rows, position)
+        inner = self._inner(rows, position).with_index(rows.index)
         return map_rows(encode, inner, self.n_components_, self._work, "Coding", size=BLOCK_ROWS)
 
 
@@ -288,6 +313,12 @@ def with_bits(model: Model, n_bits: int) -> Model:
     if model.metric == "hamming" and "n_components" in model.get_params():
         return clone(model).set_params(n_components=n_bits)
     return BinaryCodes(model, n_bits)
+
+
+def _of_items(y: Any, rows: Rows) -> Labels:
+    """For each row, the labels of all the rows of its item."""
+    labels = item_labels(rows, encode_labels(y, len(rows), "labels"))
+    return replace(labels, index=labels.index[item_numbers(rows)[1]])
 
 
 def _classifiers(model: Any) -> list[tuple[float, Any]]:
