@@ -13,9 +13,10 @@ def test_a_labelled_gallery_from_fit_to_search(xmodal, pairs):
     assert "labels were not used" in xmodal("evaluate codes pairs.npz").stdout
 
     model, known = xm.load("codes"), {"labels": pairs["labels"][:90]}
-    xmodal("embed codes pairs.npz --view text --part train --from-labels --packed -o bytes.npy")
+    written = xmodal("embed codes pairs.npz --view 1 --part train --from-labels --packed -o b.npy")
+    assert "90 × 2 bytes of packed codes of text, coded from their labels" in written.stdout
     expected = model.packed(pairs["text"][:90], "text", **known)
-    assert_array_equal(np.load("bytes.npy"), expected, strict=True)
+    assert_array_equal(np.load("b.npy"), expected, strict=True)
     index = xm.Index(model.transform(pairs["text"][:90], "text", **known), "hamming")
     distances = index.search(model.transform(pairs["image"][90], "image"), 40)[0]
     (query,) = xmodal.json("search codes pairs.npz --gallery train --row 0 -k 40")["queries"]
@@ -29,7 +30,16 @@ def test_lengths_and_refusals(xmodal, pairs):
     found = xmodal.json(f"compare pairs.npz -m semantic {options}")
     assert found["n_gallery"] == 90
     assert {(m["n_bits"], m["gallery_labels_used"]) for m in found["models"]} == {(4, 1), (8, 1)}
+    quick = "compare pairs.npz -m cvh --repeats 1 --candidates 1"
+    for options, size in {
+        "": 30,
+        "--gallery train": 90,
+        "--split none --gallery train": 90,
+    }.items():
+        assert xmodal.json(f"{quick} {options}")["n_gallery"] == size
     for command, cause in {
+        f"{quick} --labels none --gallery train": "--gallery train needs labels",
+        f"{quick} --split none --gallery validation": "train or test",
         "fit pairs.npz --bits 0 -o m": "--bits",
         "compare pairs.npz --bits 8,2.5": "2.5",
         "fit pairs.npz --labelled-gallery -o m": "with --bits",

@@ -19,7 +19,7 @@ DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
         "xmodal compare wikipedia --models mdll,cca,pls --repeats 2 --candidates 3",
         "xmodal compare photos.npz -m mdll,cfa -p mdll.sigma=1 --csv table.csv --latex table.tex",
         "xmodal compare photos.npz -m cca,cfa --candidates 1 --report comparison.html",
-        "xmodal compare wikipedia -m cca,cmlssh --bits 8,16 --search-train --candidates 1",
+        "xmodal compare wikipedia -m cca,cmlssh --bits 8,16 --gallery train --candidates 1",
     )
 )
 @options.data_path
@@ -56,7 +56,12 @@ DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
 )
 @click.option("--bits", multiple=True, metavar="N,N", help="Compare binary codes of these lengths.")
 @options.labelled_gallery
-@click.option("--search-train", is_flag=True, help="Let the test rows search the training rows.")
+@click.option(
+    "--gallery",
+    type=options.PART,
+    help="The items searched. Default: the data's own gallery, or else the test rows; with "
+    "--labelled-gallery, the training rows.",
+)
 @click.option("-k", type=options.COUNT, default=50, metavar="K", help="Of MAP@k, for codes (50).")
 @click.option("--csv", type=options.OUTPUT, help="Also write the table as CSV.")
 @click.option("--latex", type=options.OUTPUT, help="Also write the table as LaTeX.")
@@ -72,7 +77,7 @@ def compare(
     test_size: float | None,
     bits: tuple[str, ...],
     labelled_gallery: bool,
-    search_train: bool,
+    gallery: str | None,
     k: int,
     csv: Path | None,
     latex: Path | None,
@@ -98,14 +103,19 @@ def compare(
     chosen = {name: models.for_gallery(m, labelled_gallery, lengths) for name, m in chosen.items()}
     dataset = data.read(path, reading)
     train = dataset.train
+    if train.labels is None and (labelled_gallery or gallery not in (None, "test")):
+        raise ValueError(
+            f"{'--labelled-gallery' if labelled_gallery else f'--gallery {gallery}'} needs labels, "
+            f"and none were read from {path}. Name them with --labels."
+        )
     if train.labels is None and typed in ([], ["all"]):
         note("There are no labels, so the supervised models are left out.")
         chosen = {name: m for name, m in chosen.items() if settings.label_use(m) != "required"}
 
     views = xm.Views(settings.usable_views(train.views, chosen.values()))
-    protocol = _protocol(dataset, views.names, test_size)
-    if search_train or (labelled_gallery and "gallery" not in protocol):
-        protocol |= {"gallery": "train", "gallery_labels": None}
+    if gallery is None and labelled_gallery and dataset.gallery is None:
+        gallery = "train"
+    protocol = _protocol(dataset, views.names, test_size, gallery)
     note(f"Comparing {', '.join(chosen)}")
     comparison = xm.compare(
         chosen,
@@ -147,14 +157,21 @@ def _fix(chosen: dict[str, Any], params: dict[str, Any]) -> None:
             settings.set_checked(chosen[title], {name: value})
 
 
-def _protocol(dataset: Any, names: tuple[str, ...], test_size: float | None) -> dict[str, Any]:
+def _protocol(
+    dataset: Any, names: tuple[str, ...], test_size: float | None, searched: str | None
+) -> dict[str, Any]:
     """The keywords of `xmodal.compare` that say what is tested."""
+    if searched == "train":
+        return _protocol(dataset, names, test_size, "test") | {"gallery": "train"}
     if dataset.test is None:
+        if searched not in (None, "test"):
+            raise ValueError(f"{dataset.path} has no split, so --gallery is train or test.")
         return {} if test_size is None else {"test_size": test_size}
     if test_size is not None:
         raise ValueError(f"{dataset.path} has a split. For random splits, add --split none.")
     parts = {"test": dataset.test}
-    if (gallery := data.gallery_of(dataset, None, ("test", dataset.test))[1]) is not dataset.test:
+    gallery = data.gallery_of(dataset, searched, ("test", dataset.test))[1]
+    if gallery is not dataset.test:
         parts["gallery"] = gallery
     views = {key: xm.Views({n: part.views[n] for n in names}) for key, part in parts.items()}
     return views | {f"{key}_labels": part.labels for key, part in parts.items()}

@@ -93,10 +93,13 @@ def embed(
             width = _write_npy(file, batches, len(rows))
     name = model.view_names_[position]
     if as_json:
-        shape = [len(rows), width]
-        show_json({"view": name, "shape": shape, "metric": model.metric, "output": str(output)})
+        summary = {"view": name, "shape": [len(rows), width], "metric": model.metric}
+        codes = {"packed": packed, "labels_used": from_labels} if model.metric == "hamming" else {}
+        show_json(summary | codes | {"output": str(output)})
     else:
-        show(f"Wrote {len(rows):,} × {width} embeddings of {name} to {output}.")
+        what = "bytes of packed codes" if packed else "embeddings"
+        origin = ", coded from their labels," * from_labels
+        show(f"Wrote {len(rows):,} × {width} {what} of {name}{origin} to {output}.")
 
 
 def _input(
