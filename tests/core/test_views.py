@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import xmodal as xm
 from tests.samples import paired
@@ -73,3 +75,8 @@ def test_a_report_takes_the_names_that_the_model_lacks():
     views, labels = paired(30)
     report = xm.evaluate(xm.MDLL().fit(views.arrays, labels), views, labels)
     assert report["image", "text"].map == report[0, 1].map
+
+
+def test_a_scikit_learn_pipeline_is_pointed_to_view_pipeline():
+    with pytest.raises(ValueError, match="ViewPipeline"):
+        make_pipeline(StandardScaler(), xm.MDLL()).fit(*paired())

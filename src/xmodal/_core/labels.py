@@ -11,6 +11,7 @@ from scipy import sparse
 
 from xmodal._core.cluster import each_block
 from xmodal._core.rows import block_rows
+from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split
 
 _FORMS = "Give class ids or names, a 0/1 matrix with one column a label, or a list of sets."
@@ -122,6 +123,7 @@ def _as_columns(part: Labels, width: int) -> Labels:
 
 
 def _encode(y: Any, what: str) -> Labels:
+    y = from_tensor(y)
     if sparse.issparse(y):
         return _from_matrix(y, what) if y.shape[1:] > (1,) else _encode(y.toarray(), what)
     if hasattr(y, "dask"):  # only each partition's sets, and four bytes a row, come back

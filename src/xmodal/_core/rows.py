@@ -12,6 +12,7 @@ from scipy import sparse
 from xmodal._core import cluster
 from xmodal._core.memory import require_memory
 from xmodal._core.repeated import Repeated
+from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split
 
 #: A finite float32 or float64 matrix: a C-ordered array or canonical CSR. Never write to one: it
@@ -256,6 +257,7 @@ def _frame_values(frame: Any, what: str) -> Any:
 
 
 def _numeric_matrix(data: Any, what: str) -> Any:
+    data = from_tensor(data)
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     stored = isinstance(getattr(data, "dtype", None), np.dtype) and len(data.shape) == 2

@@ -96,6 +96,12 @@ class Views:
     def __iter__(self) -> NoReturn:
         raise TypeError("Looping over Views is ambiguous: use .arrays or .names.")
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise ValueError(
+            f"{self!r} is not one array. A scikit-learn transformer takes one view, as in "
+            f"xmodal.ViewPipeline({{{self.names[0]!r}: StandardScaler()}}, model)."
+        )
+
     @overload
     def __getitem__(self, key: str) -> Any: ...
     @overload
