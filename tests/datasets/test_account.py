@@ -137,6 +137,21 @@ def test_features_that_pass_for_ids(tmp_path):
     assert_array_equal(load(tmp_path, ids=False).train.views["image"][:, 5], ROWS + 1990)
 
 
+def test_classes_that_pass_for_a_feature(tmp_path):
+    write_table(tmp_path, pd.DataFrame(IMAGE).add_prefix("f").assign(species=CLASSES))
+    assert_part(advised(tmp_path, "'species' .* is read as a feature").train)
+    assert load(tmp_path, labels=False).train.views["image"].shape == (20, 6)
+
+
+@pytest.mark.parametrize("rows", [IMAGE.tolist(), list(IMAGE)])
+def test_vectors_written_as_text(tmp_path, rows):
+    write_table(tmp_path, pd.DataFrame(IMAGE).add_prefix("f").assign(sound=rows))
+    with pytest.warns(UserWarning, match="column sound .* lists of numbers as text"):
+        train = load(tmp_path).train
+    assert_part(train, labels=None)
+    assert train.ids is None
+
+
 def test_a_column_of_words_among_numbered_features(tmp_path):
     frame = pd.DataFrame(IMAGE).add_prefix("f").assign(f2=["n/a"] * 15 + [1.5] * 5)
     with pytest.warns(UserWarning, match="column 'f2'. That column is left out"):

@@ -278,6 +278,29 @@ def test_real_feature_files(data_folder, name, sizes):
         part = data.validation if word == "dev" else getattr(data, word)
         rows = stored["part"][stored["owner"]] == word
         assert part.views["image"].data.shape[0] == n_photos
-        assert_array_equal(part.views["image"], stored["image"][stored["owner"][rows]])
-        assert_array_equal(part.views["text"], stored["text"][rows])
+        for view, chosen in (("image", stored["owner"][rows]), ("text", rows)):
+            assert np.asarray(part.views[view]).tobytes() == stored[view][chosen].tobytes()
         assert_array_equal(part.ids, stored["name"][stored["owner"][rows]])
+
+
+@pytest.mark.parametrize("pattern", ["1.{}", "{}e0"])
+def test_ids_that_pass_for_numbers(tmp_path, pattern):
+    ids = np.array([pattern.format(row + 1) for row in range(20)])
+    table(IMAGE, id=ids).to_csv(tmp_path / "image.csv", index=False)
+    table(CAPTIONS, image_id=ids[UNEVEN]).to_csv(tmp_path / "text.csv", index=False)
+    assert_linked(load(tmp_path).train, UNEVEN)
+
+
+def test_two_photos_with_one_id(save):
+    names = np.where(NAMES == "p3.jpg", "p4.jpg", NAMES)
+    assert "holds 'p4.jpg' twice" in refusal(save(name=names, image_id=names[UNEVEN]))
+
+
+def test_a_photo_in_the_training_file_and_in_the_test_file(tmp_path):
+    frame = table(IMAGE[IN_ORDER], "img_", id=IN_ORDER).join(table(CAPTIONS, "txt_"))
+    frame[:72].to_csv(tmp_path / "train.csv", index=False)
+    frame[72:].to_csv(tmp_path / "test.csv", index=False)
+    with pytest.warns(UserWarning, match="share 1 of their items, such as '14'"):
+        load(tmp_path)
+    frame[75:].assign(id=IN_ORDER[:25]).to_csv(tmp_path / "test.csv", index=False)
+    assert_linked(load(tmp_path).test, IN_ORDER, slice(75, None))

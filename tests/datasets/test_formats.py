@@ -90,6 +90,19 @@ def test_a_faulty_row_of_a_list_column(tmp_path, fault, words):
     assert words in refusal(save_arrow(tmp_path, sound=[*rows[:3], fault, *rows[4:]]))
 
 
+def test_the_vectors_of_spark(tmp_path):
+    def vector(row, is_dense):
+        if is_dense:
+            return {"type": 1, "size": None, "indices": None, "values": row}
+        places = np.flatnonzero(row)
+        return {"type": 0, "size": len(row), "indices": places, "values": row[places]}
+
+    image = [vector(row, True) for row in IMAGE]
+    text = [vector(row, row.sum() > 3) for row in TEXT]
+    assert_part(load(save_arrow(tmp_path, image=image, text=text)).train, labels=None)
+    assert "no value in row 2" in refusal(save_arrow(tmp_path, text=[text[0], None, *text[2:]]))
+
+
 def test_other_parquet_columns_are_listed_and_can_be_named(tmp_path):
     about = [{"bytes": b"\xff\xd8", "kind": int(kind)} for kind in CLASSES]
     taken = pd.date_range("2020-01-01", periods=20)
@@ -249,6 +262,15 @@ def test_hdf5_links(tmp_path, kind):
         assert "text is a link to b.h5:a/raw, which is missing" in refusal(tmp_path / "a.h5")
 
 
+@pytest.mark.parametrize("dtype", [h5py.vlen_dtype(float), complex, [("a", float)]])
+def test_an_hdf5_data_set_that_is_no_matrix(tmp_path, dtype):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(image=IMAGE, text=TEXT)
+        file.create_dataset("sound", (20,), dtype)
+    with pytest.warns(UserWarning, match="sound .* It is ignored"):
+        assert_part(load(tmp_path / "a.h5").train, labels=None)
+
+
 def test_hdf5_rows_that_are_not_there(tmp_path):
     layout = h5py.VirtualLayout(TEXT.shape, TEXT.dtype)
     for start in (0, 10):
@@ -347,3 +369,11 @@ def test_pictures(tmp_path):
     matrix, ids, _ = read_matrix(tmp_path / "night/img1.png")
     assert (matrix.tolist(), ids.tolist()) == ([[0, 255]], ["img1"])
     assert read_matrix(tmp_path / "night")[0].shape == (3, 2)
+
+
+def test_a_table_of_few_rows_and_many_columns_is_parsed_in_one_piece(tmp_path, monkeypatch):
+    calls, read = [], pd.read_csv
+    monkeypatch.setattr(pd, "read_csv", lambda *a, **k: calls.append(k) or read(*a, **k))
+    np.savetxt(tmp_path / "a.csv", wide := np.tile(IMAGE[:3], 900), "%.4f", ",")
+    assert_array_equal(read_matrix(tmp_path / "a.csv")[0], wide)
+    assert [call["low_memory"] for call in calls] == [False]

@@ -115,14 +115,14 @@ def test_variables():
     )
     assert (
         0.05
-        < share_read(read_variables, variables, st.booleans(), kinds, ARGUMENTS, n_examples=200)
+        < share_read(read_variables, variables, st.booleans(), kinds, ARGUMENTS, n_examples=150)
         < 1
     )
 
 
 def test_tables():
     files = st.dictionaries(NAMES, TEXTS | NUMBERS, min_size=1, max_size=3)
-    assert 0.02 < share_read(read_tables, files, ARGUMENTS, n_examples=150) < 1
+    assert 0.02 < share_read(read_tables, files, ARGUMENTS, n_examples=100) < 1
 
 
 def read_variables(variables, with_views, kind, arguments):

@@ -180,3 +180,68 @@ def test_lists_of_ids_as_the_split(tmp_path):
     assert_part(load(tmp_path).test, np.sort(MIXED[14:]), None)
     np.savetxt(tmp_path / "test.txt", ["s1", "t2"], "%s")
     assert "'t2', which is no row's id" in refusal(tmp_path)
+
+
+def test_a_reversed_index_is_noticed_like_a_shuffled_one(tmp_path):
+    image, text = frames()
+    assert "only counts" in refusal(write(tmp_path, image, text[::-1], "parquet"))
+
+
+def test_an_index_of_fractions_is_no_feature(tmp_path):
+    image, text = (frame.set_axis(ROWS / 4) for frame in frames())
+    assert_part(load(write(tmp_path, image, text.iloc[MIXED])).train, labels=None)
+
+
+def test_ids_that_one_table_holds_as_floats(tmp_path):
+    image, text = frames(id=3 * ROWS)
+    write(tmp_path, image, text.astype(float).iloc[MIXED], index=False)
+    assert_part(load(tmp_path).train, labels=None)
+
+
+def test_ids_of_bytes(tmp_path):
+    image, text = frames(id=[bytes([255, row]) for row in ROWS])
+    train = load(write(tmp_path, image, text.iloc[MIXED], "parquet", index=False)).train
+    assert_part(train, labels=None)
+    assert train.ids[1] == "ff01"
+
+
+@pytest.mark.parametrize("name, ids", [("samples", NAMES), ("index", ROWS)])
+def test_a_vector_of_any_name_that_two_files_have_in_different_orders(tmp_path, name, ids):
+    for rows in (ROWS, MIXED):
+        np.savez(tmp_path / "image.npz", features=IMAGE, **{name: ids})
+        np.savez(tmp_path / "text.npz", features=TEXT[rows], **{name: ids[rows]})
+        assert_part(load(tmp_path, ids=name if rows is MIXED else None).train, labels=None)
+    assert f"ids='{name}'" in refusal(tmp_path)
+    assert_array_equal(load(tmp_path, ids=False).train.views["text"], TEXT[MIXED])
+
+
+def test_a_column_among_the_features_that_two_tables_have_in_different_orders(tmp_path):
+    image, text = frames()
+    for frame in (image, text):
+        frame.insert(2, "subject", 100 + 3 * ROWS)
+    assert "ids='subject'" in refusal(write(tmp_path, image, text.iloc[MIXED], index=False))
+    assert_part(load(tmp_path, ids="subject").train, labels=None)
+
+
+def test_labels_and_a_split_in_both_tables(tmp_path):
+    image, text = frames(label=CLASSES, split=np.where(ROWS < 14, "train", "test"))
+    write(tmp_path, image, text.sort_values("label"), index=False)
+    assert "labels='image/label'" in refusal(tmp_path)
+    assert "split='image/split'" in refusal(tmp_path, labels="image/label")
+    with pytest.warns(UserWarning, match="'(label|split)' in different orders"):
+        load(tmp_path, labels="image/label", split="image/split")
+
+
+def test_partitions_beside_a_table_without_ids(tmp_path):
+    image, text = frames(id=NAMES)
+    image.assign(label=CLASSES).to_parquet(tmp_path / "image.parquet", partition_cols=["label"])
+    text.to_parquet(tmp_path / "text.parquet")
+    assert_part(load(tmp_path).train, np.argsort(CLASSES, kind="stable"))
+    text.drop(columns="id").to_parquet(tmp_path / "text.parquet")
+    with pytest.warns(UserWarning, match="partitions do not keep the order"):
+        load(tmp_path)
+
+
+def test_a_table_that_lacks_an_item(tmp_path):
+    image, text = frames(id=NAMES)
+    assert "'s7' is in only one" in refusal(write(tmp_path, image, text.drop(7), index=False))

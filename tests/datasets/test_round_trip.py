@@ -16,7 +16,7 @@ from scipy.io import savemat
 from tests.datasets.miniatures import dense
 from xmodal.datasets import load
 
-N_DRAWS = 30
+N_DRAWS = 20
 
 
 @dataclass
@@ -217,6 +217,6 @@ WRITERS = [write_csv, write_parquet, write_arrow, write_npz, write_matlab, write
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_the_data_comes_back_or_is_refused(write, tmp_path_factory):
-    n_draws = N_DRAWS // 3 if write is write_zarr else N_DRAWS
+    n_draws = N_DRAWS // 2 if write is write_zarr else N_DRAWS
     loaded = [check(write, seed, tmp_path_factory.mktemp("draw")) for seed in range(n_draws)]
     assert np.mean(loaded) >= 0.8

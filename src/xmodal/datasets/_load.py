@@ -89,8 +89,10 @@ def load(
 
     Examples
     --------
-    >>> data = load("wikipedia/")  # doctest: +SKIP
-    >>> data = load("features.npz", views=["gist", "tags"], split=0.25)  # doctest: +SKIP
+    >>> import numpy as np, xmodal as xm
+    >>> np.savez("features.npz", image=np.eye(4, 6), text=np.eye(20, 3))
+    >>> xm.datasets.load("features.npz", split=0.25).test.views["image"]
+    Repeated(5 × 6, of 1 item)
     """
     request = check_request(views, labels, ids, split, top_labels, owner, encoding)
     path = _existing(path)

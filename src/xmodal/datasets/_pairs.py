@@ -43,7 +43,11 @@ class Pairs:
         self.beside = [source for source in (self.labels, self.ids) if source]
         lengths = {source.shape[0] for source in views or self.beside[:1]}
         self.markers = _markers(selection, lengths)
-        self.vectors = _vectors(selection, key)
+        taken = (selection.labels, selection.split, *selection.views)
+        free = [g for g in selection.others if g not in taken and g.role != "labels"]
+        #: Those that may name items; and those that may at least show the order of the rows.
+        self.vectors = _vectors([*free, selection.ids, *selection.asked_ids], key)
+        self.all_vectors = _vectors([*selection.others, selection.labels, selection.split], key)
         self.repeated_by: list[Variable] = []
         self._attach_ids(key)
         self.link = find_link(views, self.beside, self.vectors, self.owner, request)
@@ -75,8 +79,8 @@ class Pairs:
             rows = [replace(s, keys=[]) if s.runs is not None else s for s in captions]
             self.captions = Pairing(rows + told, self.notes, trusts)
             self.index = self._index(self.link)
-            self.captions.report(skip=told)
-        self.photos.report(skip=[s for s in sources if s is self.ids and not s.keys])
+            self.captions.report(told, self.all_vectors)
+        self.photos.report([s for s in sources if s is self.ids and not s.keys], self.all_vectors)
 
     def _index(self, link: Link) -> np.ndarray:
         """Each row's photo, in the order of the captions' lead and of the photos'."""
@@ -198,17 +202,16 @@ def _markers(selection: Selection, lengths: set[int]) -> list[Variable]:
     return [m for m in split if m.is_vector and m.size in lengths and len(selection.parts) == 1]
 
 
-def _vectors(selection: Selection, key: str) -> list[Variable]:
-    """The vectors of a part that may name items."""
-    taken = (selection.labels, selection.split, *selection.views)
-    groups = [g for g in selection.others if g not in taken and g.role != "labels"]
-    found = [v for group in [*groups, *filter(None, [selection.ids])] for v in group.at((key,))]
+def _vectors(groups: list[Group | None], key: str) -> list[Variable]:
+    """The vectors of numbers or strings that these groups have in a part."""
+    found = [v for group in filter(None, groups) for v in group.at((key,))]
     found = [v for v in dict.fromkeys(found) if v.is_vector and not v.problem and not v.lists]
     return [v for v in found if v.value.dtype.kind in "iufUSO"]
 
 
 def _id_vectors(selection: Selection, key: str) -> list[Variable]:
-    groups = [*filter(None, [selection.ids]), *with_role(selection.others, "ids")]
+    groups = [*filter(None, [selection.ids]), *selection.asked_ids]
+    groups += with_role(selection.others, "ids")
     found = dict.fromkeys(v for group in groups for v in group.at((key,)))
     return [v for v in found if v.is_vector and not v.problem and v.naming != "index"]
 

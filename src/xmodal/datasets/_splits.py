@@ -9,7 +9,7 @@ from scipy import sparse
 from xmodal._core.items import find_groups
 from xmodal._core.labels import encode_labels, share_names
 from xmodal._core.repeated import Repeated
-from xmodal._core.rows import Rows
+from xmodal._core.rows import Rows, dense
 from xmodal._core.views import Views
 from xmodal._core.work import Work
 from xmodal.datasets._dataset import Part
@@ -42,6 +42,8 @@ def choose_rows(found: Parts, request: Request, random_state: Any, notes: list[s
         parts = _marked(parts["all"], markers, found.photos, split is not None, notes)
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
+    elif {"train", "test"} <= parts.keys():
+        _doubt_overlap(parts["train"], parts["test"])
     parts = parts | apart
     if request.top_labels is not None:
         parts, names = _top_labels(parts, names, request.top_labels, notes)
@@ -72,6 +74,22 @@ def _marked(
             raise ValueError(f"{fault}. Give all the rows of an item the same part.")
         warn(f"{fault}, so scores on those are too high. A random split keeps items whole.")
     return {key: _subset(part, numbers) for key, numbers in rows.items() if len(numbers)}
+
+
+def _doubt_overlap(train: Part, test: Part) -> None:
+    """Warn if separate files hold one photo's captions. Their ids alone may meet by chance."""
+    if train.ids is None or test.ids is None or train.views is None or test.views is None:
+        return
+    for name in (name for name in train.views.names if isinstance(train.views[name], Repeated)):
+        both, *rows = np.intersect1d(train.ids.astype(str), test.ids.astype(str), False, True)
+        views = train.views[name], test.views[name]
+        first = (np.asarray(dense(view[at[:1]])) for view, at in zip(views, rows, strict=True))
+        if len(both) and np.array_equal(*first):
+            warn(
+                f"The training and test parts share {len(both):,} of their items, such as "
+                f"{str(both[0])!r}, so scores on those are too high. A random split keeps "
+                "items whole."
+            )
 
 
 def _declared(part: Part) -> np.ndarray | None:

@@ -104,8 +104,10 @@ def _variable(name: str, dataset: Any) -> Variable:
     variable.stored = path.resolve(), h5py.h5g.get_objinfo(dataset.id).objno
     if dataset.dtype.names:
         variable.problem = f"{name} is a table of records: save each field as a data set."
-    elif variable.value is None or not dataset.size:
+    elif not dataset.shape or not dataset.size:
         pass
+    elif variable.value is None:
+        variable.problem = f"{name} holds neither real numbers in equal rows nor strings."
     elif dataset.is_virtual:
         variable.problem = _missing_source(name, dataset, path)
     elif dataset.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED and _is_unfinished(

@@ -16,13 +16,18 @@ def find_images(folder: Path, names: np.ndarray) -> np.ndarray | None:
     """The paths of the named image files, if the first is in one of the usual places."""
     if names.dtype.kind != "U" or not len(names) or not names[0].lower().endswith(SUFFIXES):
         return None
-    relative = [PurePosixPath(name.replace("\\", "/")) for name in names.tolist()]
-    if any(path.is_absolute() or ".." in path.parts for path in relative):
-        return None
-    for place in (folder.absolute() / name for name in _PLACES):
-        if (place / relative[0]).is_file():
-            return np.array([f"{place}/{path}" for path in relative])
+    first = _within(names[0])
+    for place in (folder.absolute() / name for name in _PLACES if first):
+        if Path(f"{place}/{first}").is_file():
+            relative = list(map(_within, names.tolist()))
+            return np.array([f"{place}/{path}" for path in relative]) if all(relative) else None
     return None
+
+
+def _within(name: str) -> PurePosixPath | None:
+    """A name as a path, unless it leads out of its folder."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    return None if path.is_absolute() or ".." in path.parts else path
 
 
 def read_pixels(files: list[Path]) -> np.ndarray:

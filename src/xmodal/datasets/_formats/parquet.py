@@ -8,8 +8,10 @@ from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from xmodal._core.extras import import_extra
+from xmodal._core.matrices import checked_sparse
 from xmodal._core.memory import require_memory
 from xmodal.datasets._formats.variables import Table, Variable, reading, visible
 
@@ -17,6 +19,9 @@ from xmodal.datasets._formats.variables import Table, Variable, reading, visible
 PIECE = re.compile(r"(part[-.]\d+([-.].*)?|[0-9a-f]{32}-\d+)\.\w+")
 NUMBERED_PIECE = re.compile(r"(?P<table>.+)-\d+-of-(?P<of>\d+)(-[0-9a-f]+)?\.parquet")
 _SUFFIXES = (".parquet", ".pq")
+_SPARK_VECTOR = ("type", "size", "indices", "values")
+#: Longer binary cells are no ids.
+_KEY_BYTES = 80
 
 
 def pieces(path: Path) -> list[Path]:
@@ -62,7 +67,12 @@ def read_parquet(path: Path) -> Table:
             names.append("" if name in index and name.startswith("__") else name)
             columns.append(_values(column))
     frame = pd.DataFrame(dict(enumerate(columns)), index=range(table.num_rows))
-    return Table(frame, path, names, apart=apart, levels=levels, counter=counter)
+    regrouped = any(
+        "=" in file.parent.name and file.parent != path for file in pieces(path) if path.is_dir()
+    )
+    return Table(
+        frame, path, names, apart=apart, levels=levels, counter=counter, regrouped=regrouped
+    )
 
 
 def _read(path: Path) -> tuple[Any, list[str], range | None]:
@@ -126,7 +136,10 @@ def _stored(column: Any) -> Any:
 
 
 def _values(column: Any) -> np.ndarray:
-    """Null is NaN among numbers, and None in text and among integers that a float would round."""
+    """Null is NaN among numbers, and None in text and among integers that a float would round.
+
+    Bytes that are not text, such as UUIDs, are given in hexadecimal.
+    """
     import pyarrow as pa
 
     if pa.types.is_decimal(column.type) or (pa.types.is_boolean(column.type) and column.null_count):
@@ -135,7 +148,9 @@ def _values(column: Any) -> np.ndarray:
     if pa.types.is_integer(column.type) and column.null_count and (np.abs(values) >= 2**53).any():
         return column.cast(pa.string()).to_numpy()
     if _is_bytes(column):
-        return column.cast(pa.large_string()).to_numpy()
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.large_string()).to_numpy()
+        return np.array([None if cell is None else cell.hex() for cell in values], object)
     return values
 
 
@@ -149,6 +164,8 @@ def _apart(name: str, column: Any, path: Path) -> list[Variable]:
 
     origin = f"column {name} of {path.name}"
     if pa.types.is_struct(column.type):
+        if tuple(field.name for field in column.type) == _SPARK_VECTOR:
+            return [_spark_vectors(Variable(name, None, origin), column.combine_chunks())]
         fields = zip(column.type, map(_stored, column.flatten()), strict=True)
         return [
             variable
@@ -159,11 +176,39 @@ def _apart(name: str, column: Any, path: Path) -> list[Variable]:
         ]
     if hasattr(column.type, "value_field"):
         return [_lists(Variable(name, None, origin), column.combine_chunks())]
-    if _is_bytes(column):
+    is_long = _is_bytes(column) and column.nbytes > _KEY_BYTES * len(column)
+    if is_long:
         with suppress(pa.ArrowInvalid):
             column.cast(pa.large_string())
             return []
-    return [Variable(name, None, origin)] * (_is_bytes(column) or pa.types.is_map(column.type))
+    return [Variable(name, None, origin)] * (is_long or pa.types.is_map(column.type))
+
+
+def _spark_vectors(variable: Variable, column: Any) -> Variable:
+    """Spark ML's vectors. A row of type 0 is sparse, and has a size and indices."""
+    kinds, sizes, indices, values = column.flatten()
+    is_dense = kinds.fill_null(1).to_numpy() == 1
+    lengths = values.value_lengths().fill_null(0).to_numpy()
+    widths = np.where(is_dense, lengths, sizes.cast("int64").fill_null(0).to_numpy())
+    width, data = int(widths.max(initial=0)), values.flatten().to_numpy()
+    if (widths != width).any():
+        variable.value = np.broadcast_to(0.0, (len(widths), width))
+        variable.problem = _odd_row(variable, widths, width)
+    elif is_dense.all():
+        variable.value = data.reshape(len(widths), width)
+    else:
+        starts = np.r_[0, np.cumsum(lengths)]
+        places = np.arange(len(data)) - np.repeat(starts[:-1], lengths)
+        places[np.repeat(~is_dense, lengths)] = indices.filter(~is_dense).flatten().to_numpy()
+        matrix = sparse.csr_array((data, places, starts), (len(widths), width))
+        variable.value = checked_sparse(matrix)
+    return variable
+
+
+def _odd_row(variable: Variable, lengths: np.ndarray, width: int) -> str:
+    row = int((lengths != width).argmax())
+    found = f"{lengths[row]:,} values" if lengths[row] else "no value"
+    return f"{variable.origin} has {found} in row {row + 1:,}, where others have {width:,}."
 
 
 def _lists(variable: Variable, column: Any) -> Variable:
@@ -189,12 +234,8 @@ def _lists(variable: Variable, column: Any) -> Variable:
     if is_numeric and (lengths == width).all():
         variable.value = values.reshape(len(lengths), width)
     elif is_numeric and _is_matrix_with_faults(values, lengths, width):
-        row = int((lengths != width).argmax())
-        found = f"{lengths[row]:,} values" if lengths[row] else "no value"
         variable.value = np.broadcast_to(0.0, (len(lengths), width))
-        variable.problem = (
-            f"{variable.origin} has {found} in row {row + 1:,}, where others have {width:,}."
-        )
+        variable.problem = _odd_row(variable, lengths, width)
         variable.role = None if 2 * np.isin(lengths, (0, width)).sum() > len(lengths) else "other"
     else:
         lists = np.split(values, np.cumsum(lengths)[:-1])

@@ -22,6 +22,8 @@ from xmodal.datasets._formats.variables import Table, warn
 WHITESPACE = r"\s+"
 #: How many lines decide the layout of a table: the fewest, if those have so many characters.
 _FEWEST_LINES, _MOST_LINES, _LONG_SAMPLE = 12, 50, 50_000
+#: So many columns in so few bytes are parsed whole: pandas would take a few rows at a time.
+_WIDE, _SMALL = 4096, 64 << 20
 _NAME_ENCODING = "Give its encoding, as in encoding='cp1252' or encoding='utf-16'"
 
 
@@ -160,6 +162,7 @@ def _parse(
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=True,
+                low_memory=n_columns < _WIDE or text_size(path) > _SMALL,
                 **more,
             )
 

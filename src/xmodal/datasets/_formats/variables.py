@@ -56,6 +56,8 @@ class Variable:
         The same for all the links to one array.
     gaps : tuple of int
         The places of the empty rows that were skipped within its table.
+    regrouped : bool
+        Its table was stored in partitions, by the values of a column.
     line_by_line : bool
         It is a text file with one value a line.
     problem : str or None
@@ -83,6 +85,7 @@ class Variable:
     digits: bool = False
     stored: Any = None
     gaps: tuple[int, ...] = ()
+    regrouped: bool = False
     line_by_line: bool = False
     problem: str | None = None
     doubt: str | None = None
@@ -90,6 +93,11 @@ class Variable:
 
     def __post_init__(self) -> None:
         self.origin = self.origin or self.name
+
+    @property
+    def heading(self) -> str:
+        """Its name within its file, group or struct."""
+        return self.name.rpartition("/")[2]
 
     @property
     def columns(self) -> list[str] | None:
@@ -197,6 +205,8 @@ class Table:
         The text of those columns of whole numbers that have leading zeros.
     gaps : tuple of int
         The places of the empty rows that were skipped within it.
+    regrouped : bool
+        It was stored in partitions, by the values of a column.
     """
 
     frame: Any
@@ -211,6 +221,7 @@ class Table:
     counter: range | None = None
     spelled: dict[int, np.ndarray] = field(default_factory=dict)
     gaps: tuple[int, ...] = ()
+    regrouped: bool = False
 
 
 #: What a file holds.

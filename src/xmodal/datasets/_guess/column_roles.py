@@ -53,7 +53,7 @@ class ColumnRoles:
         for i in sorted(self.text - roles.keys()):
             if not self.sheet.holds_numbers(i):
                 is_id = last > 0 and "ids" not in roles.values() and self.sheet.is_distinct(i)
-                roles[i] = "ids" if is_id else "text"
+                roles[i] = "ids" if is_id and not self.sheet.holds_vectors(i) else "text"
         rest = "labels" if self.is_labels and not self.has_label_column(roles) else "other"
         roles = {i: rest if role == "text" and last > 0 else role for i, role in roles.items()}
         return roles if self.request.ids is False else self._with_row_numbers(roles)
@@ -86,7 +86,7 @@ class ColumnRoles:
 
     def _is_feature_after_all(self, i: int) -> bool:
         """A coordinate called y; or a word such as "class" or "key" in a vocabulary."""
-        if i in self.text:
+        if i in self.text or not (i or self.names[i]):  # the latter is an index, whatever it holds
             return False
         values = self.frame.iloc[:, i].to_numpy(float, na_value=np.nan)
         if (values != np.round(values))[np.isfinite(values)].any():

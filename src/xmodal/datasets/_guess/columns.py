@@ -24,7 +24,7 @@ class Columns:
         self.frame, self.file = table.frame, table.path.name
         self.names, self.text = self.sheet.names, self.sheet.text
         self.rules = ColumnRoles(self.sheet, request)
-        self.is_labels = self.rules.is_labels
+        self.is_labels, self.has_labels = self.rules.is_labels, False
 
     def variables(self, whole: bool) -> list[Variable]:
         """The features are one matrix if `whole`, else one for each prefix."""
@@ -36,6 +36,7 @@ class Columns:
             for i in asked.get(atom, ())
         }
         roles = self.rules.find(claimed)
+        self.has_labels = "labels" in roles.values()
         id_columns = [i for i, role in roles.items() if role == "ids"]
         id_columns.sort(
             key=lambda i: (
@@ -52,6 +53,7 @@ class Columns:
         for variable in ids + others:
             variable.keys, variable.gaps = keys, self.table.gaps
             variable.line_by_line = self.table.line_by_line
+            variable.regrouped = self.table.regrouped
         return ids + others
 
     def _joined_levels(self, others: list[Variable]) -> list[Variable]:
@@ -132,6 +134,8 @@ class Columns:
         rest = sorted(set(columns).difference(*labels.values()))
         if any(len(rest) > 3 and groups[name] == rest[1:] for name in wide):
             self._doubt_feature(rest[0])
+        elif any(len(rest) > 3 and groups[name] == rest[:-1] for name in wide):
+            self._doubt_classes(rest[-1])
         return ({"": rest} if rest else {}) | labels
 
     def _doubt_feature(self, i: int) -> None:
@@ -140,6 +144,16 @@ class Columns:
             warn(
                 f"Column {self.names[i]!r} of {self.table.path} is read as a feature. If it holds "
                 f"ids, pass ids={self.names[i]!r}; if it is a feature, ids=False."
+            )
+
+    def _doubt_classes(self, i: int) -> None:
+        """And of a few whole numbers that stand so after them."""
+        values = self.sheet.values(i)
+        is_open = self.request.labels is None and not self.has_labels and values.dtype.kind in "iu"
+        if is_open and 1 < len(np.unique(values)) <= len(values) / 2:
+            warn(
+                f"Column {self.names[i]!r} of {self.table.path} is read as a feature. If it holds "
+                f"classes, pass labels={self.names[i]!r}; if it is a feature, labels=False."
             )
 
     def _ids(self, i: int) -> Variable:
@@ -184,6 +198,12 @@ class Columns:
         if role == "other" and i in self.text:
             variable.naming = "text" if self.sheet.is_distinct(i) else "named"
             self._doubt_text(i)
+            if self.sheet.holds_vectors(i):
+                variable.value, variable.naming = None, "named"
+                variable.problem = (
+                    f"{origin} holds lists of numbers as text: save the table as Parquet, or give "
+                    "each number a column."
+                )
         return variable
 
     def _labels(self, i: int, variable: Variable) -> Variable:
@@ -202,7 +222,9 @@ class Columns:
     def _is_among_tags(self, i: int) -> bool:
         beside = self.sheet.beside(i)
         is_open = self.request.labels is None and self.names[i] not in self.request.atoms()
-        return is_open and self.sheet.counts_a_word(i) and any(map(self.sheet.counts_a_word, beside))
+        return (
+            is_open and self.sheet.counts_a_word(i) and any(map(self.sheet.counts_a_word, beside))
+        )
 
     def _doubt_text(self, i: int) -> None:
         """Warn of a column such as f17 that is left out from between f16 and f18."""

@@ -23,6 +23,9 @@ from xmodal.datasets._guess.names import (
 from xmodal.datasets._guess.sources import read_content
 from xmodal.datasets._guess.text import read_text
 
+#: A variable that cannot be read is a reason to refuse its file only if it is named as these.
+_NEEDED = ("image", "text", "first", "labels", "either")
+
 
 def read_file(path: Path, request: Request, notes: list[str]) -> list[Variable]:
     """The variables of one file. The file's name stands in for a name that they lack."""
@@ -74,6 +77,8 @@ def _variables(
         table, content = content, Columns(content, request).variables(whole)
         notes += table.notes
     for variable in content:
+        if variable.name and variable.value is None and role_of(variable.name) not in _NEEDED:
+            variable.role = variable.role or "other"
         for member in (variable, *variable.keys):
             member.file = path
     return _without_links(content, notes)

@@ -66,7 +66,9 @@ def _by_words(values: np.ndarray, what: str) -> dict[str, np.ndarray]:
     if words.tolist() == [""]:
         raise ValueError(f"{what} is empty. Pass split=False.")
     if words[0] == "":
-        warn(f"{what} is empty in {np.count_nonzero(index == 0):,} rows, which are left out.")
+        warn(
+            f"{what} is empty in {np.count_nonzero(index == 0):,} of its rows, which are left out."
+        )
     if unknown := [word for word in words.tolist() if word and not part_named(word)]:
         raise ValueError(f"{what} holds {unknown[0]!r}, where train or test is expected.")
     named = np.array([part_named(word) for word in words])[index]

@@ -20,7 +20,9 @@ def by_name(vector: Variable, keys: list[Variable], photos: Variable, request: R
     )
     for key in keys:
         places = look_up(values_of(key), values) if key.numeric or not starts else None
-        if places is not None and (places < 0).any():
+        if places is None and not starts:
+            _refuse_repeated(vector, key)
+        elif places is not None and (places < 0).any():
             misses.append((key, places))
         elif places is not None:
             if starts and not any(np.array_equal(places, values - start) for start in starts):
@@ -92,4 +94,15 @@ def _refuse_unknown(vector: Variable, key: Variable, places: np.ndarray) -> None
         name = str(values_of(vector)[row])
         raise ValueError(
             f"Row {row + 1:,} of {vector.origin} holds {name!r}, which is not in {key.origin}."
+        )
+
+
+def _refuse_repeated(vector: Variable, key: Variable) -> None:
+    """Ids that the captions refer to must each name one photo."""
+    names = pd.Index(values_of(key))
+    twice = names[names.duplicated()]
+    is_few = 0 < 2 * len(twice) < len(names) < vector.size
+    if is_few and pd.Index(values_of(vector)).isin(names).all():
+        raise ValueError(
+            f"{vector.origin} refers to {key.origin}, which holds {str(twice[0])!r} twice."
         )

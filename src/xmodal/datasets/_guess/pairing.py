@@ -10,13 +10,14 @@ import pandas as pd
 
 from xmodal.datasets._formats.variables import NAMINGS, Variable, listing, plain, warn
 from xmodal.datasets._guess.names import role_named, side_of, stem_of
+from xmodal.datasets._guess.position import doubt_position
 
-_EXTRAS = re.compile(r"^0+(?=\d)|(\.(jpe?g|png|bmp|gif|tiff?|webp|txt))?(#\d+)?$", re.I)
+_EXTRAS = re.compile(r"^0+(?=\d)|(\.(0+|jpe?g|png|bmp|gif|tiff?|webp|txt))?(#\d+)?$", re.I)
 _ID_WORDS = re.compile(r"([-_./ ]*(u?ids?|key|(file)?names?|files?|paths?|url|list))+$", re.I)
 
 
 def _without_extras(name: str) -> str:
-    """007, 7, 007.JPG and 007.jpg#2 are one item."""
+    """007, 7, 7.0, 007.JPG and 007.jpg#2 are one item."""
     return _EXTRAS.sub("", unicodedata.normalize("NFC", name).casefold())
 
 
@@ -132,8 +133,8 @@ class Pairing:
             self._orders[mark] = None if together else self._pair(source)
         return self._orders[mark]
 
-    def report(self, skip: list[Variable]) -> None:
-        """Say where position had to do, and warn if the files show that it is not to be trusted."""
+    def report(self, skip: list[Variable], vectors: list[Variable]) -> None:
+        """Say where position had to do, and check it against all else that the files hold."""
         lead, loose = self.lead, [source for source in self._by_position if source not in skip]
         if loose and self.used:
             self.notes.append(f"paired by position with {lead.origin}: {listing(loose)}")
@@ -148,11 +149,7 @@ class Pairing:
                     f"{source.origin} has no ids, and the other files list the items in different "
                     f"orders. It is taken to follow {lead.origin}: give it ids if it does not."
                 )
-            elif source.gaps and lead.gaps and source.gaps != lead.gaps:
-                warn(
-                    f"{source.origin} and {lead.origin} are paired by position, but have empty "
-                    "rows in different places, which are skipped. If those are items, add ids."
-                )
+            doubt_position(source, lead, vectors)
 
     def _pair(self, source: Variable) -> np.ndarray | None:
         pairs = [pair for pair in product(source.keys, self.lead.keys) if _may_match(*pair)]
@@ -191,14 +188,10 @@ class Pairing:
             warn(f"{both} have no id in common, so the rows are paired by position. {advice}")
 
 
-def _heading(key: Variable) -> str:
-    return key.name.rpartition("/")[2]
-
-
 def _rank(pair: tuple) -> tuple:
     """Surer keys first, and among those the ones that are called alike, then any but text_id."""
-    own = any(side_of(_heading(key)) == "text" for key in pair)
-    return sum(NAMINGS.index(key.naming) for key in pair), len(set(map(_heading, pair))), own
+    own = any(side_of(key.heading) == "text" for key in pair)
+    return sum(NAMINGS.index(key.naming) for key in pair), len({key.heading for key in pair}), own
 
 
 def _is_fresh(key: Variable) -> bool:
@@ -208,7 +201,7 @@ def _is_fresh(key: Variable) -> bool:
 def _may_match(ours: Variable, theirs: Variable) -> bool:
     """Every data frame has an index, so one that was not even written says nothing about ids."""
     namings = {ours.naming, theirs.naming}
-    return "implied" not in namings or namings == {"implied", "index"}
+    return "implied" not in namings or namings <= {"implied", "index"}
 
 
 def _match(ours: Variable, theirs: Variable, required: bool) -> np.ndarray | None:
@@ -257,12 +250,12 @@ def _require_agreement(chosen: tuple, order: np.ndarray, pairs: list) -> None:
         new = [key for key in (ours, theirs) if key not in chosen]
         if not new or any(key.naming in ("index", "implied") for key in (ours, theirs)):
             continue
-        alike = _heading(ours) == _heading(theirs) or side_of(_heading(new[0])) == "image"
+        alike = ours.heading == theirs.heading or side_of(new[0].heading) == "image"
         other = _match(ours, theirs, False) if alike else None
         if other is not None and not np.array_equal(other, order):
             raise ValueError(
                 f"{chosen[0].origin} and {new[0].origin} pair the rows in different ways. Name "
-                f"the ids, with ids={_heading(chosen[0])!r} or ids={_heading(new[0])!r}."
+                f"the ids, with ids={chosen[0].heading!r} or ids={new[0].heading!r}."
             )
 
 

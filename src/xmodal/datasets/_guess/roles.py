@@ -108,8 +108,8 @@ def choose_labels(candidates: list[Group], views: list[Group]) -> Group | None:
     if len(candidates) > 1:
         readable = {group: classes for group in candidates if (classes := _classes(group))}
         if len(set(readable.values())) > 1:
-            choices = listing(readable)
-            raise ValueError(f"The labels could be any of {choices}. Name them with labels=.")
+            advice = f"Name them, as in labels={next(iter(readable)).stem!r}."
+            raise ValueError(f"The labels could be any of {listing(readable)}. {advice}")
         candidates = list(readable) or candidates
     return candidates[0] if candidates else None
 

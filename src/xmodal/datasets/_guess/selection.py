@@ -43,6 +43,8 @@ class Selection:
         For each view, and the labels, whether the items are its columns.
     owner : Group or None
         What owner= names.
+    asked_ids : list of Group
+        All that ids= names, which may be in several files.
     others : list of Group
         All that no argument names.
     misfit : str
@@ -56,6 +58,7 @@ class Selection:
     others: list[Group]
     misfit: str = ""
     ids: Group | None = None
+    asked_ids: list[Group] = field(default_factory=list)
     owner: Group | None = None
     split: Group | None = None
     label_names: Group | None = None
@@ -86,6 +89,7 @@ def select(variables: list[Variable], request: Request) -> Selection:
     selection.view_names, selection.label_names = suppliers, labels and _names(groups)
     selection.owner = _owner(asked.get("owner", []), selection.views)
     selection.ids = None if request.ids is False else _ids(selection, asked.get("ids"))
+    selection.asked_ids = asked.get("ids", [])
     selection.split = _split(selection, asked.get("split", []), request.keeps_split)
     return selection
 
@@ -225,5 +229,6 @@ def _split(selection: Selection, found: list[Group], wanted: bool) -> Group | No
         called_part = [g for g in selection.others if g.stem.rpartition("/")[2].lower() == "part"]
         found = found or [g for g in called_part if g.main.size in sizes and names_parts(g.main)]
     if len(found) > 1:
-        raise ValueError(f"The split could be any of {listing(found)}. Name it with split=.")
+        advice = f"Name one, as in split={found[0].stem or found[0].main.name!r}."
+        raise ValueError(f"The split could be any of {listing(found)}. {advice}")
     return found[0] if found else None

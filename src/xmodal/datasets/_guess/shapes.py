@@ -127,6 +127,8 @@ def _mismatch(groups: list[Group], parts: tuple[str, ...]) -> str:
             others = listing(other for other in groups if missing[0] in other.members)
             return f"{group} {lack} {others}. {HOW_TO_NAME}"
     for part in parts:
+        if unmatched := _unmatched_ids([group.members[part] for group in groups]):
+            return unmatched
         *views, last = (group.members[part] for group in groups)
         lengths = {length for view in views for length in view.shape[:1]}
         if not last.line_by_line or len(lengths) != 1:
@@ -143,6 +145,19 @@ def _mismatch(groups: list[Group], parts: tuple[str, ...]) -> str:
         f"The shapes of {listing(groups)} do not fit together: each needs one row an item, and "
         f"the same columns in every part. {HOW_TO_NAME}"
     )
+
+
+def _unmatched_ids(sources: list[Variable]) -> str:
+    """What to say of tables of different lengths that name some of the same items."""
+    first, *others = [s for s in sources if s.ids is not None] or [sources[0]]
+    for other in others:
+        ours, theirs = (np.asarray(source.ids).astype(str) for source in (first, other))
+        if len(ours) == len(theirs) or not len(np.intersect1d(ours, theirs)):
+            continue
+        odd = np.setxor1d(ours, theirs)
+        cause = f"{str(odd[0])!r} is in only one" if len(odd) else "some are repeated"
+        return f"{first} and {other} do not fit together, and their ids differ: {cause}."
+    return ""
 
 
 def bare_as_training(views: list[Group], groups: list[Group], request: Request) -> None:

@@ -9,6 +9,7 @@ from xmodal.datasets._formats.variables import Table, plain
 
 #: What a spreadsheet may make of a number: 1,234.5, 12 %, (3), $4, −5.
 DRESSED_NUMBER = r"['(]?[-+−–]?[$€£]?\s*[-+]?[\d.,][\d.,'’\s\xa0\u202f]*([eE][-+]?\d+)?[-%)$€£ ]*"
+_VECTOR = re.compile(r"(tensor\(|array\()?\[+\s*-?\d+\.\d*(e[-+]\d+)?[\s,]+-?\d")
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -46,6 +47,10 @@ class Sheet:
         cells = self.frame.iloc[:, i].dropna().astype(str).str.strip()
         numbers = sum(bool(re.fullmatch(DRESSED_NUMBER, cell)) for cell in cells[:1000])
         return 2 * numbers >= len(cells[:1000])
+
+    def holds_vectors(self, i: int) -> bool:
+        """Whether the first cell is a list of measurements, as pandas writes one in text."""
+        return bool(len(self.frame) and _VECTOR.match(str(self.frame.iat[0, i])))
 
     def lists(self, i: int) -> bool:
         """Whether some cell, such as 1,4,7 or 1;4 or 1 4, can only be several class ids."""

@@ -27,6 +27,7 @@ from xmodal.datasets._guess.sheet import DRESSED_NUMBER
 _CELL_BYTES = 26
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|nan)|true|false", re.I)
 _CLASS_IDS = re.compile(r'[\s"]*(0|[1-9]\d{0,8})([\s,;|"]+(0|[1-9]\d{0,8}))*[\s,;"]*')
+_COUNT = re.compile(r"(-?\d+([.,]0*)?|\d\.\d+e\+\d+)?")
 _ONE_COLUMN = "\x1f"
 
 
@@ -138,9 +139,15 @@ def _headings(names: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def _id_columns(names: list[str], body: list[Line]) -> list[int]:
-    """Ids keep their leading zeros. A column with repeats may count a word such as "key"."""
+    """Those that stay text, where 1.10 is not 1.1. With repeats, "key" may count a word."""
     ids = [i for i, name in enumerate(names) if name and column_role(name) == "ids"]
-    return [i for i in ids if len({tuple(line.cells[i : i + 1]) for line in body}) == len(body)]
+
+    def is_text(i: int) -> bool:
+        cells = {"".join(line.cells[i : i + 1]) for line in body}
+        is_sure = names[i].lower().endswith("id") and not all(map(_COUNT.fullmatch, cells))
+        return is_sure or len(cells) == len(body)
+
+    return list(filter(is_text, ids))
 
 
 def _is_number(cell: str) -> bool:
@@ -151,14 +158,15 @@ def _split(sample: list[tuple[int, str]], delimited: bool) -> tuple[str, list[Li
     """The separator that cuts the most lines into equally many cells, and those cells."""
     best, best_score = _ONE_COLUMN, 0
     for separator in ("\t", ";", ",", "|", WHITESPACE):
-        if separator != WHITESPACE and not any(separator in line for _, line in sample):
+        is_there = separator == WHITESPACE or any(separator in line for _, line in sample)
+        if not is_there or (separator == WHITESPACE and best != _ONE_COLUMN):
             continue
         rows = [cells_of(line, separator) for _, line in sample]
         widths = Counter(map(len, rows))
         width = max(widths, key=lambda width: (widths[width], width == len(rows[-1])))
         numbers = max(sum(map(_is_number, row)) for row in rows[-3:])
         if separator == WHITESPACE:
-            plausible = best == _ONE_COLUMN and numbers > (width / 2 if delimited else 0)
+            plausible = numbers > (width / 2 if delimited else 0)
         else:
             headed = any(len(row) > 1 and all(map(column_role, row)) for row in rows[:5])
             plausible = bool(numbers) or len(widths) == 1 or headed
@@ -198,8 +206,8 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
     if not rows or (len(rows[-1]) == len(first) + 1 and not numbers):
         return not numbers and (len(first) > 1 or bool(rows))
     below = [[row[i] for row in rows if i < len(row)] for i in range(len(first))]
-    n_named = sum(map(_names_numbers, first, below))
-    if any(map(_names_a_role, first, below)) or n_named > len(numbers) or _is_scale(first, below):
+    n_named = sum(islice(filter(None, map(_names_numbers, first, below)), len(numbers) + 1))
+    if n_named > len(numbers) or any(map(_names_a_role, first, below)) or _is_scale(first, below):
         return True
     if not numbers:
         return None if first[0] not in below[0] else False
