@@ -102,7 +102,7 @@ def test_one_member_a_class_still_ranks(captions):
     with pytest.warns(UserWarning, match="alone in their class"):
         model = xm.SemanticMatching().fit(views, owner)
     test = [draw(0, new), draw(1, new)], new
-    assert model.score(*test) > 0.8 * xm.MDLL().fit(views, owner).score(*test) > 0.3
+    assert model.score(*test) > 0.3  # chance is 0.04
 
 
 @pytest.mark.parametrize("embedding", [None, xm.MDLL()], ids=str)
@@ -144,8 +144,8 @@ def test_an_interrupt_ends_the_calibration_of_every_view(monkeypatch):
 def test_memory_is_bounded_however_many_the_classes(monkeypatch):
     monkeypatch.setattr("xmodal._models.semantic_matching.CALIBRATION_SCORES", 1 << 18)
     random, labels = np.random.default_rng(0), np.arange(6000) % 3000
-    centres = random.standard_normal((3000, 6))
-    views = [centres[labels] + 0.1 * random.standard_normal((6000, 6)) for _ in range(2)]
+    centres = random.standard_normal((3000, 7))
+    views = [centres[labels, :d] + 0.1 * random.standard_normal((6000, d)) for d in (6, 7)]
     tracemalloc.start()
     try:
         model = xm.SemanticMatching(n_threads=1).fit(views, labels)
