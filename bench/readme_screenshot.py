@@ -1,7 +1,7 @@
 """Makes docs/images/search-page.png: python -m bench.readme_screenshot FOLDER
 
-It draws captioned pictures into FOLDER, indexes them with SigLIP, learns, serves, and photographs
-the page in Chromium, on a desktop and on a phone.
+It draws captioned pictures into FOLDER, indexes them with SigLIP, serves, and photographs the page
+in Chromium, on a desktop and on a phone.
 """
 
 import csv
@@ -14,7 +14,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from playwright.sync_api import sync_playwright
 
 OUTPUT = Path(__file__).parent.parent / "docs" / "images" / "search-page.png"
@@ -80,14 +80,13 @@ def main(folder):
     photos, captions, collection = folder / "photos", folder / "captions.csv", folder / "postcards"
     photos.mkdir(parents=True, exist_ok=True)
     random, rows = np.random.default_rng(0), [("image", "caption", "ground")]
-    for number, (thing, paint, time, _) in enumerate(product(THINGS, PAINTS, TIMES, range(2))):
+    for number, (thing, paint, time) in enumerate(product(THINGS, PAINTS, TIMES)):
         scene(thing, paint, time, random).save(photos / f"{number:03}.png")
         rows.append((f"{number:03}.png", f"A {paint} {thing} {time}", THINGS[thing][0]))
     with captions.open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     xmodal = [sys.executable, "-m", "xmodal"]
     subprocess.check_call([*xmodal, "index", photos, "--captions", captions, "-o", collection])
-    subprocess.check_call([*xmodal, "learn", collection])
     serve = [*xmodal, "serve", collection, "--port", "0", "--json"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE) as server, sync_playwright() as driver:
         try:
@@ -102,7 +101,7 @@ def main(folder):
                 page = browser.new_page(viewport={"width": width, "height": 760})
                 page.goto(address, wait_until="networkidle")
                 both.paste(Image.open(io.BytesIO(page.screenshot())), (left, 2))
-            both.save(OUTPUT, optimize=True)
+            ImageOps.posterize(both, 6).save(OUTPUT, optimize=True)  # a smaller file
         finally:
             server.terminate()
 

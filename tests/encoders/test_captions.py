@@ -19,6 +19,8 @@ CSV = f'a.jpg,"{A1}"\nb b.jpg,{B}\na.jpg,{QUOTED}\n'
 
 LAYOUTS = {
     "Flickr8k.token.txt": f"a.jpg#0\t{A1}\na.jpg#1\t{A2}\nb b.jpg#0\t{B}\n",
+    "tokens-from-a-spreadsheet.csv": CSV.replace(".jpg", ".jpg#0"),
+    "tokens-quoted.txt": f'"a.jpg#0"\t"{A1}"\n"b b.jpg#0"\t"{B}"\n"a.jpg#1"\t{QUOTED}\n',
     "kaggle.txt": f"image,caption\n{CSV}",
     "flickr30k.csv": "image_name| comment_number| comment\n"
     + "".join(f"{name}| {n}| {text}\n" for n, (name, text) in enumerate(ROWS)),
@@ -76,6 +78,10 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, delimite
     texts = read_captions(path, ".", _photos=PHOTOS).texts
     for photo in PHOTOS:
         assert texts.get(photo, []) == [t.strip() for n, t in rows if n == photo and t.strip()]
+
+
+def test_quotes_that_do_not_enclose_a_caption_are_part_of_it(read):
+    assert read('a.jpg\t"Stop" or "go"').texts == {"a.jpg": ['"Stop" or "go"']}
 
 
 def test_tag_files(read):

@@ -57,6 +57,10 @@ def test_bad_requests_name_their_cause(client, query, code, message):
         assert response.status_code == code and message in response.text
 
 
+def test_an_empty_result_links_to_the_search_without_filters(client):
+    assert '<a href="/?q=red">Remove the filters' in client.get("/?q=red&where=tone=x").text
+
+
 def test_other_host_names_are_refused(odd, client):
     exposed = app.create_app(odd, any_address=True).test_client()
 

@@ -24,7 +24,8 @@ _SUFFIX = "(?:" + "|".join(map(re.escape, SUFFIXES)) + ")"
 #: Flickr8k's "name.jpg#0<TAB>caption".
 _NUMBERED = re.compile(r"([^\t]+?)#\d+[\t ](.*)")
 #: A picture's name, then what parts it from its caption or tags.
-_NAMED = re.compile(rf'\s*"?([^\t"]+?{_SUFFIX})"?(?: *([,\t;|])|:? |$)(.*)', re.IGNORECASE)
+_NAMED = re.compile(rf'\s*"?([^\t"]+?{_SUFFIX})(?:#\d+)?"?(?: *([,\t;|])|:? |$)(.*)', re.IGNORECASE)
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _BINARY = {b"PK\x03\x04": "a spreadsheet or archive", b"PAR1": "a Parquet file"}
 
 
@@ -106,7 +107,7 @@ def _from_lines(path: Path, lines: list[tuple[int, str]]) -> CaptionTable:
         elif found := _NAMED.match(line):
             name, delimiter, rest = found.groups()
             cells = next(csv.reader([rest], delimiter=delimiter or "\0", skipinitialspace=True), [])
-            quoted = delimiter and len(cells) == 1 and rest.strip()[:1] == rest.strip()[-1:] == '"'
+            quoted = delimiter and _QUOTED.fullmatch(rest.strip())
             widths.add(len(cells) if delimiter else 1)
             rows.append({"image": name, "caption": cells[0] if quoted else rest.replace("\t", " ")})
         else:
