@@ -113,11 +113,11 @@ typedef __m256 Floats;
 #define GROUP (12 / PARTS)
 
 INLINE Ints add_products(Ints sums, Ints items, Ints query) {
-#if defined(__GNUC__) && WIDE == 8
-    /* Given intrinsics, GCC reorders them until it runs out of registers. */
+#if defined(__GNUC__) && (WIDE == 8 || defined(__AVX512F__))
+    /* Given intrinsics, GCC reorders them until it runs out of registers, and copies each sum. */
     Ints products;
     __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
-            : "+x"(sums), "=&x"(products) : "x"(items), "x"(query));
+            : "+v"(sums), "=&v"(products) : "v"(items), "v"(query));
     return sums;
 #else
     return V(add_epi16)(sums, V(maddubs_epi16)(items, query));
@@ -127,14 +127,17 @@ INLINE Ints add_products(Ints sums, Ints items, Ints query) {
 #if WIDE == 16 && defined(__GNUC__)
 #ifndef HAS_VNNI
 #define HAS_VNNI __builtin_cpu_supports("avx512vnni")
-#define WITH_VNNI __attribute__((target("avx512vnni")))
 #endif
-WITH_VNNI static inline Ints add_widened(Ints sums, Ints items, Ints query) {
+INLINE Ints add_widened(Ints sums, Ints items, Ints query) {
+#if defined(__AVX512F__)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(items), "v"(query));
+    return sums;
+#else /* emulated */
     return _mm512_dpbusd_epi32(sums, items, query);
+#endif
 }
 #else
 #define HAS_VNNI 0
-#define WITH_VNNI
 #define add_widened(sums, items, query) (sums)
 #endif
 
@@ -230,7 +233,7 @@ INLINE void sift_any(
     for (; n >= 1; n -= 1, queries += 1) sift_slots(1, 0, vnni, 0, pass, at, wanted, queries);
 }
 
-WITH_VNNI APART void sift_with_vnni(
+APART void sift_with_vnni(
     ptrdiff_t gap, Pass *pass, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
 ) {
     sift_any(1, gap, pass, at, wanted, queries, n);
