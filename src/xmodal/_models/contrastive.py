@@ -129,7 +129,7 @@ class Contrastive(Model):
         sigma: float = 1.0,
         learning_rate: float = 0.04,
         dropout: float = 0.15,
-        batch_size: int = 1024,
+        batch_size: int = 512,
         max_iter: int = 30,
         patience: int = 2,
         random_state: Any = 0,

@@ -67,10 +67,12 @@ class Window:
     def batches(
         self, chosen: np.ndarray, size: int, sigma: float, random: np.random.Generator
     ) -> Iterator[Batch]:
-        """The chosen pairs, shuffled by group, so that a photo meets its captions in one batch."""
-        order = np.argsort(self.pairs.group_order(random), kind="stable")
-        order = order[chosen[order]]
-        labels = self.pairs.labels
+        """The chosen pairs, shuffled. A photo stands once in a batch, with any of its captions.
+
+        Keeping all its captions together would halve the cost of a pass, but leave each caption
+        fewer rivals, and learn less in the same time.
+        """
+        order, labels = random.permutation(np.flatnonzero(chosen)), self.pairs.labels
         for part in np.array_split(order, -(-len(order) // size)) if len(order) else []:
             found = [np.unique(places[part], return_inverse=True) for places in self.places]
             soft = () if labels is None else similarities(labels[self.pairs.rows[part]], sigma)
