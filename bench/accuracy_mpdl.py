@@ -98,7 +98,7 @@ def faces():
         both = zip(train.arrays, test.arrays, strict=True)
         return xm.metrics.pair_recall(*(x - known.mean(axis=0) for known, x in both), k=1)
 
-    forms = [xm.MPDL(50), xm.MPDL(50, tie=0), xm.MPDL(), xm.MPDL(87), None]
+    forms = [xm.MPDL(50), xm.MPDL(50, tie=0), xm.MPDL(), None]
     for model in forms:
         row = {"Model": f"`{model}`" if model else "No learning: pixels less their training mean"}
         for name, unit in (("Centred, unit length", True), ("Raw pixels", False)):

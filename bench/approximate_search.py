@@ -8,11 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import click
 import numpy as np
 
 import xmodal as xm
+from bench import pages
 from bench.data import data_folder
+
+N_ITEMS, WIDTH, TARGETS = 1_000_000, 256, (0.8, 0.95, 0.99)
 
 
 def siglip(width):
@@ -52,40 +54,38 @@ def timed(function, *args, **options):
     return function(*args, **options), time.perf_counter() - start
 
 
-def report(gallery, queries):
+def measured(gallery, queries):
+    """The cells of one row."""
     exact = xm.Index(gallery, n_threads=1)
-    index, seconds = timed(xm.Index, gallery, approximate=True, n_threads=1)
+    index, building = timed(xm.Index, gallery, approximate=True, n_threads=1)
     with tempfile.TemporaryDirectory() as folder:
         xm.save(index, path := Path(folder, "index"))
-        print(f"building: {seconds:.1f} s; loading: {timed(xm.load, path)[1]:.1f} s")
+        yield f"{building:.0f} s; {timed(xm.load, path)[1]:.0f} s"
 
     def times(index, n_alone):
         index.search(queries[:2])
         alone = [timed(index.search, query)[1] for query in queries[:n_alone]]
         (scores, _), batch = timed(index.search, queries)
-        return scores, 1000 * np.mean(alone), 1000 * batch / len(queries)
+        return scores, np.mean(alone), batch / len(queries)
 
     best, alone, batch = times(exact, 50)
-    print(f"exact: {alone:.2f} ms a query alone, {batch:.3f} ms in a batch")
-    for index.target_recall in (0.8, 0.9, 0.95, 0.99):
+    yield f"{pages.seconds(alone)}; {pages.seconds(batch)}"
+    for index.target_recall in TARGETS:
         scores, ours, together = times(index, 200)
-        found = (scores >= best[:, -1:]).mean(axis=1)
-        print(
-            f"target {index.target_recall}: recall {found.mean():.3f} ± "
-            f"{found.std() / len(found) ** 0.5:.3f}, {ours:.2f} ms alone ({alone / ours:.1f} ×), "
-            f"{together:.3f} ms in a batch ({batch / together:.1f} ×)"
-        )
+        recall = (scores >= best[:, -1:]).mean()
+        yield f"{recall:.3f}; {alone / ours:.1f} ×; {batch / together:.1f} ×"
 
 
-@click.command()
-@click.argument("space", type=click.Choice(["siglip", "cca"]))
-@click.option("--items", "n_items", default=1_000_000)
-@click.option("--width", default=256)
-def main(space, n_items, width):
-    """Recall of the top 10 by the recall that is asked for, on one thread."""
-    photos, captions = {"siglip": siglip, "cca": cca}[space](width)
-    random = np.random.default_rng(0)
-    report(blended(photos, n_items, random), random.choice(captions, 500, replace=False))
+def main():
+    rows = []
+    for title, space in (("SigLIP's", siglip), ("CCA's, of DINOv2 and MiniLM", cca)):
+        (photos, captions), random = space(WIDTH), np.random.default_rng(0)
+        queries = random.choice(captions, 500, replace=False)
+        rows.append([title, *measured(blended(photos, N_ITEMS, random), queries)])
+        print(*rows[-1], sep=" | ", flush=True)
+    header = ["Space", "Building; loading", "Exact: alone; in a batch"]
+    header += [f"`target_recall={target}`" for target in TARGETS]
+    pages.fill("retrieval.md", "approximate", f"{pages.table(rows, header)}\n\n{pages.cpu()}.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import pytest
 
+PEERS = "faiss-cpu", "usearch", "torch", "spams-bin", "ikpls", "cca-zoo"
+
 
 def pytest_addoption(parser):
     parser.addoption("--small", action="store_true", help="run each case at a small size")
@@ -17,7 +19,8 @@ def race(benchmark, small):
     """Time one contestant of a race, and return its result.
 
     `work` names the row of the performance table, and `who` the contestant: "xmodal", a rival,
-    or a variant such as "xmodal, 2 threads". Other keywords are recorded with the time.
+    or a variant such as "xmodal, 2 threads". Other keywords are recorded with the time; `share`
+    says that only so much of the work was done.
     """
 
     def run(work, who, function, *, rounds=3, warm=True, **facts):
@@ -34,4 +37,4 @@ def pytest_benchmark_update_json(config, benchmarks, output_json):
     """Describe the machine after the run, when every rival's BLAS has been loaded."""
     from bench.pages import machine
 
-    output_json["machine_info"]["summary"] = machine("faiss-cpu", "spams-bin", "ikpls", "cca-zoo")
+    output_json["machine_info"]["summary"] = machine(*PEERS)

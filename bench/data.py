@@ -85,3 +85,24 @@ def generated_features(labels, n_visual=500, n_tags=1000, seed=0):
     columns = np.concatenate([own, (n_tags * random.random(4 * n_rows) ** 2).astype(int)])
     tags = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(n_rows, n_tags))
     return xm.Views(image=counts, text=tags.astype(np.float32))
+
+
+def captioned(name, *parts):
+    """The photos and captions of some parts of "flickr8k/siglip" or the like, as Views."""
+    arrays = np.load(data_folder() / f"{name}.npz")
+    photos, captions, owner = arrays["image"], arrays["text"], arrays["owner"]
+    chosen = (arrays["part"][owner] == part for part in parts)
+    return [_photos_of(photos, captions[rows], owner[rows]) for rows in chosen]
+
+
+def some_photos(views, count, seed):
+    """A random draw of the photos of `captioned`, each with all its captions."""
+    owner = views["image"].index
+    rows = np.isin(owner, np.random.default_rng(seed).permutation(owner.max() + 1)[:count])
+    return _photos_of(views["image"].data, views["text"][rows], owner[rows])
+
+
+def _photos_of(photos, captions, owner):
+    used, owner = np.unique(owner, return_inverse=True)
+    image = xm.Repeated(photos[used].astype(np.float32), owner)
+    return xm.Views(image=image, text=captions.astype(np.float32))

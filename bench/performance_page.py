@@ -16,7 +16,8 @@ def races(path):
     """For each work, each contestant's best time."""
     times = defaultdict(dict)
     for case in json.loads(Path(path).read_text())["benchmarks"]:
-        times[case["group"]][case["extra_info"]["who"]] = case["stats"]["min"]
+        facts = case["extra_info"]
+        times[case["group"]][facts["who"]] = case["stats"]["min"] / facts.get("share", 1)
     return times
 
 

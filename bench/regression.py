@@ -45,6 +45,11 @@ def workloads():
     mpdl = xm.MPDL(32, ridge=1.0, standardize=True, max_iter=8, tol=0, **one)
     published = xm.MDLL.as_published(n_components=30, max_iter=2, **one)
     kernel_map = xm.KernelMap("chi2", 200, random_state=0, **one).fit(image[:1000])
+    lists, codes = xm.Index(vectors, approximate=True, **one), np.sign(vectors[:12_000, :64])
+    related = [vectors[:6000], vectors[:6000, ::-1] + 2 * vectors[6000:12_000]]
+    contrastive = xm.Contrastive(max_iter=2, **one)
+    hubs = xm.HubCorrected(xm.baselines.CCA(**one)).fit(related)
+    coder = xm.BinaryCodes(xm.baselines.CCA(**one)).fit(related)
     mean_ap = xm.metrics.mean_average_precision
     return {
         "MDLL fit": lambda: xm.MDLL(tol=0, max_iter=4, **one).fit(views, labels),
@@ -57,7 +62,15 @@ def workloads():
             vectors[:2000], vectors[-12_000:], labels[:2000], labels, **one
         ),
         "top-10, cosine": lambda: index.search(vectors[:800], 10),
-        "top-10, Hamming": lambda: bits.search(np.sign(vectors[:1000]), 10),
+        "top-10, one query at a time": lambda: [index.search(query) for query in vectors[:150]],
+        "top-10, approximate": lambda: lists.search(vectors[:600], 10),
+        "top-10, Hamming": lambda: bits.search(np.sign(vectors[:3000]), 10),
+        "Hamming MAP": lambda: mean_ap(
+            codes[:3000], codes, labels[:3000], labels, metric="hamming", **one
+        ),
+        "Contrastive fit": lambda: contrastive.fit(related),
+        "hub correction": lambda: hubs.transform(vectors[:10_000], view=0),
+        "binary codes": lambda: coder.transform(vectors[:4000], view=0),
     }
 
 

@@ -12,14 +12,14 @@ from bench import pages
 from bench.data import real_split
 from bench.scaling import measure
 
-N_DRAWS = 5
+N_DRAWS = 3
 N_PHOTOS, WIDTH = 113_000, 768
 
 
 def models():
-    own = {name: getattr(xm, name)() for name in ("AutoModel", "SemanticMatching", "MDLL", "MPDL")}
-    rivals = {name: getattr(xm.baselines, name)() for name in xm.baselines.__all__}
-    return own | {"Contrastive": xm.Contrastive()} | rivals
+    own = [getattr(xm, name)() for name in ("Contrastive", "SemanticMatching", "MDLL", "MPDL")]
+    rivals = [getattr(xm.baselines, name)() for name in xm.baselines.__all__]
+    return {type(model).__name__: model for model in (xm.AutoModel(None), *own, *rivals)}
 
 
 def accuracy():

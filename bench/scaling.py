@@ -91,18 +91,45 @@ def from_disk(folder, n_rows, threads):
         yield f"{file['image'].nbytes / 1e9:.1f} GB read, process capped at {CAP / 1e9:.0f} GB"
 
 
+def contrastive(folder, n_rows, threads):
+    """Pairs of 768 + 768 float32 values in HDF5, with 64 hidden factors. Two passes."""
+    import h5py
+
+    model = xm.Contrastive(max_iter=2, n_threads=threads)
+    with h5py.File(folder / f"pairs-{n_rows}.h5") as file:
+        yield
+        model.fit([file["image"], file["text"]])
+        yield f"{2 * file['image'].nbytes / 1e9:.1f} GB on disk, {len(model.history_) - 1} passes"
+
+
+def write_pairs(path, n_rows, size=25_000):
+    import h5py
+
+    random = np.random.default_rng(0)
+    mixings = random.standard_normal((2, 64, 768), np.float32) / 8
+    with h5py.File(path, "w") as file:
+        views = [file.create_dataset(name, (n_rows, 768), "f4") for name in ("image", "text")]
+        for start in range(0, n_rows, size):
+            hidden = random.standard_normal((size, 64), np.float32)
+            for view, mixing in zip(views, mixings, strict=True):
+                noise = random.random((size, 768), np.float32)
+                view[start : start + size] = hidden @ mixing + 10 * noise
+
+
 def on_dask(folder, n_rows, threads):
+    """As in `from_disk`, each copy of the tags is scaled."""
     import dask
     import dask.array as da
     from distributed import Client
 
     def stored(name, dtype, width):
-        def part():
-            file = folder / name
-            return sparse.load_npz(file) if name.endswith("npz") else np.load(file, mmap_mode="r")
+        def part(copy):
+            if name.endswith("npz"):
+                return sparse.load_npz(folder / name) * (1 + copy / 64)
+            return np.load(folder / name, mmap_mode="r")
 
         meta = sparse.csr_array((0, 0), dtype=dtype) if name.endswith("npz") else None
-        parts = [dask.delayed(part)() for _ in range(COPIES)]
+        parts = [dask.delayed(part)(copy) for copy in range(COPIES)]
         return da.concatenate([da.from_delayed(p, (ALL, width), dtype, meta) for p in parts])
 
     views = [stored("image.npy", np.float32, 500), stored("text.npz", np.float32, 1000)]
@@ -127,6 +154,8 @@ CASES = [
     ("MDLL, 81 concepts, `n_landmarks=1024`", mdll, ALL, 2, {"n_landmarks": 1024}),
     ("MDLL, 10 concepts, from HDF5", from_disk, COPIES * ALL, 2, {}),
     ("MDLL, 10 concepts, on Dask", on_dask, COPIES * ALL, 2, {}),
+    ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 100_000, 2, {}),
+    ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 1_000_000, 2, {}),
     ("MPDL, 64 atoms", mpdl, TENTH, 2, {}),
     ("MPDL, 64 atoms", mpdl, ALL, 2, {}),
     ("MPDL, 64 atoms", mpdl, ALL, 1, {}),
@@ -162,6 +191,10 @@ def prepare(folder, cases):
     np.save(folder / "labels.npy", labels)
     np.save(folder / "image.npy", views["image"])
     sparse.save_npz(folder / "text.npz", views["text"], compressed=False)
+    for _, case, n_rows, _, _ in cases:
+        if case is contrastive:
+            write_pairs(folder / f"pairs-{n_rows}.h5", n_rows)
+    cases = [case[1] for case in cases]
     if exact_map in cases:
         model = xm.MDLL(100).fit(views[:TENTH], labels[:TENTH])
         np.save(folder / "embeddings.npy", model.transform(views))
@@ -178,7 +211,7 @@ def main(words):
     cases = [case for case in CASES if not words or any(word in case[0] for word in words)]
     rows = []
     with TemporaryDirectory() as folder:
-        prepare(Path(folder), [case[1] for case in cases])
+        prepare(Path(folder), cases)
         for title, case, n_rows, threads, params in cases:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 job = process.submit(measure, case, Path(folder), n_rows, threads, params)

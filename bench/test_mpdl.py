@@ -149,7 +149,7 @@ def test_limits_of_the_steps(race, step, work, who):
 
 @pytest.mark.parametrize("who", ["xmodal", "exact"])
 def test_neighbours(race, small, who):
-    """The approximate graph, by faiss, beside the exact one."""
+    """The approximate graph beside the exact one."""
     counts = pairs(600 if small else 40_000, small)["image"]
     counts = counts - counts.mean(axis=0)
     points = np.ascontiguousarray(counts @ np.linalg.eigh(counts.T @ counts)[1][:, -N_LEADING:])

@@ -101,18 +101,31 @@ def test_full_map(race, small, who):
 
 
 @cache
-def search_problem(small):
+def search_problem(small, width):
     random = np.random.default_rng(0)
-    sizes = (100, 25_000) if small else (2000, 200_000)
-    return [random.standard_normal((n, 200), np.float32) for n in sizes]
+    sizes = (20, 5000) if small else (2000, 200_000)
+    return [random.standard_normal((n, width), np.float32) for n in sizes]
 
 
-@pytest.mark.parametrize("who", [*THREADS, "faiss IndexFlatIP", "matrix multiply"])
+class USearch:
+    """Its exact search, in float32. It takes so long that a batch is timed on some queries."""
+
+    def __init__(self, gallery):
+        self.gallery, self.module = gallery, pytest.importorskip("usearch.index")
+
+    def search(self, queries, k):
+        metric = self.module.MetricKind.IP
+        found = self.module.search(self.gallery, queries, k, metric, exact=True, threads=1)
+        return found.distances, np.atleast_2d(found.keys)
+
+
+@pytest.mark.parametrize("who", [*THREADS, "faiss IndexFlatIP", "USearch", "matrix multiply"])
 @pytest.mark.parametrize("single", [False, True], ids=["batch", "single"])
-def test_top_10(race, small, single, who):
-    queries, gallery = search_problem(small)
+@pytest.mark.parametrize("width", [200, 768])
+def test_top_10(race, small, width, single, who):
+    queries, gallery = search_problem(small, width)
     queries = queries[:1] if single else queries
-    work = f"Exact top-10, {'1' if single else '2,000'} × 200,000 × 200"
+    work = f"Exact top-10, {'1' if single else '2,000'} × 200,000 × {width}"
     facts = {"rounds": 30 if single else 3, "blas": blas_kernel("numpy")}
     if who == "matrix multiply":
         tiles = np.split(gallery, 1 if single else len(gallery) // 1000)
@@ -123,8 +136,12 @@ def test_top_10(race, small, single, who):
         return
     if who in THREADS:
         index = xm.Index(gallery, "dot", n_threads=THREADS[who])
+    elif who == "USearch":
+        index = USearch(gallery)
+        if not single:
+            queries, facts = queries[:100], {"rounds": 1, "warm": False, "share": 100 / 2000}
     else:
-        index = pytest.importorskip("faiss").IndexFlatIP(200)
+        index = pytest.importorskip("faiss").IndexFlatIP(width)
         index.add(gallery)
         facts["blas"] = blas_kernel("faiss-cpu")
     with threadpool_limits(1):

@@ -19,7 +19,7 @@ SHOWN = 10
 @click.command(
     epilog=examples(
         "xmodal audit photos.npz --views gist,tags -o suspects.csv",
-        "xmodal audit captions.npz --model contrastive --limit 100",
+        "xmodal audit photos.npz --model contrastive --limit 100",
         "xmodal audit wiki.xmodal wikipedia --part test --limit 20",
     )
 )
