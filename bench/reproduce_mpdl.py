@@ -1,6 +1,6 @@
 """Tables I and II and figures 3, 5 and 6 of the MPDL paper, from the sets in XMODAL_DATA.
 
-python -m bench.reproduce_mpdl
+python -m bench.reproduce_mpdl [--only METHOD ...]
 """
 
 import warnings
@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 
 import xmodal as xm
 from bench.data import data_folder, real_split
-from bench.reproduction import Output, options, panels
+from bench.reproduction import PAGE, Output, options, panels
 from xmodal import baselines
 
 ABLATIONS = {"MPDL, γ = 0": {"gamma": 0}, "MPDL, no pacing": {"pace": None}, "MPDL": {}}
@@ -104,19 +104,38 @@ def mean_maps(runs, directions):
     return np.mean([[report[pair].map for pair in directions] for report in runs], axis=0)
 
 
-def table_1_and_figure_3(output, split, n_seeds):
+def write_table(output, title, rows):
+    """The rows that were not run are those of the page."""
+    lines = PAGE.read_text("utf-8").split(f"<!-- {title} -->\n")[1].split("\n\n")[0].splitlines()
+    kept = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
+    by_method = {row[0]: row for row in kept + rows}
+    output.table(title, ["Method", "Printed", "Published form", "Defaults"], by_method.values())
+
+
+def table_1(output, split, n_seeds, methods):
+    """Returns the reports: by method, form and seed."""
     runs = {
         name: [reports(model, split, n_seeds, include_query=True) for model in forms]
         for name, forms in wikipedia_models().items()
+        if name in methods
     }
     ours = {name: [mean_maps(form, DIRECTIONS) for form in forms] for name, forms in runs.items()}
-    ours["Random"] = [[runs["CCA"][0][0][pair].chance for pair in DIRECTIONS]] * 2
-    rows = []
-    for name, printed in TABLE_I.items():
-        cells = [" / ".join(f"{x:.3f}" for x in four) for four in (printed, *ours[name])]
-        rows.append([name, *cells])
-    output.table("MPDL table I", ["Method", "Printed", "Published form", "Defaults"], rows)
+    if "CCA" in runs:
+        ours["Random"] = [[runs["CCA"][0][0][pair].chance for pair in DIRECTIONS]] * 2
+    rows = [
+        [name, *(" / ".join(f"{x:.3f}" for x in four) for four in (TABLE_I[name], *forms))]
+        for name, forms in ours.items()
+    ]
+    write_table(output, "MPDL table I", rows)
+    for name, forms in runs.items():
+        if len(forms[0]) > 1:
+            maps = [[[report[pair].map for pair in DIRECTIONS] for report in f] for f in forms]
+            spreads = np.std(maps, axis=1, ddof=1).max(axis=0).round(3)
+            print(f"{name}: the standard deviations over seeds are at most {spreads}")
+    return runs
 
+
+def figure_3(output, runs):
     lines = {name: runs[name][0] for name in ("CFA", "CCA", "PLS", "CVH", "MPDL")}
     lines = {f"{name}, published form": form for name, form in lines.items()}
     lines |= {f"{name}, defaults": runs[name][1] for name in ("CCA", "MPDL")}
@@ -128,7 +147,7 @@ def table_1_and_figure_3(output, split, n_seeds):
     output.figure("mpdl-curves", figure)
 
 
-def table_2(output, n_seeds):
+def table_2(output, n_seeds, methods):
     """Every image is first given mean 0 and variance 1, for every method."""
     faces = xm.datasets.load(data_folder() / "cufs.npz", views=["photo", "sketch"], split=False)
     views = xm.Views([scale(a.astype(float), axis=1) for a in faces.train.views.arrays])
@@ -151,9 +170,10 @@ def table_2(output, n_seeds):
     rows = [
         [name, f"{TABLE_II[name]:.1f}", *map(learned, forms)]
         for name, forms in cufs_models().items()
+        if name in methods
     ]
     rows.append(["Cosine of centred pixels", "", "", rate(centred, "cosine")])
-    output.table("MPDL table II", ["Method", "Printed", "Published form", "Defaults"], rows)
+    write_table(output, "MPDL table II", rows)
 
 
 def figure_5(output, split, n_seeds):
@@ -193,14 +213,22 @@ def figure_6(output, split):
 def main(argv=None):
     parser = options(__doc__)
     parser.add_argument("--seeds", type=int, default=5, help="seeds, and splits of the faces")
+    every = list(wikipedia_models() | cufs_models())
+    parser.add_argument(
+        "--only", nargs="+", choices=every, help="run these rows of the tables, and no figure"
+    )
     arguments = parser.parse_args(argv)
+    methods = set(arguments.only or every)
     output, split = Output(arguments), real_split("wikipedia")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "n_components=")
-        table_1_and_figure_3(output, split, arguments.seeds)
-        table_2(output, arguments.seeds)
-        figure_5(output, split, min(arguments.seeds, 2))
-        figure_6(output, split)
+        runs = table_1(output, split, arguments.seeds, methods)
+        if methods & set(TABLE_II):
+            table_2(output, arguments.seeds, methods)
+        if not arguments.only:
+            figure_3(output, runs)
+            figure_5(output, split, min(arguments.seeds, 2))
+            figure_6(output, split)
 
 
 if __name__ == "__main__":
