@@ -15,6 +15,7 @@ from bench.data import data_folder, real_split
 
 LENGTHS, SEEDS = (16, 32, 64), range(5)
 CROSS = [("image", "text"), ("text", "image")]
+MULTILABEL = "nuswide-851, dino + minilm", "mirflickr-724, dino + tags"
 PUBLISHED = [
     ["SCRATCH, as printed", "0.370 / 0.747", "0.387 / 0.754", "0.405 / 0.765"],
     ["SDMCH, as printed", "", "0.384 / 0.767", "0.392 / 0.770"],
@@ -44,7 +45,7 @@ class Tables:
                 (f"wikipedia {seed}", (a, c, b, d)) for seed, (a, b, c, d) in enumerate(drawn)
             ],
         }
-        for name in ("nuswide-851, dino + minilm", "mirflickr-724, dino + tags"):
+        for name in MULTILABEL:
             runs[name] = [(name, real_split(name))] * len(SEEDS)
         rows = []
         for title, splits in runs.items():
@@ -66,18 +67,13 @@ class Tables:
 
     def features(self):
         rows = []
-        for name in ("wikipedia", "nuswide-851, dino + minilm", "mirflickr-724, dino + tags"):
-            train, y, test, test_y = real_split(name)
-            for title, labels in ((name, y), (f"{name}, no labels", None)):
-                model = self.fitted(title, train, labels)
-                rows.append([title, f"{model.score(test, test_y):.3f}"])
-                for n_bits in LENGTHS:
-                    coded = [
-                        xm.BinaryCodes(model, n_bits, prefit=True, random_state=s) for s in SEEDS
-                    ]
-                    rows[-1].append(
-                        spread([[c.fit(train, labels).score(test, test_y)] for c in coded])
-                    )
+        for title in ("wikipedia", *MULTILABEL, "wikipedia, no labels"):
+            train, y, test, test_y = real_split(name := title.removesuffix(", no labels"))
+            model = self.fitted(title, train, labels := y if name == title else None)
+            rows.append([title, f"{model.score(test, test_y):.3f}"])
+            for n_bits in LENGTHS:
+                coded = (xm.BinaryCodes(model, n_bits, prefit=True, random_state=s) for s in SEEDS)
+                rows[-1].append(spread([[c.fit(train, labels).score(test, test_y)] for c in coded]))
         return ["`AutoModel` on", "Real-valued", *(f"{n} bits" for n in LENGTHS)], rows
 
     def captions(self):
@@ -104,7 +100,11 @@ class Tables:
             return [
                 mean_recall(lambda a, b: index[b].search(codes[a])),
                 mean_recall(lambda a, b: index[b].rerank(codes[a], coder.real_queries(test[a], a))),
-                mean_recall(lambda a, b: index[b].rerank(codes[a], real[a], gallery=real[b])),
+                mean_recall(
+                    lambda a, b: index[b].rerank(
+                        codes[a], real[a], gallery=real[b], metric=model.metric
+                    )
+                ),
             ]
 
         whole = mean_recall(lambda a, b: xm.Index(real[b], model.metric).search(real[a]))

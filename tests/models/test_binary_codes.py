@@ -10,7 +10,7 @@ import xmodal as xm
 from tests.samples import paired
 from xmodal._core.labels import encode_labels
 from xmodal._core.work import SERIAL
-from xmodal._solvers.hashing.coders import SOFTNESS, best_codes
+from xmodal._solvers.hashing.coders import RIDGE, SOFTNESS, best_codes, fit_coders
 from xmodal._solvers.hashing.labelled import Codebook
 from xmodal.baselines import CCA, CVH, Eigentransform
 from xmodal.metrics import mean_average_precision
@@ -38,6 +38,17 @@ def test_annealing_is_its_plain_statement_and_beats_the_signs_of_the_real_optimu
     assert np.vdot(expected, expected @ gram - 2 * fields) < np.vdot(
         signs, signs @ gram - 2 * fields
     )
+
+
+def test_the_last_views_coder_is_a_weighted_least_squares_fit_of_the_scores():
+    random = np.random.default_rng(0)
+    views = [random.dirichlet(np.full(4, spread), 80) for spread in (2, 0.3)]
+    first, last = fit_coders(views, 10, random, SERIAL)
+    met, centred = first.encode(views[0]), views[0] - views[0].mean(axis=0)
+    weights = 1 / ((centred**2).sum(axis=1) + 0.1 * centred.var(axis=0).sum())
+    weighted = met * (weights / weights.sum())[:, None]
+    assert_allclose(last.gram, met.T @ weighted + RIDGE * np.eye(10))
+    assert_allclose(np.corrcoef(last.weights.flat, (views[0].T @ weighted).flat)[0, 1], 1)
 
 
 @pytest.mark.parametrize("y", [NAMES, MULTI[:, :4]], ids=["one label", "several"])

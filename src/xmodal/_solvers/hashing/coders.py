@@ -15,7 +15,9 @@ from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import principal_axes, singular_pairs
 
-ROTATION_STEPS, ROUNDS = 30, 3
+ROTATION_STEPS = 10
+#: The fewest and most rounds. Long codes cost more and gain less, so get ROUND_BITS / bits.
+ROUNDS, ROUND_BITS = (2, 6), 1024
 #: That of each sweep of `kernels.anneal`.
 SOFTNESS = np.append(np.linspace(1, 0, 8), 0)
 #: What is added to the variance of each bit.
@@ -26,7 +28,7 @@ BLOCK_ROWS = 512
 class Coder(NamedTuple):
     """An embedding x gets the code b with the least ``b @ gram @ b − 2 (x @ weights + bias) @ b``.
 
-    `gram` is the mean outer product of the codes that b will meet.
+    `gram` is the weighted mean outer product of the codes that b will meet.
     """
 
     weights: np.ndarray
@@ -65,16 +67,25 @@ def fit_coders(
     spread = _score_variance([code - code.mean(axis=0) for code in codes])
     scale = gain * np.sqrt(spread / (_score_variance(centred) or 1))
     coders = []
-    for i in list(range(len(views))) * ROUNDS:
+    for i in list(range(len(views))) * int(np.clip(ROUND_BITS // n_bits, *ROUNDS)):
         met = np.vstack([*codes[:i], *codes[i + 1 :]])
-        others, mean = np.vstack([*views[:i], *views[i + 1 :]]), met.mean(axis=0)
+        others = np.vstack([*views[:i], *views[i + 1 :]])
+        shares = _shares(others)
+        weighted, mean = shares[:, None] * met, shares @ met
         # Only differences between scores count, so their mean stays what it is.
-        level = codes[i].mean(axis=0) @ mean - scale * views[i].mean(axis=0) @ others.mean(axis=0)
-        gram = met.T @ met / len(met) + RIDGE * np.eye(n_bits)
-        coders.append(coder := Coder(scale * others.T @ met / len(met), level * mean, gram))
+        level = codes[i].mean(axis=0) @ mean - scale * views[i].mean(axis=0) @ (shares @ others)
+        gram = met.T @ weighted + RIDGE * np.eye(n_bits)
+        coders.append(coder := Coder(scale * others.T @ weighted, level * mean, gram))
         blocks = [views[i][rows] for rows in split(len(views[i]), BLOCK_ROWS)]
         codes[i] = np.vstack(work.map(coder.encode, blocks, "Learning codes"))
     return coders[-len(views) :]
+
+
+def _shares(queries: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1. An error upsets a query's ranking the more, the flatter its scores."""
+    spreads = ((queries - queries.mean(axis=0)) ** 2).sum(axis=1)
+    weights = 1 / (spreads + (0.1 * spreads.mean() or 1))
+    return weights / weights.sum()
 
 
 def _rotation(rows: np.ndarray, n_bits: int, random: np.random.Generator) -> np.ndarray:
