@@ -24,6 +24,7 @@ def test_a_labelled_gallery_from_fit_to_search(xmodal, pairs):
 
 
 def test_lengths_and_refusals(xmodal, pairs):
+    assert "It gives 9-bit codes" in xmodal("fit pairs.npz -m cvh --bits 64 -o cvh").stdout
     xmodal("fit pairs.npz -m cvh --bits 3 -o cvh")
     assert repr(xm.load("cvh")) == "CVH(n_components=3)"
     options = "--repeats 1 --candidates 1 --bits 4,8 --labelled-gallery"
@@ -42,6 +43,9 @@ def test_lengths_and_refusals(xmodal, pairs):
         f"{quick} --split none --gallery validation": "train or test",
         "fit pairs.npz --bits 0 -o m": "--bits",
         "compare pairs.npz --bits 8,2.5": "2.5",
+        "compare pairs.npz --bits 8,9999": "at most 4,096",
+        "fit pairs.npz -m cvh --bits 3 -p n_components=5 -o m": "both set the length",
+        "fit pairs.npz --bits 3 --labelled-gallery --labels none -o m": "gallery needs labels",
         "fit pairs.npz --labelled-gallery -o m": "with --bits",
         "embed model.xmodal pairs.npz --view text --packed -o e.npy": "with --bits",
         "embed cvh pairs.npz --view text --from-labels -o e.npy": "--labelled-gallery",

@@ -96,25 +96,19 @@ def compare(
     check_outputs([csv, latex, page], [path])
     if page:
         _report.require_libraries()
-    typed = [name for item in names for name in item.split(",")]
+    typed = _words(names)
     chosen = dict(map(models.new_model, models.NAMES if typed == ["all"] else typed or DEFAULT))
     _fix(chosen, models.parse_params(params))
-    lengths = [options.COUNT(word) for item in bits for word in item.split(",")]
+    lengths = list(map(options.COUNT, _words(bits)))
     chosen = {name: models.for_gallery(m, labelled_gallery, lengths) for name, m in chosen.items()}
     dataset = data.read(path, reading)
     train = dataset.train
-    if train.labels is None and (labelled_gallery or gallery not in (None, "test")):
-        raise ValueError(
-            f"{'--labelled-gallery' if labelled_gallery else f'--gallery {gallery}'} needs labels, "
-            f"and none were read from {path}. Name them with --labels."
-        )
+    gallery = _searched(dataset, gallery, labelled_gallery)
     if train.labels is None and typed in ([], ["all"]):
         note("There are no labels, so the supervised models are left out.")
         chosen = {name: m for name, m in chosen.items() if settings.label_use(m) != "required"}
 
     views = xm.Views(settings.usable_views(train.views, chosen.values()))
-    if gallery is None and labelled_gallery and dataset.gallery is None:
-        gallery = "train"
     protocol = _protocol(dataset, views.names, test_size, gallery)
     note(f"Comparing {', '.join(chosen)}")
     comparison = xm.compare(
@@ -144,6 +138,10 @@ def compare(
         show(comparison)
 
 
+def _words(items: tuple[str, ...]) -> list[str]:
+    return [word for item in items for word in item.split(",")]
+
+
 def _fix(chosen: dict[str, Any], params: dict[str, Any]) -> None:
     for key, value in params.items():
         owner, _, name = key.rpartition(".")
@@ -155,6 +153,17 @@ def _fix(chosen: dict[str, Any], params: dict[str, Any]) -> None:
             raise ValueError(f"The parameter {key!r} belongs to none of {', '.join(chosen)}.")
         for title in titles:
             settings.set_checked(chosen[title], {name: value})
+
+
+def _searched(dataset: Any, gallery: str | None, labelled: bool) -> str | None:
+    """The part that the test rows search, or None for the default."""
+    if dataset.train.labels is None and (labelled or gallery not in (None, "test")):
+        option = "--labelled-gallery" if labelled else f"--gallery {gallery}"
+        raise ValueError(
+            f"{option} needs labels, and none were read from {dataset.path}. "
+            "Name them with --labels."
+        )
+    return "train" if labelled and not gallery and dataset.gallery is None else gallery
 
 
 def _protocol(

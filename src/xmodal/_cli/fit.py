@@ -57,21 +57,25 @@ def fit(
     check_outputs([output], [path])
     title, model = models.new_model(name)
     models.for_this_run(model, threads, reading["seed"])
-    settings.set_checked(model, models.parse_params(params))
+    settings.set_checked(model, given := models.parse_params(params))
     model = models.for_gallery(model, labelled_gallery, bits)
     if bits:
         from xmodal._models.binary_codes import with_bits
 
         model = with_bits(model, bits)
-        seeded = reading["seed"] is not None and isinstance(model, xm.BinaryCodes)
-        settings.set_checked(model, {"random_state": reading["seed"]} if seeded else {})
-        title += f" with {bits}-bit codes"
+        if isinstance(model, xm.BinaryCodes):
+            model.set_params(random_state=reading["seed"] or 0)
+        elif "n_components" in given:
+            raise ValueError(f"--bits and n_components both set the length of {title}'s codes.")
     dataset = data.read(path, reading)
     train = dataset.train
     if train.labels is None and settings.label_use(model) == "required":
+        who, way = title, "use --model auto or mpdl"
+        if labelled_gallery:
+            who, way = "--labelled-gallery", "drop that option"
         raise ValueError(
-            f"{title} needs labels, and none were read from {path}. "
-            "Name them with --labels, or use --model auto or mpdl."
+            f"{who} needs labels, and none were read from {path}. "
+            f"Name them with --labels, or {way}."
         )
     views = xm.Views(settings.usable_views(train.views, [model]))
 
@@ -104,8 +108,11 @@ def fit(
 def _sentences(summary: dict[str, Any]) -> str:
     views = ", ".join(f"{name} ({width:,})" for name, width in summary["views"].items())
     left_out = f", less {summary['n_unlabelled']:,} with no label," * bool(summary["n_unlabelled"])
+    shape = f"Embeddings have {summary['n_components']} components"
+    if summary["metric"] == "hamming":
+        shape = f"It gives {summary['n_components']}-bit codes"
     return (
         f"Fitted {summary['model']} on {summary['n_pairs']:,} pairs{left_out} of {views} in "
-        f"{summary['fit_seconds']:.2f} s.\nEmbeddings have {summary['n_components']} components, "
-        f"compared by {summary['metric']}. Saved to {summary['output']}."
+        f"{summary['fit_seconds']:.2f} s.\n{shape}, compared by {summary['metric']}. "
+        f"Saved to {summary['output']}."
     )

@@ -220,8 +220,7 @@ class BinaryCodes(Model):
         if not isinstance(self.model, Model):
             raise ValueError(f"model must be a model such as MDLL(), not {self.model!r}.")
         self.model._check_params()
-        if check_int("n_bits", self.n_bits) > MAX_BITS:
-            raise ValueError(f"n_bits must be at most {MAX_BITS:,}, not {self.n_bits:,}.")
+        _check_bits(self.n_bits)
         check_choice("gallery", self.gallery, ("features", "labelled"))
         check_choice("prefit", self.prefit, (True, False))
 
@@ -307,12 +306,17 @@ class BinaryCodes(Model):
 
 def with_bits(model: Model, n_bits: int) -> Model:
     """A copy of a hashing model with this length of code, or any other inside `BinaryCodes`."""
-    check_int("n_bits", n_bits)
+    _check_bits(n_bits)
     if isinstance(model, BinaryCodes):
         return clone(model).set_params(n_bits=n_bits)
     if model.metric == "hamming" and "n_components" in model.get_params():
         return clone(model).set_params(n_components=n_bits)
     return BinaryCodes(model, n_bits)
+
+
+def _check_bits(n_bits: Any) -> None:
+    if check_int("n_bits", n_bits) > MAX_BITS:
+        raise ValueError(f"n_bits must be at most {MAX_BITS:,}, not {n_bits:,}.")
 
 
 def _of_items(y: Any, rows: Rows) -> Labels:
