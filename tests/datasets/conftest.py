@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 
@@ -7,3 +8,12 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XMODAL_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(**arrays):
+        np.savez(tmp_path / "data.npz", **arrays)
+        return tmp_path / "data.npz"
+
+    return save

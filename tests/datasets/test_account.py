@@ -16,15 +16,6 @@ ROWS = np.arange(20)
 WORDS = np.array(["oil", "fish", "sun"])[CLASSES - 1]
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(**arrays):
-        np.savez(tmp_path / "data.npz", **arrays)
-        return tmp_path / "data.npz"
-
-    return save
-
-
 def advised(path, match, **arguments):
     """The data as loaded with the argument that the warning suggests."""
     with pytest.warns(UserWarning, match=match) as caught:

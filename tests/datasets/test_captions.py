@@ -283,7 +283,7 @@ def test_real_feature_files(data_folder, name, sizes):
         assert_array_equal(part.ids, stored["name"][stored["owner"][rows]])
 
 
-@pytest.mark.parametrize("pattern", ["1.{}", "{}e0"])
+@pytest.mark.parametrize("pattern", ["1.{}", "{}e3"])
 def test_ids_that_pass_for_numbers(tmp_path, pattern):
     ids = np.array([pattern.format(row + 1) for row in range(20)])
     table(IMAGE, id=ids).to_csv(tmp_path / "image.csv", index=False)

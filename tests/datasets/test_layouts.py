@@ -21,15 +21,6 @@ from xmodal.datasets import load
 ROWS = np.arange(20)
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(**arrays):
-        np.savez(tmp_path / "data.npz", **arrays)
-        return tmp_path / "data.npz"
-
-    return save
-
-
 @pytest.mark.parametrize(
     "pattern, train, test",
     [

@@ -81,10 +81,11 @@ def _doubt_overlap(train: Part, test: Part) -> None:
     if train.ids is None or test.ids is None or train.views is None or test.views is None:
         return
     for name in (name for name in train.views.names if isinstance(train.views[name], Repeated)):
-        both, *rows = np.intersect1d(train.ids.astype(str), test.ids.astype(str), False, True)
-        views = train.views[name], test.views[name]
-        first = (np.asarray(dense(view[at[:1]])) for view, at in zip(views, rows, strict=True))
-        if len(both) and np.array_equal(*first):
+        ids = train.ids.astype(str), test.ids.astype(str)
+        both, ours, theirs = np.intersect1d(*ids, return_indices=True)
+        if len(both) and np.array_equal(
+            train.views[name][ours[:1]], dense(test.views[name][theirs[:1]])
+        ):
             warn(
                 f"The training and test parts share {len(both):,} of their items, such as "
                 f"{str(both[0])!r}, so scores on those are too high. A random split keeps "

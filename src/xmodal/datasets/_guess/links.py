@@ -113,7 +113,7 @@ def _told_link(
     """The link that a vector tells. It is an error if one that must tell it cannot."""
     values, (captions, photos) = values_of(vector), _sides(vector, views)
     is_firm = isinstance(request.owner, str) or role_of(vector.name) == "owner"
-    repeats = not pd.Index(values).is_unique
+    repeats = not (_surely_distinct(values) or pd.Index(values).is_unique)
     if not (is_firm or repeats):
         return None
     keys = _photo_keys(photos, beside, vector)
@@ -223,10 +223,21 @@ def _distances(matrix: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def first_rows(values: np.ndarray) -> np.ndarray:
     """For each row, the first that has its value. A missing value equals no other."""
+    if _surely_distinct(values):
+        return np.arange(len(values))
     codes, names = pd.factorize(values)
     first = np.empty(len(names) + 1, np.intp)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     return np.where(codes < 0, np.arange(len(codes)), first[codes])
+
+
+def _surely_distinct(values: np.ndarray) -> bool:
+    """Whether strings all hash apart, which is quicker to see than making objects of them."""
+    if values.dtype.kind != "U" or not values.size:
+        return False
+    letters = np.ascontiguousarray(values).view(np.uint32).reshape(len(values), -1)
+    weights = np.random.PCG64(0).random_raw(letters.shape[1])
+    return len(pd.unique(np.einsum("ij,j->i", letters, weights))) == len(values)
 
 
 def same_within(matrix: Any, first: np.ndarray) -> bool:

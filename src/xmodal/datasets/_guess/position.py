@@ -59,5 +59,5 @@ def _namesakes(
 def _permuted(a: np.ndarray, b: np.ndarray) -> bool:
     if a.dtype.kind != b.dtype.kind:
         a, b = a.astype(object), b.astype(object)
-    codes = np.split(pd.factorize(np.concatenate([a, b]))[0], [len(a)])
-    return not np.array_equal(*codes) and np.array_equal(*map(np.sort, codes))
+    a, b = np.split(pd.factorize(np.concatenate([a, b]))[0], [len(a)])
+    return not np.array_equal(a, b) and np.array_equal(np.sort(a), np.sort(b))

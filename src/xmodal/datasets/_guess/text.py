@@ -156,7 +156,7 @@ def _is_number(cell: str) -> bool:
 
 def _split(sample: list[tuple[int, str]], delimited: bool) -> tuple[str, list[Line]]:
     """The separator that cuts the most lines into equally many cells, and those cells."""
-    best, best_score = _ONE_COLUMN, 0
+    best, best_score, best_rows = _ONE_COLUMN, 0, None
     for separator in ("\t", ";", ",", "|", WHITESPACE):
         is_there = separator == WHITESPACE or any(separator in line for _, line in sample)
         if not is_there or (separator == WHITESPACE and best != _ONE_COLUMN):
@@ -173,8 +173,9 @@ def _split(sample: list[tuple[int, str]], delimited: bool) -> tuple[str, list[Li
             if headed:
                 width = max(width, 2)
         if plausible and width > 1 and widths[width] > best_score:
-            best, best_score = separator, widths[width]
-    return best, [Line(number, cells_of(line, best), line.count(best)) for number, line in sample]
+            best, best_score, best_rows = separator, widths[width], rows
+    cut = zip(sample, best_rows or [cells_of(line, best) for _, line in sample], strict=True)
+    return best, [Line(number, cells, line.count(best)) for (number, line), cells in cut]
 
 
 def _count_titles(lines: list[Line]) -> int:
