@@ -11,7 +11,6 @@ import sys
 import time
 from http.client import HTTPConnection
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
 
 import click
@@ -77,30 +76,27 @@ def ucm(folder, runs):
 
 
 def models(folder, runs):
-    """The candidates for `learn`, each judged on random fifths of photos that are not for tests."""
-    rivals = {"`Contrastive`": xm.Contrastive(init="identity"), "`AutoModel`": xm.AutoModel()}
+    """The candidates for `learn`, fitted on two thirds of UCM's training photos.
+
+    Neighbouring photos are alike, so each held-out set is a run of ten in every class, and is
+    scored alone.
+    """
+    data = dict(np.load(Path(os.environ["XMODAL_DATA"], "ucm", "siglip.npz")))
+    tens = np.array([(int(Path(name).stem) - 1) % 100 // 10 for name in data["name"]])
+    training, held = data["part"] == "train", (0, 3, 6)
+
+    def views(photos):
+        rows = (training & photos)[data["owner"]]
+        kept, owner = np.unique(data["owner"][rows], return_inverse=True)
+        image, text = data["image"][kept].astype("f4"), data["text"][rows].astype("f4")
+        return xm.Views(image=xm.Repeated(image, owner), text=text)
+
     rows = []
-    for title, name, part in (("UCM", "ucm", "train"), ("Flickr8k", "flickr8k", "dev")):
-        data = dict(np.load(Path(os.environ["XMODAL_DATA"], name, "siglip.npz")))
-        pool, results = np.flatnonzero(data["part"] == part), {rival: [] for rival in rivals}
-        for seed, rival in ((seed, rival) for seed in range(runs) for rival in rivals):
-            role = np.full(len(data["part"]), "unused")
-            role[pool] = "learn"
-            role[np.random.default_rng(seed).permutation(pool)[: len(pool) // 5]] = "judge"
-            with TemporaryDirectory(dir=folder) as scratch:
-                collection, ids = xm.Collection(scratch), range(len(role))
-                features = data["image"], data["text"]
-                collection.add_features(ids, *features, owner=data["owner"], metadata={"r": role})
-                start = time.process_time()
-                report = collection.learn(rivals[rival], where={"r": "learn"}, test={"r": "judge"})
-            results[rival].append((report.before, report.candidate, time.process_time() - start))
-            print(title, rival, results[rival][-1], flush=True)
-        for rival, figures in results.items():
-            before, after, seconds = np.transpose(figures)
-            scores = mean_recall(before), mean_recall(after)
-            rows.append([f"{title}, {part}", rival, *scores, pages.seconds(seconds.mean())])
-    table = pages.table(rows, ["Photos", "Model", "mR untrained", "mR learned", "CPU time"])
-    return f"{table}\n\nMean ± s.d. of {runs} random fifths, the same for both models."
+    for model in (xm.Contrastive(init="identity"), xm.AutoModel(None)):
+        seconds, _ = timed(model.fit, views(~np.isin(tens, held)))
+        scores = [xm.evaluate(model, views(tens == ten)).mean_recall for ten in held]
+        rows.append([f"`{type(model).__name__}`", mean_recall(scores), pages.seconds(seconds)])
+    return pages.table(rows, ["Model", "mR: mean ± s.d. of three held-out sets", "Fit"])
 
 
 def again(folder, runs, n_files=10_000):

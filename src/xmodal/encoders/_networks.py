@@ -19,6 +19,8 @@ _SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _TOKEN_CHARACTERS = 100
 #: Scaling a thinner strip by its short side would fill the memory, only to crop it afterwards.
 _MAX_ASPECT = 50
+#: A model sees finer differences than the eye does, so its JPEGs are decoded larger by this factor.
+_MARGIN = 1.5
 #: sentence-transformers' names for the ways of pooling that are supported.
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
 
@@ -70,7 +72,7 @@ class ImageTower:
                 network.source.folder, backend="pil", **_SAFELY
             )
         size = dict(getattr(self.processor, "size", None) or {})
-        self.side = max(filter(None, size.values()), default=None)
+        self.side = int(_MARGIN * max(filter(None, size.values()), default=0))
         self.crops = bool(size.get("shortest_edge"))
 
     def prepare(self, source: Any) -> Any:
