@@ -12,7 +12,7 @@ from xmodal._core.labels import encode_labels
 from xmodal._core.work import SERIAL
 from xmodal._solvers.hashing.coders import RIDGE, SOFTNESS, best_codes, fit_coders
 from xmodal._solvers.hashing.labelled import Codebook
-from xmodal.baselines import CCA, CVH, Eigentransform
+from xmodal.baselines import CCA, CVH, MSAE
 from xmodal.metrics import mean_average_precision
 
 ALL, MULTI = paired(300, n_labels=5, multilabel=True, noise=2)
@@ -84,7 +84,7 @@ def test_a_query_flips_its_best_bit_until_its_expected_ap_stops_rising(y):
 
 
 @pytest.mark.parametrize(
-    "model", [CCA(4), xm.SemanticMatching(), CVH(), Eigentransform(distance="euclidean")], ids=str
+    "model", [CCA(4), xm.SemanticMatching(), CVH(), MSAE(6, n_hidden=16, max_iter=40)], ids=str
 )
 def test_long_codes_keep_nearly_all_of_the_map_under_every_metric(model):
     real = clone(model).fit(TRAIN, MULTI[:150]).score(TEST, MULTI[150:])
