@@ -45,6 +45,10 @@ bench-check: .venv/dev
 
 performance: bench
 	$(BIN)/python -m bench.performance_page build/bench.json
+	XMODAL_KERNELS=avx2 OPENBLAS_CORETYPE=Haswell FAISS_OPT_LEVEL=avx2 FAISS_SIMD_LEVEL=AVX2 \
+		NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" $(BENCH) --benchmark-json build/avx2.json \
+		-k "test_retrieval and not (weak or USearch or threads)"
+	$(BIN)/python -m bench.performance_page build/avx2.json avx2
 
 wheel: $(BIN)/python
 	$(BIN)/pip install -q build auditwheel patchelf

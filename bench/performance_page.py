@@ -60,7 +60,7 @@ def chart(table):
     figure.savefig(pages.DOCS / "images" / "performance.png", dpi=100)
 
 
-def main(path):
+def main(path, name="table"):
     table = list(rows(races(path)))
     cells = [
         [
@@ -74,9 +74,10 @@ def main(path):
     ]
     headers = ["Work", "xmodal", "Beside", "Their time / ours", "Gain from 2 threads"]
     machine = json.loads(Path(path).read_text())["machine_info"]["summary"]
-    pages.fill("performance.md", "table", f"{pages.table(cells, headers)}\n\n{machine}")
-    chart(table)
+    pages.fill("performance.md", name, f"{pages.table(cells, headers)}\n\n{machine}")
+    if name == "table":
+        chart(table)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,6 +1,7 @@
 """Full MAP and top-k search. Embeddings are generated; at full size the labels are NUS-WIDE's."""
 
 import tracemalloc
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import files
 from pathlib import Path
@@ -11,8 +12,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import xmodal as xm
 from bench.data import nuswide_labels, random_labels
+from tests.retrieval.test_sieve import hard_rows
 
 THREADS = {"xmodal": 1, "xmodal, 2 threads": 2}
+HARD = {
+    "two huge columns": "two huge columns",
+    "lengths": "lengths over twelve orders, Euclidean",
+    "offset": "a huge common offset",
+}
 
 
 def blas_kernel(library):
@@ -147,3 +154,16 @@ def test_top_10(race, small, width, single, who):
     with threadpool_limits(1):
         _, ids = race(work, who, lambda: index.search(queries, 10), **facts)
     assert ids[0].tolist() == np.argsort(-(gallery @ queries[0]))[:10].tolist()
+
+
+@pytest.mark.parametrize("who", ["xmodal", "its float pass alone"])
+@pytest.mark.parametrize("kind", HARD)
+def test_top_10_where_the_bound_is_weak(race, small, kind, who):
+    sizes = (20, 5000) if small else (500, 40_000)
+    queries, gallery = (hard_rows(kind, n_rows, 200) for n_rows in sizes)
+    index = xm.Index(gallery, "cosine" if kind != "lengths" else "euclidean", n_threads=1)
+    assert index._items.codes
+    if who != "xmodal":
+        index._items = replace(index._items, codes=None)
+    work = f"Exact top-10, 500 × 40,000 × 200, {HARD[kind]}"
+    race(work, who, lambda: index.search(queries, 10))

@@ -14,9 +14,12 @@ from xmodal._core.work import Work
 MAX_CHAINED = 0.25
 
 
-def find_groups(views: Sequence[Rows], work: Work) -> np.ndarray | None:
-    """Each row's group, from declared items and from copies. None if every row is its own."""
-    views = with_items(views, work, thorough=True)
+def find_groups(views: Sequence[Rows], work: Work, *, thorough: bool = True) -> np.ndarray | None:
+    """Each row's group, from declared items and from copies. None if every row is its own.
+
+    Unless `thorough`, copies too few to sway a fit or a score are passed over.
+    """
+    views = with_items(views, work, thorough=thorough)
     return _connected([view.index for view in views if view.index is not None])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core import cluster
+from xmodal._core.tensors import from_tensor
 
 
 class Repeated:
@@ -49,7 +50,7 @@ class Repeated:
     index: np.ndarray
 
     def __init__(self, X: Any, index: Any) -> None:
-        X = as_matrix(X, "the X of Repeated")
+        X = as_matrix(from_tensor(X), "the X of Repeated")
         index = _checked_index(index, X.shape[0])
         used = np.bincount(index, minlength=X.shape[0]) > 0
         if not used.all():

@@ -131,7 +131,7 @@ class Contrastive(Model):
         dropout: float = 0.15,
         batch_size: int = 512,
         max_iter: int = 30,
-        patience: int = 2,
+        patience: int = 3,
         random_state: Any = 0,
         n_threads: int | None = None,
         verbose: bool | None = None,

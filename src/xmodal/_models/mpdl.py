@@ -45,7 +45,8 @@ class MPDL(Model):
     Parameters
     ----------
     n_components : int, optional
-        The atoms of each dictionary. By default 32, or as many as two views have dimensions.
+        The atoms of each dictionary. By default 32 (64 with a `tie`), or as many as two views have
+        dimensions.
     alpha, beta, gamma : float
         The weights of sparsity, of the neighbour graph and of the coupling between views.
     pace : {"loss", "agreement", None}

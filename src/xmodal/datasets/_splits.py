@@ -160,7 +160,9 @@ def _groups(part: Part) -> np.ndarray | None:
     if part.views is None:
         return None
     try:
-        groups = find_groups([Rows(array, "A view") for array in part.views.arrays], Work())
+        # A saved model remembers its split by the seed, so a few stray copies must not move it.
+        views = [Rows(array, "A view") for array in part.views.arrays]
+        groups = find_groups(views, Work(), thorough=False)
     except ValueError:  # a NaN, which the model will point out
         groups = _declared(part)
     if groups is None and part.ids is not None:

@@ -14,6 +14,7 @@ from xmodal._core.work import Work
 from xmodal._models.auto.candidates import Recipe
 from xmodal._models.auto.sample import landmarks_for, values_a_row
 from xmodal._models.pipeline import ViewPipeline
+from xmodal._solvers.contrastive.algorithm import USUAL_STRENGTH
 from xmodal._solvers.scaling import Columns
 
 MIN_LANDMARKS = 256
@@ -59,10 +60,15 @@ def fit_contrastive(
 ) -> tuple[ViewPipeline, list[Any]]:
     """The recipe as a fitted pipeline, and the folds on which it validated itself."""
     pipeline = ViewPipeline({}, recipe.build(0, (), seed, work))
-    model = clone(pipeline.model)
+    # Its passes are judged with hubs corrected, though the correction is left to the final.
+    model = clone(pipeline.model).set_params(hubs=USUAL_STRENGTH, bank_size=1)
     with pipeline._fitting(views, None), model._fitting(views, None) as (rows, _):
         folds = model._fit_validated(rows, None)
-        pipeline.transformers_, pipeline.model_ = {}, model
+        model.hubs_, model._hubs_ = 0.0, None
+        pipeline.transformers_, pipeline.model_ = (
+            {},
+            model.set_params(**pipeline.model.get_params()),
+        )
     return pipeline, folds
 
 

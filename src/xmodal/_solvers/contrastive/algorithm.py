@@ -19,6 +19,8 @@ from xmodal._solvers.pairs import Pairs
 #: The factor between neighbouring ridges, and the most steps that their search takes.
 RIDGE_STEP, RIDGE_STEPS = 3.0, 5
 BLENDS = (0.0, 0.05, 0.15, 0.35, 0.6, 0.85, 1.0)
+#: Passes are judged at no less than this blend, under which they would hardly show.
+JUDGED_BLEND = 0.6
 STRENGTHS, USUAL_STRENGTH = (0.0, 0.35, 0.7, 1.0), 0.7
 #: Fewer wrong pairs than this share are not worth looking for.
 FEW_WRONG = 0.02
@@ -147,8 +149,10 @@ class Search:
         settings, learners = self.settings, [fold.learner for fold in self.folds]
         if not settings.max_iter:
             return choice, []
-        usual = USUAL_STRENGTH * choice.blend
-        judged = choice.blend or BLENDS[1], [usual if settings.hubs is None else settings.hubs]
+        # The first passes make more hubs, and look like a loss unless those are corrected.
+        usual = USUAL_STRENGTH * bool(choice.blend)
+        blend = max(choice.blend, JUDGED_BLEND) if choice.blend else BLENDS[1]
+        judged = blend, [usual if settings.hubs is None else settings.hubs]
         best, towers = self.scores(*judged)[0], [learner.towers for learner in learners]
         history: list[dict[str, Any]] = []
 
@@ -183,5 +187,6 @@ class Search:
 
 
 def _best(scores: np.ndarray, fallback: int, errors: float) -> int:
-    """The row with the surest gain over the fallback."""
-    return int(np.argmax([margin(row, scores[fallback], errors) for row in scores]))
+    """The best of the rows that surely gain over the fallback, or else that."""
+    sure = [i for i, row in enumerate(scores) if margin(row, scores[fallback], errors) > 0]
+    return max(sure, key=lambda i: scores[i].mean(), default=fallback)

@@ -114,7 +114,9 @@ def _stage(raw: TrainingPairs, checkpoint: Checkpoint) -> Solution:
     )
     pairs = TrainingPairs(views, raw.groups, settings, work)
     ranks = [len(space.gains) for space in spaces]
-    wanted = settings.n_components or min(DEFAULT_ATOMS, sorted(ranks)[-2])
+    # Few pairs of aligned views lose more by every direction that is left out.
+    usual = 2 * DEFAULT_ATOMS if choice.tie else DEFAULT_ATOMS
+    wanted = settings.n_components or min(usual, sorted(ranks)[-2])
     n_atoms = min(wanted, sum(ranks), pairs.n_rows - 1)
     _check_memory(pairs, n_atoms)
     dictionaries = first_dictionaries(pairs, summary, spaces, n_atoms)
