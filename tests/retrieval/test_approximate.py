@@ -41,7 +41,11 @@ def test_the_recall_is_about_what_was_asked(metric):
     index = xm.Index(np.float32(gallery), metric, approximate=True)
     queries = np.float32(queries)
     assert 0.95 <= index.recall(queries) < 1
-    for index.target_recall, most in ((0.7, 0.995 if metric == "hamming" else 0.98), (0.99, 1), (1, 1)):
+    for index.target_recall, most in (
+        (0.7, 0.995 if metric == "hamming" else 0.98),
+        (0.99, 1),
+        (1, 1),
+    ):
         assert index.target_recall <= index.recall(queries) <= most
 
 

@@ -44,7 +44,7 @@ def encode(photos: Path, output: Path, as_json: bool, threads: int | None, **giv
 
     note(f"Encoding with {encoder}")
     start = time.perf_counter()
-    features = encoders.encode_folder(photos, captions, encoder)
+    features: dict[str, Any] = encoders.encode_folder(photos, captions, encoder)
     with atomic_write(output) as file:
         np.savez(file, **features)
     n_photos, n_captions = len(features["image"]), len(features.get("text", ()))

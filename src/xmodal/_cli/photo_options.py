@@ -71,7 +71,8 @@ def new_encoder(given: dict[str, Any], threads: int | None) -> Any:
     from xmodal import encoders
 
     named = [given["encoder"]] if given["encoder"] else []
-    return encoders.Encoder(*named, text=given["text_encoder"], **running_keywords(given, threads))
+    options = {"text": given["text_encoder"], **running_keywords(given, threads)}
+    return encoders.Encoder(*named, **options)
 
 
 def caption_keywords(given: dict[str, Any]) -> dict[str, Any]:

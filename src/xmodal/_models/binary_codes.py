@@ -1,6 +1,6 @@
 """Any model's embeddings as binary codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -84,6 +84,7 @@ class BinaryCodes(Model):
     #: From a prefit model's embeddings to label probabilities, where it gives none.
     _head_: SemanticMatching | None = None
     _codebook_: dict[str, Any] | None
+    _coders_: list[Any]
 
     def __init__(
         self,
@@ -255,7 +256,7 @@ class BinaryCodes(Model):
             ]
             head = SemanticMatching(standardize=False, **vars(self._work))
             self._head_ = head.fit(embedded, labels)
-        classifier = self._head_ or _classifiers(self.model_)[0][1]
+        classifier: Any = self._head_ or _classifiers(self.model_)[0][1]
         if not np.array_equal(getattr(classifier, "model_", classifier).classes_, labels.names):
             raise ValueError("y does not have the labels that the model was fitted with.")
         self._codebook_ = dict(vars(Codebook.fit(labels, self.n_bits, random, self._work)))
@@ -296,6 +297,7 @@ class BinaryCodes(Model):
         return Rows(mean, rows.what)
 
     def _embed(self, rows: Rows, position: int) -> Any:
+        encode: Callable[[np.ndarray], np.ndarray]
         if self._codebook_ is None:
             encode = Coder(*self._coders_[position]).encode
         else:

@@ -118,7 +118,7 @@ def _as_ties(counts: np.ndarray) -> Ties:
     table = np.zeros((len(counts), 3, n_relevant.max() + 1), np.int32)
     table[:, 2] = 1
     queries, levels = np.nonzero(hits == 0)
-    np.add.at(table, (queries, 0, found[queries, levels]), misses[queries, levels])
+    np.add.at(table[:, 0], (queries, found[queries, levels]), misses[queries, levels])
     at = queries, _ = np.nonzero(hits)
     table[queries, 1, found[at]], table[queries, 2, found[at]] = misses[at], hits[at]
     return Ties(table, n_relevant)

@@ -37,7 +37,7 @@ def classify(
 ) -> Classifier:
     """Take the ridge whose held-out scores follow the targets best, and calibrate on those."""
     best = _best_ridge(blocks, rule.targets, work) if len(ridges) > 1 else 0
-    chosen = np.empty(rule.targets.shape, rule.dtype)
+    chosen: np.ndarray = np.empty(rule.targets.shape, rule.dtype)
 
     def fill(block: Block) -> None:
         (chosen[block[0]],) = block[1](slice(best, best + 1))
@@ -66,7 +66,7 @@ def classify_views(
     as from the labels: they tell a typical member of a class from a doubtful one.
     """
     views, n, groups = range(len(paths)), paths[0].count, rule.groups
-    parts = row_blocks(*rule.targets.shape, groups)
+    parts = row_blocks(len(rule.targets), rule.targets.shape[1], groups)
     # The threads share whichever there are several of, so no task is long and Ctrl-C is heard.
     by_view, by_block = (work, SERIAL) if len(parts) == 1 else (Work(1, work.verbose), work)
 
@@ -86,7 +86,7 @@ def classify_views(
         return first
 
     def from_others(i: int) -> Classifier:
-        soft = np.empty(rule.targets.shape, rule.dtype)
+        soft: np.ndarray = np.empty(rule.targets.shape, rule.dtype)
         products = np.zeros((coordinates[i].shape[1], soft.shape[1]))
 
         def teach(rows: Any) -> np.ndarray:

@@ -249,7 +249,8 @@ def _split_column(table: CaptionTable, others: Iterable[str]) -> str | None:
 
 
 def _join(entries: list[_Entry], matched: dict[str, str], result: Captions) -> None:
-    empty, varying = [], {}
+    empty = []
+    varying: dict[str, str] = {}
     for entry in entries:
         if wrong := [c for c in entry.captions if not isinstance(c, str | None)]:
             raise ValueError(f"A caption of {entry.name} is {wrong[0]!r:.40}, which is not text.")

@@ -90,8 +90,8 @@ class Encoder:
     def _from_identity(cls, identity: Identity, **options: Any) -> Self:
         """The very encoder that had this `identity`. `options` are the device and the like."""
         image, text = (identity[kind] for kind in KINDS)
-        revisions = {"revision": image["revision"], "text_revision": text["revision"]}
-        return cls(image["name"], text["name"], **(revisions | options))
+        options = {"revision": image["revision"], "text_revision": text["revision"], **options}
+        return cls(image["name"], text["name"], **options)
 
     @property
     def identity(self) -> Identity:

@@ -110,7 +110,7 @@ class Final:
             plain = Candidate((self.untrained,))
             if not surely_beats(self.best, self.trials.get(plain)):
                 return plain
-        return self.best and self.best.candidate
+        return self.best.candidate if self.best else None
 
     def enter_validated(self, recipe: Recipe, folds: Sequence[tuple[Pairs, Pairs, Embed]]) -> None:
         """Try a `Contrastive` on its own folds. The first one brings them."""

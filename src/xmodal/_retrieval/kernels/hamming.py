@@ -105,7 +105,7 @@ def _turn(gallery: Array, first: int, planes: Array) -> None:
 
 
 @kernel(inner=True)
-def _distance(queries: Array, q: int, gallery: Array, j: int) -> int:
+def _distance(queries: Array, q: int, gallery: Array, j: int) -> int64:
     total = popcount(queries[uint64(q), 0] ^ gallery[uint64(j), 0])
     for w in range(1, gallery.shape[1]):
         total += popcount(queries[uint64(q), uint64(w)] ^ gallery[uint64(j), uint64(w)])

@@ -56,8 +56,8 @@ def fit(pairs: Pairs, settings: Settings, aligned: bool, work: Work) -> Fitted:
             choice = search.blend(search.ridge(choice))
         choice, history = search.passes(choice, work)
         choice = search.blend(choice)
-        if aligned and choice.blend and (fold := fold_of_new_labels(pairs, settings, work)):
-            choice = _harmless(fold, choice)
+        if aligned and choice.blend and (unseen := fold_of_new_labels(pairs, settings, work)):
+            choice = _harmless(unseen, choice)
         choice = search.hubs(choice)
         choice = choice if choice.blend else replace(choice, passes=0)
         for entry in history:

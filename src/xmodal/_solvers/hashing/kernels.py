@@ -47,9 +47,9 @@ def _expected_ap(
     for c in range(len(cases)):
         first, last = high, low
         for i in range(starts[cases[c]], starts[cases[c] + 1]):
-            g = uint64(relevant[uint64(i)])
-            hits[uint64(distances[g])] += counts[g]
-            first, last = min(first, distances[g]), max(last, distances[g])
+            r = uint64(relevant[uint64(i)])
+            hits[uint64(distances[r])] += counts[r]
+            first, last = min(first, distances[r]), max(last, distances[r])
         found, precisions = 0, 0.0
         for d in range(first, last + 1):
             if hits[d]:

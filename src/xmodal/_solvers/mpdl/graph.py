@@ -75,7 +75,6 @@ def neighbour_graph(
 def _search(
     queries: np.ndarray, gallery: np.ndarray, k: int, approximate: bool, work: Work
 ) -> tuple[np.ndarray, np.ndarray]:
-    options = {"n_threads": work.n_threads, "verbose": work.verbose}
     return Index(
-        gallery, "euclidean", approximate=approximate, n_probes=N_PROBES, **options
+        gallery, "euclidean", approximate=approximate, n_probes=N_PROBES, **vars(work)
     ).search(queries, k)
