@@ -28,6 +28,8 @@ MAX_RIVAL_ROWS = 30_000
 RIVAL_SHARES, UNTRAINED_SHARES = (0.5, 0.25), (0.5, 0.85, 0.95)
 #: What a blend must gain to be worth its extra width.
 BLEND_MARGIN = 0.001
+#: The standard errors that displace `Contrastive` on aligned views, where it keeps most of them.
+ALIGNED_CAUTION = 1.5
 
 Embed = Callable[[Rows, int], np.ndarray]
 
@@ -125,11 +127,11 @@ class Final:
             self._offer(Candidate((recipe,)))
 
     def enter_rival(self, rival: Candidate) -> None:
-        """Try the search's winner. It is the cheaper model, so a tie goes to it."""
+        """Try the search's winner. A tie goes to it, as the cheaper, unless views are aligned."""
         for recipe in rival.recipes:
             if recipe not in self.folds[0].embeddings:
                 self._enter(recipe, self.clock.check)
-        self._offer(rival, caution=0.0, margin=-TIE)
+        self._offer(rival, caution=ALIGNED_CAUTION * bool(self.untrained), margin=-TIE)
 
     def try_blends(self, rival: Candidate) -> None:
         """Try the rival with the best `Contrastive`, and with no training."""
@@ -139,7 +141,7 @@ class Final:
         (contrastive,) = max(alone, key=lambda trial: trial.score).candidate.recipes
         for candidate in self._blends(rival, contrastive):
             self.clock.check()
-            self._offer(candidate, margin=BLEND_MARGIN)
+            self._offer(candidate, ALIGNED_CAUTION if self.untrained else 0.5, BLEND_MARGIN)
 
     def _blends(self, rival: Candidate, contrastive: Recipe) -> Iterator[Candidate]:
         for share in RIVAL_SHARES:

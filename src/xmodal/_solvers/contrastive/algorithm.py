@@ -131,11 +131,18 @@ class Search:
         return replace(choice, ridge=ridge)
 
     def blend(self, choice: Choice) -> Choice:
-        """The weight of what was learned, against the rows as they are."""
+        """The least weight for what was learned that is within a standard error of the best.
+
+        New items are less like the training ones than held-out items are, and need more of the
+        rows as they were.
+        """
         if not self.aligned:
             return choice
         scores = np.vstack([self.scores(blend) for blend in BLENDS])
-        return replace(choice, blend=BLENDS[_best(scores, 0, self.caution)])
+        sure = _surely_better(scores, 0, self.caution)
+        best = max(sure, key=lambda i: scores[i].mean(), default=0)
+        near = (i for i in sure if margin(scores[best], scores[i], 1.0) <= 0)
+        return replace(choice, blend=BLENDS[next(near, 0)])
 
     def share_to_keep(self, choice: Choice) -> Choice:
         """Estimate the share of the pairs that are matched."""
@@ -181,12 +188,14 @@ class Search:
         if self.settings.hubs is not None:
             return choice
         scores = self.scores(choice.blend, STRENGTHS)
-        return replace(
-            choice, hubs=STRENGTHS[_best(scores, 0, 0.5 if choice.blend else self.caution)]
-        )
+        # A few held-out items hardly show hubs, and a blend for pairs nearly always has some.
+        likely = self.aligned and choice.blend and self.folds[0].held.labels is None
+        usual = STRENGTHS.index(USUAL_STRENGTH) if likely else 0
+        sure = _surely_better(scores, usual, 0.5 if choice.blend and not likely else self.caution)
+        best = max(sure, key=lambda i: scores[i].mean(), default=usual)
+        return replace(choice, hubs=STRENGTHS[best])
 
 
-def _best(scores: np.ndarray, fallback: int, errors: float) -> int:
-    """The best of the rows that surely gain over the fallback, or else that."""
-    sure = [i for i, row in enumerate(scores) if margin(row, scores[fallback], errors) > 0]
-    return max(sure, key=lambda i: scores[i].mean(), default=fallback)
+def _surely_better(scores: np.ndarray, fallback: int, errors: float) -> list[int]:
+    """The rows that gain so many standard errors over the fallback."""
+    return [i for i, row in enumerate(scores) if margin(row, scores[fallback], errors) > 0]
