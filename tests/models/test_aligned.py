@@ -1,6 +1,7 @@
 """Views that share their coordinates must not be made worse, or not silently."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from scipy import sparse
 import xmodal as xm
 from xmodal._core.rows import Rows
 from xmodal._solvers.alignment import alignment, are_aligned
+from xmodal._solvers.contrastive.algorithm import BLENDS, Search
+from xmodal._solvers.contrastive.settings import Choice
 
 pytestmark = pytest.mark.filterwarnings("error:The views are aligned")
 
@@ -112,3 +115,30 @@ def test_no_warning_where_learning_helps_or_the_views_are_not_aligned():
     with warnings.catch_warnings(action="error"):
         xm.baselines.CCA().fit(towers(400, 24, noise=0.4, drift=1.5))
         xm.baselines.CCA().fit([image, text[:, ::-1]])
+
+
+class Held:
+    """A fold whose held-out groups gain so much at each blend, and nothing clear from hubs."""
+
+    first, held = range(400), SimpleNamespace(labels=None)
+
+    def __init__(self, *gains):
+        self.gains = dict(zip(BLENDS, gains, strict=True))
+
+    def scores(self, blend, strengths):
+        noise = np.random.default_rng(BLENDS.index(blend)).normal(0, 0.1, (len(strengths), 400))
+        return self.gains[blend] + noise - noise.mean(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("gains", "blend", "hubs"),
+    [
+        ((0, 0.02, 0.097, 0.1, 0.101, 0.1, 0.09), 0.15, 0.7),
+        ((0, 0.02, 0.04, 0.06, 0.08, 0.1, 0.09), 0.85, 0.7),
+        ((0, 0.005, 0.008, 0, -0.01, -0.02, -0.03), 0, 0),
+    ],
+)
+def test_the_least_blend_that_is_as_good_as_the_best_is_taken(gains, blend, hubs):
+    search = Search([Held(*gains)], xm.Contrastive()._settings(), True)
+    choice = search.hubs(search.blend(Choice()))
+    assert (choice.blend, choice.hubs) == (blend, hubs)

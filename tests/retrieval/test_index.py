@@ -107,6 +107,12 @@ def test_shapes():
     assert sorted(index.search(rows(1), 10**12)[1][0]) == list(range(7))
 
 
+def test_an_id_added_twice_names_two_items():
+    index = xm.Index([[1.0, 0.0], [0.0, 1.0]], ids=["a", "b"])
+    index.add([[1.0, 0.1]], ids=["a"])
+    assert index.search([[1.0, 0.0]], k=5)[1].tolist() == [["a", "a", "b"]]
+
+
 def test_forms_of_input():
     gallery, queries = rows(50, "hamming"), rows(5, "hamming")
     for metric in ("cosine", "hamming"):
