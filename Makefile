@@ -5,6 +5,7 @@ BIN := .venv/bin
 TORCH ?= torch==2.13.0
 # Most of what pip installs is never imported, and the rest is compiled on first use.
 export PIP_COMPILE := 0
+unexport PYTHONDONTWRITEBYTECODE
 KERNELS := setup.py $(wildcard _ext/*)
 BENCH := $(BIN)/python -m pytest bench -q --benchmark-columns=min,median,rounds
 # radon's rank D starts at a cyclomatic complexity of 21.

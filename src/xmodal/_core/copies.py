@@ -33,7 +33,7 @@ def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> 
     Unless `thorough`, copies too few to sway a fit are passed over.
     """
     views, n_rows = list(views), len(views[0])
-    if n_rows < 2 or not (thorough or any(work.map(lambda v: _probe(v, work), views))):
+    if n_rows < 2 or not (thorough or any(_probe(view, work) for view in views)):
         return views
     keys = [fingerprints(view, work) for view in views]
     rich = [key & np.uint64(1) > 0 for key in keys]
@@ -81,7 +81,7 @@ def _probe(view: Rows, work: Work) -> bool:
         # In a file the first rows are cheap. They miss only repeats of very many items.
         drawn = np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)
         items = items.take(np.sort(drawn) if items.resident else np.arange(size))
-    keys = fingerprints(items, work if items.distributed else Work(1, False))
+    keys = fingerprints(items, Work(work.n_threads, False))
     keys = keys[keys & np.uint64(1) > 0]
     return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / n
 
