@@ -1,7 +1,7 @@
 """The tables of docs/collections.md: ``python -m bench.collection CASE FOLDER``.
 
-FOLDER keeps what a case prepares, so that a second run only measures. `ucm` and `models` need
-XMODAL_DATA, and the first run of `ucm` encodes 2,100 photos.
+FOLDER keeps what a case prepares, so that a second run only measures. `ucm` needs XMODAL_DATA,
+and its first run encodes 2,100 photos.
 """
 
 import json
@@ -68,35 +68,11 @@ def ucm(folder, runs):
     others = [afresh(collection.learn, model)[1].candidate for model in models]
     seconds, output = afresh(subprocess.check_output, [*XMODAL, "learn", collection.path, "--json"])
     report = json.loads(output)
-    assert (report["n_train"], report["held_out"]) == (1890, "split=test")
+    assert (report["n_train"], report["held_out"]) == (1889, "split=test")  # two files are equal
     row = [f"{100 * report[key]:.1f}" for key in ("before", "after")]
     row += [mean_recall([report["candidate"], *others]), pages.seconds(seconds)]
     header = ["mR untrained", "After `learn`", f"Mean ± s.d. of {runs} seeds", "The whole command"]
     return f"{pages.table([row], header)}\n\n{pages.machine('torch', 'transformers')}"
-
-
-def models(folder, runs):
-    """The candidates for `learn`, fitted on two thirds of UCM's training photos.
-
-    Neighbouring photos are alike, so each held-out set is a run of ten in every class, and is
-    scored alone.
-    """
-    data = dict(np.load(Path(os.environ["XMODAL_DATA"], "ucm", "siglip.npz")))
-    tens = np.array([(int(Path(name).stem) - 1) % 100 // 10 for name in data["name"]])
-    training, held = data["part"] == "train", (0, 3, 6)
-
-    def views(photos):
-        rows = (training & photos)[data["owner"]]
-        kept, owner = np.unique(data["owner"][rows], return_inverse=True)
-        image, text = data["image"][kept].astype("f4"), data["text"][rows].astype("f4")
-        return xm.Views(image=xm.Repeated(image, owner), text=text)
-
-    rows = []
-    for model in (xm.Contrastive(init="identity"), xm.AutoModel(None)):
-        seconds, _ = timed(model.fit, views(~np.isin(tens, held)))
-        scores = [xm.evaluate(model, views(tens == ten)).mean_recall for ten in held]
-        rows.append([f"`{type(model).__name__}`", mean_recall(scores), pages.seconds(seconds)])
-    return pages.table(rows, ["Model", "mR: mean ± s.d. of three held-out sets", "Fit"])
 
 
 def again(folder, runs, n_files=10_000):
@@ -176,7 +152,7 @@ def _race(url, rounds):
     ]
 
 
-CASES = {case.__name__: case for case in (ucm, models, again, served)}
+CASES = {case.__name__: case for case in (ucm, again, served)}
 
 
 @click.command()

@@ -96,10 +96,10 @@ def main():
     save, processor = parser.parse_args().save, "{brand_raw} {family}.{model}"
     processor = processor.format_map({"family": 0, "model": 0} | get_cpu_info())
     saved = json.loads(BASELINE.read_text()) if BASELINE.exists() else {}
-    if not save and processor not in saved:
+    reference, cases = calibration(), workloads()
+    if not save and cases.keys() - saved.get(processor, {}).keys():
         raise SystemExit(f"No baseline for {processor}: run `make bench-baseline` before a change.")
 
-    reference, cases = calibration(), workloads()
     with threadpool_limits(1):
         if save:
             saved[processor] = {
