@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from waitress.server import create_server
 
 from xmodal._collection import Collection
-from xmodal._web.app import MAX_UPLOAD, create_app
+from xmodal._web.app import ENCODING, MAX_UPLOAD, create_app
 
 
 def serve(
@@ -29,7 +29,7 @@ def serve(
         address, port = listener.getsockname()[:2]
         exposed = not ip_address(address).is_loopback
         if encoder := collection.encoder:  # so that the first visitor waits for nothing
-            words = encoder.encode_texts(["a photo"])[0]
+            words = ENCODING.submit(encoder.encode_texts, ["a photo"]).result()[0]
             with suppress(ValueError):  # the page explains a collection that has yet to learn
                 collection.search(words)
         collection._choices(0)

@@ -4,6 +4,7 @@ import hashlib
 import io
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -20,6 +21,9 @@ PAGE, MAX_RESULTS = 24, 480
 MAX_CHOICES = 300
 #: The latest dropped photos are remembered, as a vector and a thumbnail, in memory only.
 MAX_DROPPED = 64
+#: The one thread that runs the encoder. Each caller of torch gets threads of its own, and several
+#: such teams slow one another even while idle.
+ENCODING = ThreadPoolExecutor(1)
 SIDES = {"small": 384, "large": 2048}
 
 _HEADERS = {
@@ -140,8 +144,8 @@ class _Site:
         where = read_where(filter(None, ask.getlist("where")))
         if not any(query.values()):
             return self.collection._browse(int(k), where), int(k)
-        learned = ask.get("model") != "untrained"
-        return self.collection.search(k=int(k), where=where, learned=learned, **query), int(k)
+        options = {"k": int(k), "where": where, "learned": ask.get("model") != "untrained"}
+        return ENCODING.submit(self.collection.search, **options, **query).result(), int(k)
 
     def _remember(self) -> str:
         if "photo" not in request.files:
@@ -153,7 +157,7 @@ class _Site:
         with self.lock:  # one at a time, which bounds the memory that decoding takes
             known = self.dropped.pop(name, None)
             self.dropped[name] = known or (
-                encoder.encode_images([data])[0],
+                ENCODING.submit(encoder.encode_images, [data]).result()[0],
                 _jpeg(data, SIDES["small"]),
             )
             if len(self.dropped) > MAX_DROPPED:
