@@ -39,12 +39,12 @@ def factor(value):
 
 
 def chart(table):
-    bars = [
-        (f"{work.replace('`', '')}\nagainst {who}", theirs / ours)
-        for work, ours, rivals, _ in table
-        for who, theirs in rivals.items()
-    ]
-    figure = Figure((9, 0.36 * len(bars) + 0.8), layout="constrained")
+    """Each work against the quickest that stands beside it."""
+    bars = []
+    for work, ours, rivals, _ in table:
+        if who := min(rivals.keys() - {"memory traffic"}, key=rivals.get, default=None):
+            bars.append((f"{work.replace('`', '')}\nagainst {who}", rivals[who] / ours))
+    figure = Figure((9, 0.3 * len(bars) + 0.8), layout="constrained")
     axes = figure.subplots()
     names, ratios = zip(*bars, strict=True)
     colours = ["#1f6fb2" if ratio >= 1 else "#b0b0b0" for ratio in ratios]
