@@ -69,6 +69,7 @@ def test_a_wide_view_of_few_items_is_solved_exactly(monkeypatch):
     monkeypatch.setattr("xmodal._solvers.wide.MAX_ROWS", 100)
     monkeypatch.setattr("xmodal._solvers.wide.MAX_FEATURES", 35)
     monkeypatch.setattr("xmodal._solvers.wide.N_SINGULAR", 3)
+    monkeypatch.setattr("xmodal._solvers.wide.N_GUIDES", 1)
     views = [xm.Repeated(PHOTOS, OWNER), CAPTIONS]
     wide = scores(xm.baselines.CCA(ridge=1).fit(views), TEST)
     monkeypatch.undo()
