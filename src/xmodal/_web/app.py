@@ -144,8 +144,9 @@ class _Site:
         where = read_where(filter(None, ask.getlist("where")))
         if not any(query.values()):
             return self.collection._browse(int(k), where), int(k)
-        options = {"k": int(k), "where": where, "learned": ask.get("model") != "untrained"}
-        return ENCODING.submit(self.collection.search, **options, **query).result(), int(k)
+        search, learned = self.collection.search, ask.get("model") != "untrained"
+        found = ENCODING.submit(lambda: search(**query, k=int(k), where=where, learned=learned))
+        return found.result(), int(k)
 
     def _remember(self) -> str:
         if "photo" not in request.files:
