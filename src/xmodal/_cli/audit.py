@@ -57,7 +57,7 @@ def audit(
     """
     import numpy as np
 
-    from xmodal._core.text import csv_text, label_lists
+    from xmodal._core.text import label_lists
     from xmodal._models.agreement import agreement
     from xmodal._retrieval.items import places_in_item
 
@@ -95,6 +95,13 @@ def audit(
     order = np.argsort(columns["agreement"], kind="stable")[:limit].tolist()
     header = ["rank", *columns]
     ranked = [[rank, *(c[row] for c in columns.values())] for rank, row in enumerate(order, 1)]
+    _report(header, ranked, part, output, as_json)
+
+
+def _report(
+    header: list[str], ranked: list[list[Any]], part: str, output: Path | None, as_json: bool
+) -> None:
+    from xmodal._core.text import csv_text
 
     lines = [[_cell(value) for value in line] for line in ranked]
     text = csv_text([header, *lines])

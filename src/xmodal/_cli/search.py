@@ -71,9 +71,6 @@ def search(
     for cosine and dot, and distances for euclidean and hamming.
     A photo with several captions is one item. With --queries, DATA may be a lone folder of images.
     """
-    from xmodal._core.files import atomic_write
-    from xmodal._core.text import write_csv
-
     check_outputs([output], [model_file, path, outside])
     model = models.open_model(model_file, threads)
     is_told = bool(source or target)
@@ -97,7 +94,7 @@ def search(
 
     ids = data.ids_of(queries)
     chosen = _chosen(ids, wanted, rows)
-    if limit is None and not (as_json or output or wanted or rows) and len(chosen) > SHOWN:
+    if limit is None and not any((as_json, output, wanted, rows)) and len(chosen) > SHOWN:
         note(f"Showing {SHOWN} of {len(chosen):,} queries. For more, use --limit, -o or --json.")
         limit = SHOWN
     chosen = chosen[:limit]
@@ -115,14 +112,21 @@ def search(
 
     results = partial(_results, queries, items, chosen, scores, places, bool(by_pairs))
     if output:
-        with atomic_write(output, text=True) as file:
-            write_csv(file, [_COLUMNS])
-            write_csv(file, (line for query in results() for line in _lines(query)))
+        _write(output, results())
         note(f"Wrote {places.size:,} results to {output}")
     if as_json:
         show_json({"from": source, "to": target, "metric": model.metric, "queries": [*results()]})
     elif not output:
         _show(results())
+
+
+def _write(output: Path, results: Iterator[dict[str, Any]]) -> None:
+    from xmodal._core.files import atomic_write
+    from xmodal._core.text import write_csv
+
+    with atomic_write(output, text=True) as file:
+        write_csv(file, [_COLUMNS])
+        write_csv(file, (line for query in results for line in _lines(query)))
 
 
 def _direction(model: Any, source: str | None, target: str | None) -> tuple[str, str]:

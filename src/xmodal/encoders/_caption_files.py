@@ -128,13 +128,7 @@ def _from_lines(path: Path, lines: list[tuple[int, str]]) -> CaptionTable:
 
 def _from_delimited(path: Path, lines: list[str], header: int) -> CaptionTable:
     delimiter = _delimiter(lines[header])
-    try:
-        records = list(_records(path, lines, header, delimiter, csv.QUOTE_MINIMAL))
-    except ValueError:
-        if delimiter in ",;":
-            raise
-        # Files parted by tabs or bars are often written with no quoting at all.
-        records = list(_records(path, lines, header, delimiter, csv.QUOTE_NONE))
+    records = _all_records(path, lines, header, delimiter)
     names = [name.strip() for name in records[0][1]]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {twice[0]!r}.")
@@ -158,6 +152,18 @@ def _from_delimited(path: Path, lines: list[str], header: int) -> CaptionTable:
     if any(row.get("") for row in rows):
         table.notes.append(f"A column of {path.name} has no heading, and was left out.")
     return table
+
+
+def _all_records(
+    path: Path, lines: list[str], first: int, delimiter: str
+) -> list[tuple[int, list[str]]]:
+    try:
+        return list(_records(path, lines, first, delimiter, csv.QUOTE_MINIMAL))
+    except ValueError:
+        if delimiter in ",;":
+            raise
+        # Files parted by tabs or bars are often written with no quoting at all.
+        return list(_records(path, lines, first, delimiter, csv.QUOTE_NONE))
 
 
 def _records(

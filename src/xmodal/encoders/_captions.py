@@ -266,6 +266,11 @@ def _join(entries: list[_Entry], matched: dict[str, str], result: Captions) -> N
                 if key == "split":
                     raise ValueError(f"{photo} is in two splits, {first!r} and {value!r}.")
                 varying.setdefault(key, photo)
+    _leave_out(varying, empty, result)
+
+
+def _leave_out(varying: dict[str, str], empty: list[str], result: Captions) -> None:
+    """Drop the columns that vary within a photo, and note all that was not taken."""
     for key, photo in varying.items():
         result.notes.append(f"The column {key!r} was left out: it varies within a photo ({photo}).")
         for metadata in result.metadata.values():

@@ -35,19 +35,7 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
     terms = [terms] if isinstance(terms, str) else list(terms)
     if not terms or set(terms) - set(known):
         raise ValueError(f"terms must be among {known}, not {terms}.")
-
-    ax = _by_round(ax, "Convergence")
-    rounds = [entry["round"] for entry in history]
-    for term, colour in zip(terms, COLOURS, strict=False):
-        values = [entry[term] / (entry["n_selected"] if per_pair else 1) for entry in history]
-        ax.plot(rounds, values, ".-", color=colour, lw=1.5, label=literal(term))
-    if terms == ["change"]:
-        moved = all(entry["change"] > 0 for entry in history)
-        ax.set(ylabel="Change of the label projection", yscale="log" if moved else "linear")
-    else:
-        ax.set_ylabel("Cost for each selected pair" if per_pair else "Value")
-        legend(ax)
-    return ax
+    return _terms(history, terms, per_pair, ax)
 
 
 def pacing(model: Any, *, ax: Any = None) -> Any:
@@ -77,6 +65,21 @@ def pacing(model: Any, *, ax: Any = None) -> Any:
 def history_of(model: Any) -> list[dict[str, Any]]:
     """The rounds of the model, or of the one inside it."""
     return list(getattr(holder(model, "history_"), "history_", []))
+
+
+def _terms(history: list[dict[str, Any]], terms: list[str], per_pair: bool, ax: Any) -> Any:
+    ax = _by_round(ax, "Convergence")
+    rounds = [entry["round"] for entry in history]
+    for term, colour in zip(terms, COLOURS, strict=False):
+        values = [entry[term] / (entry["n_selected"] if per_pair else 1) for entry in history]
+        ax.plot(rounds, values, ".-", color=colour, lw=1.5, label=literal(term))
+    if terms == ["change"]:
+        moved = all(entry["change"] > 0 for entry in history)
+        ax.set(ylabel="Change of the label projection", yscale="log" if moved else "linear")
+    else:
+        ax.set_ylabel("Cost for each selected pair" if per_pair else "Value")
+        legend(ax)
+    return ax
 
 
 def _validation(model: Any, ax: Any) -> Any:

@@ -47,14 +47,12 @@ class Contest:
         self.clock = Clock(self.time_limit)
         self.fitted: dict[Recipe, ViewPipeline] = {}
         self.sample = sample = Sample(views, self.columns, self.labels, self.seed, self.clock)
-        narrow = not any(c.sparse and len(c.mean) > MAX_UNTRAINED_WIDTH for c in self.columns)
-        aligned = narrow and are_aligned(sample.views)
-        untrained = Recipe("no training", (AS_GIVEN,) * len(views)) if aligned else None
-        if aligned and goal == "auto" and not labels_recur(sample):
+        untrained = self._untrained()
+        if untrained and goal == "auto" and not labels_recur(sample):
             goal = "pairs"
 
         search = Search(sample, goal, SERIAL if sample.small else self.work, step)
-        search.run(1.0 if search.supervised and not aligned else SEARCH_SHARE)
+        search.run(1.0 if search.supervised and not untrained else SEARCH_SHARE)
         self.for_topics, self.by_labels = search.for_topics, self.labels is not None
         self.hurried = self.clock.ran_out and (self.time_limit or 0) < HURRIED
         self.winner, trials = search.winner, search.validation.trials
@@ -77,6 +75,13 @@ class Contest:
         few = self.hurried or any(each in self.fitted for each in self.winner.recipes)
         most = self.sample.width if few else MAX_LANDMARKS
         return refit(recipe, self.views, self.columns, self.labels, most, self.seed, self.work)
+
+    def _untrained(self) -> Recipe | None:
+        """The recipe that leaves the views as they are, if they are aligned already."""
+        wide = any(c.sparse and len(c.mean) > MAX_UNTRAINED_WIDTH for c in self.columns)
+        if wide or not are_aligned(self.sample.views):
+            return None
+        return Recipe("no training", (AS_GIVEN,) * len(self.views))
 
     def _final(
         self, rival: Candidate, untrained: Recipe | None, step: Callable[[], object]

@@ -67,6 +67,21 @@ def _cut(depths: Array, yields: Array, misses: float, least: float, most: float)
     return high
 
 
+@kernel(inner=True)
+def _expect(depths: Array, read: Array, starts: Array, rate: float, yields: Array) -> float:
+    """Fill in and sum what the unread lists should yield. Those read go infinitely deep."""
+    missed = 0.0
+    for at in range(len(depths)):
+        power = rate * max(depths[at], 0.0)
+        yields[at] = 0.0
+        if read[at]:
+            depths[at] = np.inf
+        elif power < 30:
+            yields[at] = (starts[at + 1] - starts[at]) / 2 * np.exp(-power)
+            missed += yields[at]
+    return missed
+
+
 @kernel()
 def widen(
     table: Array,
@@ -101,15 +116,8 @@ def widen(
         found = 1  # one more than were seen, so that finding none does not end the search
         for i in range(k if full else 0):
             found += depths[numbers[places[q, i]]] > 0
-        rate, missed = _fit_rate(depths, rounds[q], starts, found) if full else 0.0, 0.0
-        for at in range(n_lists):
-            power = rate * max(depths[at], 0.0)
-            yields[at] = 0.0
-            if rounds[q, at]:
-                depths[at] = np.inf
-            elif power < 30:
-                yields[at] = (starts[at + 1] - starts[at]) / 2 * np.exp(-power)
-                missed += yields[at]
+        rate = _fit_rate(depths, rounds[q], starts, found) if full else 0.0
+        missed = _expect(depths, rounds[q], starts, rate, yields)
         if full and missed <= misses * k and misses > 0:
             continue
         least = LEAST_GROWTH * read + 1 if full and misses > 0 else MOST_GROWTH * read

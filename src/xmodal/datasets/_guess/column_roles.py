@@ -41,11 +41,7 @@ class ColumnRoles:
 
     def find(self, claimed: dict[int, str]) -> dict[int, str]:
         """The columns that are not features."""
-        roles = dict(self.table.shared)
-        for i, name in enumerate(self.table.header or ()):
-            if (role := column_role(name)) and not self._is_feature_after_all(i):
-                roles[i] = "other" if self.frame.iloc[:, i].isna().all() else role
-        roles |= self._level_roles()
+        roles = dict(self.table.shared) | self._heading_roles() | self._level_roles()
         last = len(self.names) - 1
         if last > 1 and self.names[last] == "0" and self.names[last - 1].isdecimal():
             roles[last] = "labels"  # the header 0, 1, ..., k, 0 is two frames side by side
@@ -62,6 +58,14 @@ class ColumnRoles:
         """In a file of labels, the column that is called so leaves the others without a role."""
         named = (column_role(self.names[i]) == "labels" for i in roles if roles[i] == "labels")
         return self.is_labels and any(named)
+
+    def _heading_roles(self) -> dict[int, str]:
+        """A heading gives its column a role, unless the column is empty."""
+        return {
+            i: "other" if self.frame.iloc[:, i].isna().all() else role
+            for i, name in enumerate(self.table.header or ())
+            if (role := column_role(name)) and not self._is_feature_after_all(i)
+        }
 
     def _level_roles(self) -> dict[int, str]:
         """An index is never a feature. A level that names no other role is the ids if it can be."""

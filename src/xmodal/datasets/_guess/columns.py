@@ -118,11 +118,7 @@ class Columns:
 
     def _groups(self, columns: list[int], whole: bool) -> dict[str, list[int]]:
         """The feature columns by the name of their matrix. The name "" stands for the file's."""
-        groups = defaultdict(list)
-        for i in columns:
-            dummy = _DUMMY.fullmatch(self.names[i]) if i not in self.text else None
-            prefix = dummy[1] if dummy else self.names[i].rstrip("0123456789").rstrip(SEPARATORS)
-            groups[prefix].append(i)
+        groups = self._by_prefix(columns)
         if "" in groups or self.is_labels:
             return {"": columns} if columns else {}
         wide = [name for name, members in groups.items() if len(members) > 1]
@@ -137,6 +133,15 @@ class Columns:
         elif any(len(rest) > 3 and groups[name] == rest[:-1] for name in wide):
             self._doubt_classes(rest[-1])
         return ({"": rest} if rest else {}) | labels
+
+    def _by_prefix(self, columns: list[int]) -> dict[str, list[int]]:
+        """The columns by their headings, less the number or the category at the end."""
+        groups = defaultdict(list)
+        for i in columns:
+            dummy = _DUMMY.fullmatch(self.names[i]) if i not in self.text else None
+            prefix = dummy[1] if dummy else self.names[i].rstrip("0123456789").rstrip(SEPARATORS)
+            groups[prefix].append(i)
+        return groups
 
     def _doubt_feature(self, i: int) -> None:
         """Warn of whole numbers that stand, under a name of their own, before numbered columns."""

@@ -97,11 +97,8 @@ def select(variables: list[Variable], request: Request) -> Selection:
 def _fitted(
     views: list[Group], labels: Group | None, parts: tuple, others: list[Group], request: Request
 ) -> Selection:
-    """The views that fit together. A fault within a file says more than the shapes would."""
-    require_numbers(*(member for view in views if view.firm for member in view.at(parts)))
-    require_numbers(*(view.main for view in views if view.firm and view.main.value is None))
-    if labels and (labels.main.problem or labels.main.value is None):
-        labels.main.array()
+    """The views that fit together."""
+    _require_sound(views, labels, parts)
     test_is_unlabelled = labels is not None and [*labels.members] == ["train"] != [*parts]
     fitting = None if test_is_unlabelled and "train" in parts else labels
     is_told = _is_link_told(views, others, request)
@@ -116,6 +113,14 @@ def _fitted(
     views = _named([view for view in views if view in turned])
     require_numbers(*(member for view in views for member in view.at(parts)))
     return Selection(parts, views, labels, turned, others, misfit)
+
+
+def _require_sound(views: list[Group], labels: Group | None, parts: tuple) -> None:
+    """A fault within a file says more than the shapes would, so it is raised first."""
+    require_numbers(*(member for view in views if view.firm for member in view.at(parts)))
+    require_numbers(*(view.main for view in views if view.firm and view.main.value is None))
+    if labels and (labels.main.problem or labels.main.value is None):
+        labels.main.array()
 
 
 def _is_link_told(views: list[Group], others: list[Group], request: Request) -> bool:

@@ -162,20 +162,25 @@ def _split(sample: list[tuple[int, str]], delimited: bool) -> tuple[str, list[Li
         if not is_there or (separator == WHITESPACE and best != _ONE_COLUMN):
             continue
         rows = [cells_of(line, separator) for _, line in sample]
-        widths = Counter(map(len, rows))
-        width = max(widths, key=lambda width: (widths[width], width == len(rows[-1])))
-        numbers = max(sum(map(_is_number, row)) for row in rows[-3:])
-        if separator == WHITESPACE:
-            plausible = numbers > (width / 2 if delimited else 0)
-        else:
-            headed = any(len(row) > 1 and all(map(column_role, row)) for row in rows[:5])
-            plausible = bool(numbers) or len(widths) == 1 or headed
-            if headed:
-                width = max(width, 2)
-        if plausible and width > 1 and widths[width] > best_score:
-            best, best_score, best_rows = separator, widths[width], rows
+        if (score := _count_even(rows, separator, delimited)) > best_score:
+            best, best_score, best_rows = separator, score, rows
     cut = zip(sample, best_rows or [cells_of(line, best) for _, line in sample], strict=True)
     return best, [Line(number, cells, line.count(best)) for (number, line), cells in cut]
+
+
+def _count_even(rows: list[list[str]], separator: str, delimited: bool) -> int:
+    """How many rows have the commonest width; 0 if they do not look like a table."""
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda width: (widths[width], width == len(rows[-1])))
+    numbers = max(sum(map(_is_number, row)) for row in rows[-3:])
+    if separator == WHITESPACE:
+        plausible = numbers > (width / 2 if delimited else 0)
+    else:
+        headed = any(len(row) > 1 and all(map(column_role, row)) for row in rows[:5])
+        plausible = bool(numbers) or len(widths) == 1 or headed
+        if headed:
+            width = max(width, 2)
+    return widths[width] if plausible and width > 1 else 0
 
 
 def _count_titles(lines: list[Line]) -> int:
