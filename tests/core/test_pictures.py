@@ -46,7 +46,7 @@ FILES = {
     "cmyk-odd-profile.jpg": (GREY.convert("CMYK"), {"quality": 100, "icc_profile": b"junk"}),
     "animated.gif": (GREY, {"save_all": True, "append_images": [GREY.rotate(180)]}),
     "deep.png": (Image.fromarray(DEEP), {}),
-    "deep.pgm": (Image.fromarray(DEEP), {}),
+    "deep.pgm": (Image.fromarray(DEEP.astype(np.int32)), {}),
     "deep-keyed.png": (Image.fromarray(np.where(SHOWN == 255, 7, DEEP)), {"transparency": 7}),
     "float.tif": (Image.fromarray(SHOWN.astype(np.float32) / 255), {}),
 }

@@ -90,12 +90,14 @@ def test_a_faulty_row_of_a_list_column(tmp_path, fault, words):
     assert words in refusal(save_arrow(tmp_path, sound=[*rows[:3], fault, *rows[4:]]))
 
 
-def test_the_vectors_of_spark(tmp_path):
+@pytest.mark.parametrize("order", [list, sorted])
+def test_the_vectors_of_spark(tmp_path, order):
     def vector(row, is_dense):
-        if is_dense:
-            return {"type": 1, "size": None, "indices": None, "values": row}
         places = np.flatnonzero(row)
-        return {"type": 0, "size": len(row), "indices": places, "values": row[places]}
+        fields = {"type": 0, "size": len(row), "indices": places, "values": row[places]}
+        if is_dense:
+            fields = {"type": 1, "size": None, "indices": None, "values": row}
+        return dict(order(fields.items()))
 
     image = [vector(row, True) for row in IMAGE]
     text = [vector(row, row.sum() > 3) for row in TEXT]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import pairwise
-from operator import add
+from operator import add, methodcaller
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def tree_sum(function: Callable[..., Any], views: Sequence[Any], labels: Any) ->
 
 def map_partitions(function: Callable[..., Any], view: Any, meta: Any) -> Any:
     """`Rows.map` on each partition, as a lazy array of blocks like `meta`."""
-    shared = constant((function, meta.shape[1], sparse.issparse(meta)))
+    shared = constant(methodcaller("map", function, meta.shape[1], sparse.issparse(meta)))
     parts = partitions([view])
     return _joined([(task(_map, *local, shared), r.stop - r.start) for r, local in parts], meta)
 
@@ -123,6 +123,6 @@ def _call(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> An
         return function(views, labels, SERIAL)
 
 
-def _map(rows: Any, arguments: tuple) -> Any:
+def _map(rows: Any, call: Callable[[Any], Any]) -> Any:
     with single_threaded_blas():
-        return rows.map(*arguments).data[:]
+        return call(rows).data[:]

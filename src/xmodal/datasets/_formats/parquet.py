@@ -164,7 +164,7 @@ def _apart(name: str, column: Any, path: Path) -> list[Variable]:
 
     origin = f"column {name} of {path.name}"
     if pa.types.is_struct(column.type):
-        if tuple(field.name for field in column.type) == _SPARK_VECTOR:
+        if sorted(field.name for field in column.type) == sorted(_SPARK_VECTOR):
             return [_spark_vectors(Variable(name, None, origin), column.combine_chunks())]
         fields = zip(column.type, map(_stored, column.flatten()), strict=True)
         return [
@@ -186,7 +186,8 @@ def _apart(name: str, column: Any, path: Path) -> list[Variable]:
 
 def _spark_vectors(variable: Variable, column: Any) -> Variable:
     """Spark ML's vectors. A row of type 0 is sparse, and has a size and indices."""
-    kinds, sizes, indices, values = column.flatten()
+    fields = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+    kinds, sizes, indices, values = (fields[name] for name in _SPARK_VECTOR)
     is_dense = kinds.fill_null(1).to_numpy() == 1
     lengths = values.value_lengths().fill_null(0).to_numpy()
     widths = np.where(is_dense, lengths, sizes.cast("int64").fill_null(0).to_numpy())
