@@ -200,7 +200,8 @@ def _spark_vectors(variable: Variable, column: Any) -> Variable:
     else:
         starts = np.r_[0, np.cumsum(lengths)]
         places = np.arange(len(data)) - np.repeat(starts[:-1], lengths)
-        places[np.repeat(~is_dense, lengths)] = indices.filter(~is_dense).flatten().to_numpy()
+        stored = indices.take(np.flatnonzero(~is_dense))
+        places[np.repeat(~is_dense, lengths)] = stored.flatten().to_numpy()
         matrix = sparse.csr_array((data, places, starts), (len(widths), width))
         variable.value = checked_sparse(matrix)
     return variable
