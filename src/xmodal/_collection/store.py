@@ -179,7 +179,7 @@ class Store:
         try:
             with closing(
                 sqlite3.connect(
-                    address, PATIENCE, isolation_level=None, factory=Connection, uri=True
+                    address, timeout=PATIENCE, isolation_level=None, factory=Connection, uri=True
                 )
             ) as db:
                 yield db

@@ -1,5 +1,6 @@
 """The text formats that SciPy reads: Matrix Market and ARFF."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ def read_matrix_market(path: Path) -> list[Variable]:
 
     with reading(path, "Matrix Market"):
         require_memory(32 * mminfo(path)[2], "It")
-        matrix = mmread(path)
+        # SciPy 1.18 warns that sparse arrays will replace sparse matrices. Either will do.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            matrix = mmread(path)
     return [Variable("", sparse.coo_array(matrix) if sparse.issparse(matrix) else matrix)]
 
 
