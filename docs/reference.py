@@ -8,8 +8,8 @@ from functools import cached_property
 
 import xmodal as xm
 from xmodal._comparison.report import Comparison, Result
+from xmodal._evaluation.report import Direction, Report
 from xmodal._models.base import Model
-from xmodal._retrieval.report import Direction, Report
 
 INTRODUCTION = """# API reference
 

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from xmodal._moved import install_stand_ins as _install_stand_ins
 from xmodal._registry import CLASSES as _CLASSES
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from xmodal._comparison import compare as compare
     from xmodal._core.repeated import Repeated as Repeated
     from xmodal._core.views import Views as Views
+    from xmodal._evaluation.evaluate import evaluate as evaluate
     from xmodal._models.auto import AutoModel as AutoModel
     from xmodal._models.binary_codes import BinaryCodes as BinaryCodes
     from xmodal._models.contrastive import Contrastive as Contrastive
@@ -25,8 +27,7 @@ if TYPE_CHECKING:
     from xmodal._models.mpdl import MPDL as MPDL
     from xmodal._models.pipeline import ViewPipeline as ViewPipeline
     from xmodal._models.semantic_matching import SemanticMatching as SemanticMatching
-    from xmodal._retrieval.evaluation import evaluate as evaluate
-    from xmodal._retrieval.index import Index as Index
+    from xmodal._search.index import Index as Index
     from xmodal._storage import load as load
     from xmodal._storage import save as save
 
@@ -40,12 +41,14 @@ _HOMES = {
     "Repeated": "_core.repeated",
     "Views": "_core.views",
     "compare": "_comparison",
-    "evaluate": "_retrieval.evaluation",
+    "evaluate": "_evaluation.evaluate",
     "lasso_codes": "_models.lasso_codes",
     "load": "_storage",
     "save": "_storage",
 }
 __all__ = [*_HOMES, *_MODULES]
+
+_install_stand_ins()
 
 
 def __getattr__(name: str) -> Any:

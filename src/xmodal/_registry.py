@@ -45,7 +45,7 @@ CLASSES = {
     "ViewPipeline": Entry("_models.pipeline"),
     "BinaryCodes": Entry("_models.binary_codes"),
     "KernelMap": Entry("_models.kernel_map"),
-    "Index": Entry("_retrieval.index"),
+    "Index": Entry("_search.index"),
     "CCA": Entry("baselines", "cca", {"weighting": [1.0, 3.0]} | _RIDGE | _SCALED),
     "PLS": Entry("baselines", "pls", _SIZE | {"mode": ["regression"]} | _SCALED),
     "CFA": Entry("baselines", "cfa", _SIZE | _SCALED),

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.work import Work
-from xmodal._retrieval import measures
-from xmodal._retrieval.hits import hit_chances
-from xmodal._retrieval.ranking import Ranking, mean_at, mean_of
+from xmodal._evaluation import measures
+from xmodal._evaluation.hits import hit_chances
+from xmodal._evaluation.ranking import Ranking, mean_at, mean_of
 
 __all__ = [
     "average_precision",

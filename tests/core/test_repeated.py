@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 import xmodal as xm
 from xmodal._core import copies
 from xmodal._core.copies import numbered, with_items
-from xmodal._core.items import deal, distinct_pairs, item_groups, shuffled
+from xmodal._core.groups import deal, distinct_pairs, item_groups, shuffled
 from xmodal._core.labels import encode_labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL

@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -19,9 +21,9 @@ from tests.storage.write_format1 import (
     PICKLED,
     STATES,
     digests,
-    figures,
 )
 from tests.storage.zoo import CASES, outputs
+from xmodal._moved import MOVED
 
 with np.load(EXPECTED) as archive:
     ARRAYS = dict(archive)
@@ -65,9 +67,12 @@ def test_an_old_file_has_every_attribute_also_once_saved_again(name, tmp_path):
         assert {key: found.get(key) for key in DIGESTS[name]} == DIGESTS[name]
 
 
-@pytest.mark.parametrize("name", ["Views", "Dataset", "Report", "Comparison"])
-def test_an_old_pickle_of_data_or_results_gives_its_old_figures(name):
-    assert_as_expected(figures(name, opened(f"{name}.pickle")), f"{name}.pickle")
+@pytest.mark.parametrize("module", [module for module in MOVED if MOVED[module]])
+def test_a_moved_class_is_found_by_a_process_that_has_imported_nothing(module):
+    name = next(iter(MOVED[module]))
+    program = f"import pickle; print(pickle.loads(b'c{module}\\n{name}\\n.').__module__)"
+    found = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert found.stdout.strip() == MOVED[module][name], found.stderr
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)

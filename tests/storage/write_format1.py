@@ -8,16 +8,15 @@ The files that are there stand for users' files, so they are never written again
 import hashlib
 import json
 import pickle
-from contextlib import chdir, suppress
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
 from scipy import sparse
 
 import xmodal as xm
-from tests.storage.zoo import CASES, LABELS, VIEWS, fitted, outputs
+from tests.storage.zoo import CASES, fitted, outputs
 
 FOLDER = Path(__file__).parent / "format1"
 EXPECTED, STATES = FOLDER / "expected.npz", FOLDER / "states.json"
@@ -71,34 +70,6 @@ def _plain(value):
     return type(value)(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def results():
-    """An object of each public class that is no model, and of those that functions return."""
-    with TemporaryDirectory() as folder, chdir(folder):
-        np.savez("data.npz", image=VIEWS["image"][:8], text=VIEWS["text"][:8], labels=LABELS[:8])
-        data = xm.datasets.load("data.npz", split=0.25)
-    models = [xm.baselines.CCA(2), xm.baselines.CFA(2)]
-    return {
-        "Views": VIEWS[:N_ROWS],
-        "Dataset": data,
-        "Report": xm.evaluate(fitted("CCA"), VIEWS[:20], LABELS[:20]),
-        "Comparison": xm.compare(models, VIEWS, LABELS, n_repeats=2, n_candidates=1),
-    }
-
-
-def figures(name, result):
-    """The numbers in one of `results`, including some that are worked out only when asked for."""
-    assert repr(result)
-    if name == "Views":
-        return list(result[1:].arrays)
-    if name == "Dataset":
-        return [result.train.views["text"], result.test.labels, np.array(result.notes)]
-    directions = result.to_dict().get("directions")
-    if name == "Report":
-        lazy = [[d.map_at_k(5), d.ndcg(), d.recall_at_k(5)] for d in result.values()]
-        return [np.array([d["map"] for d in directions]), np.array(lazy)]
-    return [result["CCA"].maps, np.array([result.p_value("CCA", "CFA"), result.chance])]
-
-
 def interrupt(params, n_rounds, views, folder):
     """Leave the checkpoint of a fit that was stopped after some rounds."""
     from xmodal._solvers.mpdl import checkpoint
@@ -137,10 +108,6 @@ def main():
             path.write_bytes(pickle.dumps(fitted(case), 4))
             states[path.name] = digests(fitted(case))
             expect(path.name, outputs(fitted(case), views[:N_ROWS]))
-    for name, result in results().items():
-        if not (path := FOLDER / f"{name}.pickle").exists():
-            path.write_bytes(pickle.dumps(result, 4))
-            expect(path.name, figures(name, result))
     for name, (params, n_rounds) in CHECKPOINTS.items():
         if not (FOLDER / name).exists():
             interrupt(params, n_rounds, views, FOLDER / name)

@@ -58,8 +58,8 @@ def audit(
     import numpy as np
 
     from xmodal._core.text import label_lists
+    from xmodal._evaluation.distinct import places_in_item
     from xmodal._models.agreement import agreement
-    from xmodal._retrieval.items import places_in_item
 
     if len(paths) > 2:
         raise click.UsageError("Give DATA, or MODEL and DATA.")

@@ -64,7 +64,7 @@ def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tu
 
 def listing(part: Any, view: str, data: Dataset) -> Any:
     """The items of one view, each once."""
-    from xmodal._retrieval.items import Listing
+    from xmodal._evaluation.distinct import Listing
 
     return Listing.of(part.views[view], part.labels, data.label_names, part.ids)
 
@@ -72,7 +72,7 @@ def listing(part: Any, view: str, data: Dataset) -> Any:
 def labels_of(part: Any, view: str) -> Any:
     """The labels of the items in `listing`, to code them from. None if the part has none."""
     from xmodal._core.labels import encode_labels
-    from xmodal._retrieval.items import item_labels
+    from xmodal._evaluation.distinct import item_labels
 
     if part.labels is None:
         return None
@@ -87,7 +87,7 @@ def ids_of(items: Any) -> list[Any]:
 
 def counted(part: Any) -> str | None:
     """How many items each view has, if some repeat."""
-    from xmodal._retrieval.items import item_numbers
+    from xmodal._evaluation.distinct import item_numbers
 
     counts = {name: len(item_numbers(part.views[name])[0]) for name in part.views.names}
     listed = " and ".join(f"{count:,} {name}" for name, count in counts.items())

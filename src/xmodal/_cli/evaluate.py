@@ -54,8 +54,8 @@ def evaluate(
     pairs are. A photo with several captions counts once, and the table adds R@1, R@5, R@10 and mR.
     """
     from xmodal import _report
+    from xmodal._evaluation.report import codes_note
     from xmodal._report.tables import cut_table
-    from xmodal._retrieval.report import codes_note
 
     check_outputs([page], [model_file, path])
     if page:

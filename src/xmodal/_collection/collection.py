@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._captions.captions import skip_notes
 from xmodal._collection import features, learning, models
 from xmodal._collection.gallery import Gallery, Where
 from xmodal._collection.indexing import Added, Indexing
@@ -25,7 +26,6 @@ from xmodal._core.pictures import list_pictures
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal.encoders import Encoder, read_captions
-from xmodal.encoders._captions import skip_notes
 
 
 class Collection:

@@ -12,7 +12,7 @@ import numpy as np
 from xmodal._collection import models
 from xmodal._collection.store import Connection, matrix
 from xmodal._core.work import Work
-from xmodal._retrieval.index import Index
+from xmodal._search.index import Index
 
 #: The filter that every photo below the top of its folder has, unless a column takes the name.
 FOLDER = "folder"

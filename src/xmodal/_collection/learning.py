@@ -110,8 +110,8 @@ def learn(
     """Fit `model`, and put it in use if it beats the one that is."""
     from sklearn.base import clone
 
+    from xmodal._evaluation.evaluate import evaluate
     from xmodal._models.contrastive import Contrastive
-    from xmodal._retrieval.evaluation import evaluate
 
     pairs, number, work = Pairs(db), models.latest(db), gallery.work
     if late := db.value("SELECT count(*) FROM captions WHERE key NOT IN (SELECT key FROM vectors)"):

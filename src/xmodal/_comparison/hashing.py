@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from xmodal._evaluation.report import RADIUS, Direction, Report, hashing_titles
 from xmodal._models.base import Model
 from xmodal._models.binary_codes import with_bits
 from xmodal._registry import Grid
-from xmodal._retrieval.report import RADIUS, Direction, Report, hashing_titles
 
 Pairs = Sequence[tuple[str, str]]
 

@@ -13,11 +13,11 @@ from xmodal._comparison.hashing import CodeFigures
 from xmodal._comparison.splits import Split, Subset
 from xmodal._comparison.tuning import Grid, tune
 from xmodal._core.rows import Rows
+from xmodal._evaluation.distinct import item_numbers
+from xmodal._evaluation.evaluate import score_directions
 from xmodal._models.base import Model
 from xmodal._models.settings import set_throughout
-from xmodal._retrieval.evaluation import score_directions
-from xmodal._retrieval.index import Index
-from xmodal._retrieval.items import item_numbers
+from xmodal._search.index import Index
 from xmodal.metrics import mean_average_precision
 
 #: Query time is that of this many queries, each for its top `TIMED_K`.

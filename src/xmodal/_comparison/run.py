@@ -14,9 +14,9 @@ from xmodal._comparison.tuning import grid_for
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
+from xmodal._evaluation.evaluate import warn_of_copies
+from xmodal._evaluation.report import HASHING_CUT
 from xmodal._models.base import Model
-from xmodal._retrieval.evaluation import warn_of_copies
-from xmodal._retrieval.report import HASHING_CUT
 
 
 def compare(

@@ -10,13 +10,13 @@ import numpy as np
 
 from xmodal._core.blocks import sum_blocks
 from xmodal._core.copies import with_items
-from xmodal._core.items import find_groups, item_groups
+from xmodal._core.groups import find_groups, item_groups
 from xmodal._core.labels import Labels, encode_labels, share_names
 from xmodal._core.params import check_float
 from xmodal._core.rows import Rows, block_rows
 from xmodal._core.views import Views, matched
 from xmodal._core.work import SERIAL
-from xmodal._retrieval.items import declared_index
+from xmodal._evaluation.distinct import declared_index
 
 #: Tuning holds out this share of the training items, but no more than `MAX_VALIDATION`.
 VALIDATION_SHARE = 0.25

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xmodal._core.cluster import tree_sum
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
+from xmodal._core.partitions import tree_sum
 from xmodal._core.rows import Matrix, Rows, block_rows
 from xmodal._core.threads import split
 from xmodal._core.work import Work

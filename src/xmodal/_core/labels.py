@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xmodal._core.cluster import each_block
+from xmodal._core.partitions import each_block
 from xmodal._core.rows import block_rows
 from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xmodal._core import cluster
+from xmodal._core import partitions
 from xmodal._core.tensors import from_tensor
 
 
@@ -136,7 +136,7 @@ def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
         return array[rows]
     rows = np.arange(array.shape[0])[rows]
     if hasattr(array, "dask"):
-        return cluster.take(array, rows)
+        return partitions.take(array, rows)
     # HDF5 reads only increasing, distinct rows.
     distinct, places = np.unique(rows, return_inverse=True)
     return array[distinct][places]

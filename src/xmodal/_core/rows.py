@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from xmodal._core import cluster
+from xmodal._core import partitions
 from xmodal._core.memory import require_memory
 from xmodal._core.repeated import Repeated
 from xmodal._core.tensors import from_tensor
@@ -106,7 +106,7 @@ class Rows:
         """The rows of a slice, or at increasing row numbers."""
         whole = isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1)
         if self.distributed:
-            block = cluster.fetch(self.data, np.arange(len(self))[rows])
+            block = partitions.fetch(self.data, np.arange(len(self))[rows])
         else:
             block = self.data if whole and sparse.issparse(self.data) else self.data[rows]
         if sparse.issparse(block):
@@ -129,7 +129,7 @@ class Rows:
             (self._origin[0], self._origin[1][numbers]) if self._origin else (self, numbers)
         )
         if self.distributed:
-            taken = Rows(cluster.take(source.data, at), self.what)
+            taken = Rows(partitions.take(source.data, at), self.what)
         else:
             read, shape = partial(source._taken, at), (len(at), self.shape[1])
             taken = Rows(Lazy(read, shape, self._empty(self.sparse)), self.what)
@@ -170,7 +170,7 @@ class Rows:
         width = self.shape[1] if width is None else width
         meta = self._empty(sparse, width)
         if self.distributed:
-            data = cluster.map_partitions(function, self, meta)
+            data = partitions.map_partitions(function, self, meta)
             return Rows(data, self.what).with_index(self.index)
         if self.index is not None:
             return self.by_item(lambda items: items.map(function, width, sparse))

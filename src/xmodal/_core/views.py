@@ -6,7 +6,7 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from xmodal._core.items import find_groups
+from xmodal._core.groups import find_groups
 from xmodal._core.repeated import as_matrix, take_rows
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work

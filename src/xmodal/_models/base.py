@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from xmodal._core.copies import with_items
-from xmodal._core.items import without_copies
+from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.params import check_int
 from xmodal._core.rows import Rows
@@ -101,7 +101,7 @@ class Model(BaseEstimator):
         Without labels, an item's only relevant matches are its own pairs. Each item of a `Repeated`
         view counts once.
         """
-        from xmodal._retrieval.evaluation import cross_modal_map
+        from xmodal._evaluation.evaluate import cross_modal_map
 
         return cross_modal_map(self, views, y, self._work)
 

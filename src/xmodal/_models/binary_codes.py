@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
-from xmodal._core.items import without_copies
+from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.matrices import unit_rows
 from xmodal._core.memory import require_memory
@@ -20,12 +20,12 @@ from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import view_position
 from xmodal._core.work import Work
+from xmodal._evaluation.distinct import item_labels, item_numbers
 from xmodal._models.auto import AutoModel
 from xmodal._models.base import Model
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._models.semantic_matching import SemanticMatching
 from xmodal._models.settings import set_throughout
-from xmodal._retrieval.items import item_labels, item_numbers
 from xmodal._solvers.hashing.coders import BLOCK_ROWS, Coder, fit_coders
 from xmodal._solvers.hashing.labelled import Codebook
 

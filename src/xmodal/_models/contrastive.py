@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.copies import numbered
-from xmodal._core.items import distinct_pairs, without_copies
+from xmodal._core.groups import distinct_pairs, without_copies
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Matrix, Rows, block_rows

@@ -10,7 +10,7 @@ import numpy as np
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.copies import with_items
-from xmodal._core.items import without_copies
+from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Matrix, Rows

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
-from xmodal._core.items import deal, item_groups, shuffled
+from xmodal._core.groups import deal, item_groups, shuffled
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float

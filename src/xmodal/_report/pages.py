@@ -8,9 +8,9 @@ from statistics import fmean
 from typing import Any
 
 from xmodal import plot
+from xmodal._evaluation.distinct import Listing
 from xmodal._report import tables
 from xmodal._report.page import PageTable, Picture, Section, picture, render
-from xmodal._retrieval.items import Listing
 from xmodal.datasets import Dataset, Part
 from xmodal.plot import _results
 from xmodal.plot._history import history_of

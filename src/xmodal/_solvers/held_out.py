@@ -8,8 +8,8 @@ import numpy as np
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import SERIAL
-from xmodal._retrieval import measures
-from xmodal._retrieval.ranking import Ranking, own_pairs
+from xmodal._evaluation import measures
+from xmodal._evaluation.ranking import Ranking, own_pairs
 
 
 def precisions(embeddings: Sequence[Matrix], labels: Labels | None, metric: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from xmodal._core.blocks import reduce_partitions
 from xmodal._core.copies import MATERIAL
-from xmodal._core.items import item_groups, shuffled
+from xmodal._core.groups import item_groups, shuffled
 from xmodal._core.labels import Labels, concatenate
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import BLOCK_ROWS, Matrix, Rows, block_rows

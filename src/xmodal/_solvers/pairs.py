@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from xmodal._core.items import item_groups
+from xmodal._core.groups import item_groups
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xmodal._core.items import find_groups
+from xmodal._core.groups import find_groups
 from xmodal._core.labels import encode_labels, share_names
 from xmodal._core.repeated import Repeated
 from xmodal._core.rows import Rows, dense

@@ -1,6 +1,6 @@
 """Photos and text to features, by a model's name on the Hugging Face hub or its folder."""
 
-from xmodal.encoders._captions import read_captions
+from xmodal._captions.captions import read_captions
 from xmodal.encoders._encoder import Encoder
 from xmodal.encoders._folder import encode_folder
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._captions.captions import Captions, read_captions, skip_notes
+from xmodal._captions.layouts import plain
 from xmodal._core.files import PathLike
 from xmodal._core.pictures import list_pictures
-from xmodal.encoders._caption_files import plain
-from xmodal.encoders._captions import Captions, read_captions, skip_notes
 from xmodal.encoders._encoder import Encoder
 
 _LABELS = ("label", "class", "category")

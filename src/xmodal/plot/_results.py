@@ -10,8 +10,8 @@ import numpy as np
 from xmodal._core.params import check_int
 from xmodal._core.pictures import thumbnail
 from xmodal._core.views import Views, matched, view_position
-from xmodal._retrieval.index import Index
-from xmodal._retrieval.items import Listing
+from xmodal._evaluation.distinct import Listing
+from xmodal._search.index import Index
 from xmodal.plot._style import COLOURS, GREY, axes, literal
 
 #: Edge and fill of a query, a relevant result and another result.

@@ -8,7 +8,7 @@ import numpy as np
 from xmodal._core.params import check_int
 from xmodal._core.text import label_name
 from xmodal._core.views import view_position
-from xmodal._retrieval.report import Direction, Report
+from xmodal._evaluation.report import Direction, Report
 from xmodal.plot._style import COLOURS, FAINT, GREY, MARKERS, arrow, axes, legend, literal
 
 #: Of a report with more directions between views, the first are drawn.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.copies import first_rows
-from xmodal._core.items import item_groups
+from xmodal._core.groups import item_groups
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.threads import split

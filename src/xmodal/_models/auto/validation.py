@@ -9,12 +9,12 @@ import numpy as np
 
 from xmodal._core.rows import Rows, dense
 from xmodal._core.work import SERIAL, Work
+from xmodal._evaluation import measures
+from xmodal._evaluation.ranking import Ranking, own_pairs
 from xmodal._models.auto.candidates import Candidate, Features, Recipe, blend
 from xmodal._models.auto.clock import TimedWork
 from xmodal._models.auto.sample import Sample
 from xmodal._models.auto.trials import Trial
-from xmodal._retrieval import measures
-from xmodal._retrieval.ranking import Ranking, own_pairs
 from xmodal._solvers.linalg import project
 from xmodal._solvers.summary import Summary, summarize
 

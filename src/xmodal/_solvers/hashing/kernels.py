@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import uint64
 
-from xmodal._retrieval.kernels.jit import kernel
+from xmodal._search.kernels.jit import kernel
 
 Array = np.ndarray
 

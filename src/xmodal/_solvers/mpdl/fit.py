@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.copies import numbered
-from xmodal._core.items import distinct_pairs
+from xmodal._core.groups import distinct_pairs
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from xmodal._core.copies import MAX_PARTNERS
 from xmodal._core.work import Work
-from xmodal._retrieval.index import Index
+from xmodal._search.index import Index
 
 #: The indptr, indices and weights of the views' graphs, stacked as the kernels take them.
 Graph: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]

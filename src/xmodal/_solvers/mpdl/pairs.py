@@ -15,8 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.blocks import Sums
-from xmodal._core.cluster import constant, partitions, task, tree
-from xmodal._core.items import item_groups, shuffled
+from xmodal._core.groups import item_groups, shuffled
+from xmodal._core.partitions import constant, partitions, task, tree
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.work import SERIAL, Work

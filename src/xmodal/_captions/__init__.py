@@ -1,0 +1,1 @@
+"""Captions and metadata, read from their files and joined to photos."""

@@ -1,0 +1,1 @@
+"""Whole rankings, the measures taken from them, and their report."""

@@ -1,0 +1,184 @@
+"""Scoring a fitted model in every direction between its views."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import permutations, product
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.copies import with_items
+from xmodal._core.labels import encode_labels
+from xmodal._core.params import check_choice, check_int
+from xmodal._core.rows import Rows
+from xmodal._core.views import Views, default_names, matched, view_position
+from xmodal._core.work import Work
+from xmodal._evaluation import measures
+from xmodal._evaluation.distinct import declared_index
+from xmodal._evaluation.ranking import Ranking, mean_of, pair_labels, read_labels
+from xmodal._evaluation.report import HASHING_CUT, Direction, Report
+
+#: `evaluate` warns of a view in which this share of the rows are copies of others.
+MANY_COPIES = 0.1
+
+
+def evaluate(
+    model: Any,
+    views: Any,
+    labels: Any = None,
+    *,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    directions: str | Sequence[tuple[int | str, int | str]] = "all",
+    include_query: bool = False,
+    k: int = HASHING_CUT,
+    n_threads: int | None = None,
+    verbose: bool | None = None,
+) -> Report:
+    """Query each view with each, and score the rankings.
+
+    Parameters
+    ----------
+    model : fitted model, or a fitted search over one
+    views : Views, list or dict
+        The features of the queries. Each item of a `Repeated` view queries once and is in the
+        gallery once. With Dask arrays the work runs on the cluster.
+    labels : array, sparse matrix or list of sets, optional
+        An item is relevant if it shares a label with the query. Without labels only the query's own
+        pairs are, so there are no directions within a view. Labels go with the rows, and an item
+        has those of all its rows.
+    gallery, gallery_labels : optional
+        The items to search, and their labels. By default they are the queries themselves.
+        `BinaryCodes` with gallery="labelled" codes them from these labels, and the report says so.
+    directions : "all", "cross" or list of (query view, gallery view)
+        "cross" leaves out the directions within a view.
+    include_query : bool
+        Let a query find itself, where its own view of the same items is searched.
+    k : int
+        The cut-off of the MAP@k that the table shows for binary codes.
+    n_threads, verbose : optional
+        By default, the model's.
+
+    Returns
+    -------
+    Report
+        It prints as a table, and ``report["image", "text"].map`` is one direction's MAP.
+        ``report.mean_recall`` is the mR of image-text papers, as a fraction.
+    """
+    model = getattr(model, "best_estimator_", model)
+    if not (hasattr(model, "transform") and hasattr(model, "metric")):
+        raise TypeError(
+            f"evaluate needs a fitted model, or a search fitted with refit=True, "
+            f"not this {type(model).__name__}. To score embeddings, use xmodal.metrics."
+        )
+    if gallery is None and gallery_labels is not None:
+        raise ValueError("gallery_labels was given without gallery.")
+    work = Work(
+        getattr(model, "n_threads", None) if n_threads is None else n_threads,
+        getattr(model, "verbose", None) if verbose is None else verbose,
+    )
+    separate = None if gallery is None else (gallery, gallery_labels)
+    report = score_directions(model, (views, labels), separate, directions, include_query, work, k)
+    if labels is None:
+        warn_of_copies(matched(Views(views), report.view_names) or Views(views), work)
+    return report
+
+
+def score_directions(
+    model: Any,
+    asked: tuple[Any, Any],
+    gallery: tuple[Any, Any] | None,
+    directions: Any,
+    include_query: bool,
+    work: Work,
+    k: int = HASHING_CUT,
+) -> Report:
+    """`evaluate`, for the (views, labels) of the queries and of a separate gallery if any."""
+    check_int("k", k)
+    names, queries = _embedded(model, asked[0])
+    from_labels = gallery is not None and getattr(model, "_labelled_gallery", False)
+    items, labels, sides = queries, asked[1], None
+    if gallery is not None:
+        known = {"labels": gallery[1]} if from_labels else {}
+        items = _embedded(model, gallery[0], "gallery ", **known)[1]
+        sizes = len(queries[0]), len(items[0])
+        sides = read_labels(labels, gallery[1], *sizes, ("labels", "gallery_labels"))
+    elif labels is not None:
+        sides = (same := encode_labels(labels, len(queries[0]), "labels"), same)
+    repeated = any(view.index is not None for view in queries)
+    results = {}
+    for a, b in _chosen(directions, names, labels is not None):
+        leave_out = a == b and gallery is None and not include_query
+        ranking = Ranking.by_item(queries[a], items[b], sides, model.metric, work, leave_out)
+        paired = a != b and gallery is None
+        links = pair_labels(queries[a], items[b]) if paired and repeated else None
+        results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired, links)
+        results[a, b]._cut = k
+        if not leave_out:
+            mean_of(results[a, b].average_precision)
+    report = Report(names, results)
+    report.gallery_labels_used = from_labels
+    return report
+
+
+def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
+    """Mean MAP over the directions between different views of the same items."""
+    embedded = _embedded(model, views)[1]
+    sides = None if y is None else (same := encode_labels(y, len(embedded[0])), same)
+    maps = []
+    for a, b in permutations(embedded, 2):
+        ranking = Ranking.by_item(a, b, sides, model.metric, work)
+        maps.append(mean_of(ranking.measure(measures.average_precision(ranking.n_items))[1]))
+    return float(np.mean(maps))
+
+
+def warn_of_copies(views: Views, work: Work) -> None:
+    """Without labels, the copies of a query's pair count against it unless they are declared."""
+    if any(declared_index(view) is not None or hasattr(view, "dask") for view in views.arrays):
+        return
+    try:
+        found = with_items([Rows(view, "A view") for view in views.arrays], work)
+    except ValueError:  # another library's model may take what is not a finite matrix
+        return
+    counts = [len(view.distinct()[0]) for view in found]
+    if min(counts) <= (1 - MANY_COPIES) * len(views):
+        warnings.warn(
+            f"View {views.names[np.argmin(counts)]!r} has only {min(counts):,} different items in "
+            f"its {len(views):,} rows. Each copy is scored as a wrong result, so R@k and MAP are "
+            "too low. Declare them with xmodal.Repeated(items, index), where index has each row's "
+            "item; for a file, name that index with owner=.",
+            stacklevel=3,
+        )
+
+
+def _embedded(
+    model: Any, views: Any, side: str = "", **known_labels: Any
+) -> tuple[tuple[str, ...], list[Rows]]:
+    """The names of the views, and their embeddings with the items that the views declare."""
+    embeddings, given = model.transform(views, **known_labels), Views(views)
+    names = tuple(getattr(model, "view_names_", default_names(len(embeddings))))
+    known = matched(given, names) or given
+    if names == default_names(len(names)) and set(given.names) != set(names):
+        names = given.names
+    embedded = []
+    for name, embedding, view in zip(names, embeddings, known.arrays, strict=True):
+        rows, index = Rows(embedding, f"The embedding of {side}view {name!r}"), declared_index(view)
+        embedded.append(rows if index is None else rows.with_index(index).held())
+    return names, embedded
+
+
+def _chosen(directions: Any, names: Sequence[str], labelled: bool) -> list[tuple[int, int]]:
+    if isinstance(directions, str):
+        check_choice("directions", directions, ("all", "cross"))
+        pairs = product(range(len(names)), repeat=2)
+        within = labelled and directions == "all"
+        return sorted(((a, b) for a, b in pairs if a != b or within), key=lambda p: p[0] == p[1])
+    if not directions or not all(isinstance(p, tuple | list) and len(p) == 2 for p in directions):
+        raise ValueError(
+            f'directions must be "all", "cross" or a list of (query view, gallery view), '
+            f"not {directions!r}."
+        )
+    chosen = [(view_position(a, names), view_position(b, names)) for a, b in directions]
+    if not labelled and any(a == b for a, b in chosen):
+        raise ValueError("A direction within one view needs labels: a query has no pair there.")
+    return list(dict.fromkeys(chosen))

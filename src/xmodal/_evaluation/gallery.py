@@ -1,0 +1,136 @@
+"""A gallery made ready for scoring whole rankings."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from xmodal._core.labels import Labels
+from xmodal._core.matrices import near_one, squared_lengths, unit_rows
+from xmodal._core.rows import Rows, block_rows, dense
+from xmodal._core.threads import split
+from xmodal._core.work import Work
+from xmodal._kernels import scores
+from xmodal._search import spaces
+
+#: The most queries, and the most gallery rows, in one matrix multiply.
+TILE_QUERIES, TILE_ITEMS = 2048, 2048
+
+
+class CostColumns(NamedTuple):
+    """What the columns of costs stand for."""
+
+    #: For each duplicate, the column that it copies.
+    copied: np.ndarray
+    #: Where each run starts, and the last one ends.
+    runs: np.ndarray
+    #: The runs that have each label, as compressed sparse rows.
+    label_starts: np.ndarray
+    label_runs: np.ndarray
+
+
+class Gallery:
+    """A gallery's distinct rows, in an order that depends only on their values and labels.
+
+    A matrix multiply rounds a row by where it stands. This way duplicates always tie, and shuffling
+    the gallery changes no cost. Each item has a column of costs: first the distinct `rows`, then
+    their duplicates, both grouped into runs of one label set.
+
+    Attributes
+    ----------
+    columns : array
+        Each item's column.
+    layout : CostColumns
+    dtype : dtype
+        Of the costs.
+    """
+
+    def __init__(self, parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> None:
+        self.metric, self.dtype = metric, dtype
+        self.squares: np.ndarray | None = None
+        rows = spaces.read_rows(parts, dtype, copies=2)
+        blocks = split(len(rows), block_rows(rows.shape[1]))
+        whole = metric == "cosine" and all(_is_whole(rows[block]) for block in blocks)
+        if metric == "cosine":
+            for block in blocks:
+                rows[block] = (_lowest_terms if whole else unit_rows)(rows[block])
+        rows += 0.0  # −0 becomes 0
+        self.rows = rows = self._arrange(rows, labels)
+        if whole:
+            self.squares = np.maximum(squared_lengths(rows, np.float64), 1).astype(dtype)
+        if metric != "cosine":
+            self.exponent = near_one(rows, None)
+            np.ldexp(rows, self.exponent, out=rows)
+        if metric == "euclidean":
+            self.centre = spaces.centre_of(rows)
+            rows -= self.centre
+            halves = (squared_lengths(rows, np.float64) / -2).astype(dtype)
+            self.rows = np.column_stack([rows, halves])
+
+    def score(self, queries: np.ndarray, out: np.ndarray, work: Work) -> None:
+        """Fill the first columns of a zeroed `out` with costs that order `rows` by the metric."""
+        probes = self._probes(queries)
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            scores.add_products(probes[rows], self.rows[columns], out[rows], columns.start)
+            if self.squares is not None:
+                costs = out[tile]
+                # Tags and binary codes have many equal cosines, which unit rows would round apart.
+                for few in split(len(costs), 16):
+                    costs[few] *= np.abs(costs[few])
+                    costs[few] /= self.squares[columns]
+
+        tiles = product(split(len(probes), TILE_QUERIES), split(len(self.rows), TILE_ITEMS))
+        work.map(fill, tiles)
+
+    def _probes(self, queries: np.ndarray) -> np.ndarray:
+        queries = dense(queries).astype(self.dtype, copy=False)
+        if self.metric == "euclidean":
+            with np.errstate(over="ignore"):
+                queries = np.nan_to_num(np.ldexp(queries, self.exponent)) - self.centre
+            queries = np.column_stack([queries, np.ones(len(queries), self.dtype)])
+        return -np.ldexp(queries, near_one(queries), order="C")
+
+    def _arrange(self, rows: np.ndarray, labels: Labels) -> np.ndarray:
+        keys = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
+        by_value = np.lexsort((labels.index, keys))
+        repeat = np.zeros(len(rows), bool)
+        for block in split(len(rows) - 1, block_rows(rows.shape[1])):
+            run = rows[by_value[block.start : block.stop + 1]]
+            repeat[1:][block] = (run[1:] == run[:-1]).all(axis=1)
+        originals = by_value[~repeat][np.cumsum(~repeat) - 1]
+        by_set = np.lexsort((labels.index[by_value], repeat))
+        order, n_distinct = by_value[by_set], len(rows) - np.count_nonzero(repeat)
+        self.columns = np.empty(len(rows), np.int64)
+        self.columns[order] = np.arange(len(rows))
+        copied = self.columns[originals[by_set[n_distinct:]]].astype(np.uint32)
+        sets = labels.index[order]
+        runs = np.flatnonzero(np.diff(sets, prepend=-2, append=-2)).astype(np.int64)
+        self.layout = CostColumns(copied, runs, *_by_label(labels, sets[runs[:-1]]))
+        return rows[order[:n_distinct]]
+
+
+def label_spans(labels: Labels, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each set starts and stops in ``labels.sets.indices``. Set −1 is empty."""
+    starts = np.append(0, labels.sets.indptr)
+    return starts[sets + 1], starts[sets + 2]
+
+
+def _by_label(labels: Labels, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``labels.sets[sets].tocsc()`` as two arrays. SciPy's checks would dominate small problems."""
+    starts, stops = label_spans(labels, sets)
+    owners = np.repeat(np.arange(len(sets), dtype=np.uint32), stops - starts)
+    shifts = stops - np.cumsum(stops - starts)
+    members = labels.sets.indices[np.arange(len(owners)) + shifts[owners]]
+    ends = np.cumsum(np.bincount(members, minlength=len(labels.names)))
+    return np.append(0, ends), owners[np.argsort(members, kind="stable")]
+
+
+def _is_whole(rows: np.ndarray) -> bool:
+    return bool((rows == np.rint(rows)).all() and np.abs(rows).max() < 1 << 24)
+
+
+def _lowest_terms(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.gcd.reduce(rows.astype(np.int32), axis=1, keepdims=True), 1)

@@ -1,0 +1,1 @@
+"""Top-k search of a gallery, exact and approximate."""
