@@ -1,6 +1,7 @@
 """The learned models of a collection, of which the latest is in use, and its embeddings."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +17,50 @@ from xmodal._core.work import Work
 def latest(db: Connection) -> int | None:
     """The number of the model in use, if any."""
     return db.value("SELECT max(number) FROM models")
+
+
+def in_use(db: Connection) -> int | None:
+    """The number of the model that search uses, if any."""
+    return latest(db)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Where words meet photos: the encoder's own space, or a learned model's.
+
+    `number` is None if photos keep the encoder's vectors, and otherwise that of the model.
+    """
+
+    number: int | None = None
+    model: Any = None
+    shared: bool = True
+
+    @property
+    def metric(self) -> str:
+        return str(self.model.metric) if self.model else "cosine"
+
+    def embed(self, vectors: np.ndarray, view: str) -> np.ndarray:
+        """Rows to index, for the view "image", or to query with, for "text"."""
+        if view == "text" and not (self.model or self.shared):
+            raise ValueError(
+                "Texts and photos have no shared space in this collection until it has learned "
+                "one: run learn, and search with the learned model."
+            )
+        return embed(self.model, vectors, view)
+
+    def example(self, vectors: np.ndarray) -> np.ndarray:
+        """Photos as terms of a query. The hub correction is only for scores across the views."""
+        rows = self.embed(vectors, "image")
+        if n_hubs := getattr(self.model, "_hub_columns", 0):
+            rows[:, -n_hubs:] = 0
+        return rows
+
+
+def space(db: Connection, work: Work, learned: bool = True) -> Space:
+    """The space of the model in use, or else the encoder's."""
+    if not learned or (number := in_use(db)) is None:
+        return Space(shared=db.shared_space())
+    return Space(number, read_model(db, number, work))
 
 
 def read_model(db: Connection, number: int, work: Work) -> Any:
