@@ -1,0 +1,1 @@
+"""Reading a table of cells from a file, for data sets and for caption files alike."""
