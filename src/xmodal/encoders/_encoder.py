@@ -17,19 +17,22 @@ from xmodal._core.params import check_choice, check_int
 from xmodal._core.pictures import PictureError
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
-from xmodal.encoders._sources import Source, locate, same_model
+from xmodal.encoders._identity import KINDS, Identity, described, name_of
+from xmodal.encoders._sources import Source, locate
 
 DEFAULT = "google/siglip-base-patch16-224"
-KINDS = ("image", "text")
-Identity = dict[str, dict[str, str]]
+BATCH_SIZE = 16
 
 
-class Batch(NamedTuple):
+class ImageBatch(NamedTuple):
     """The positions of the pictures that were read, their vectors, and why others were not."""
 
     rows: list[int]
     vectors: np.ndarray
     skipped: dict[int, str]
+
+
+Batch = ImageBatch
 
 
 class Encoder:
@@ -67,7 +70,7 @@ class Encoder:
         text_revision: str | None = None,
         device: str = "cpu",
         precision: str = "auto",
-        batch_size: int = 16,
+        batch_size: int = BATCH_SIZE,
         n_threads: int | None = None,
         verbose: bool | None = None,
     ) -> None:
@@ -87,11 +90,23 @@ class Encoder:
         self._lock = threading.RLock()
 
     @classmethod
-    def _from_identity(cls, identity: Identity, **options: Any) -> Self:
+    def from_identity(cls, identity: Identity, **options: Any) -> Self:
         """The very encoder that had this `identity`. `options` are the device and the like."""
         image, text = (identity[kind] for kind in KINDS)
+        if not image["revision"]:
+            raise ValueError(
+                f"The vectors were made by an encoder object named {image['name']!r}, which only "
+                "your own program has. Give it that object, as in xm.Collection(path, encoder)."
+            )
         options = {"revision": image["revision"], "text_revision": text["revision"], **options}
         return cls(image["name"], text["name"], **options)
+
+    _from_identity = from_identity
+
+    @property
+    def name(self) -> str:
+        """Identifies the vectors, whatever the device and the precision."""
+        return name_of(self.identity)
 
     @property
     def identity(self) -> Identity:
@@ -107,10 +122,10 @@ class Encoder:
     def _check(self, identity: Identity) -> None:
         """Raise ValueError, naming both, if vectors with this `identity` are another encoder's."""
         own = self.identity
-        if not all(same_model(own[kind], identity[kind]) for kind in KINDS):
+        if self.name != name_of(identity):
             raise ValueError(
-                f"The vectors were made by {_described(identity)}, and cannot be mixed with those "
-                f"of {_described(own)}."
+                f"The vectors were made by {described(identity)}, and cannot be mixed with those "
+                f"of {described(own)}."
             )
 
     def encode_images(self, images: Iterable[Any]) -> np.ndarray:
@@ -127,7 +142,7 @@ class Encoder:
             parts.append(batch.vectors)
         return np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
 
-    def _image_batches(self, images: Iterable[Any]) -> Iterator[Batch]:
+    def _image_batches(self, images: Iterable[Any]) -> Iterator[ImageBatch]:
         """Encode a batch at a time, while threads decode the next. Unreadable ones are skipped."""
         if not (images := _listed(images, "images")):
             return
@@ -217,7 +232,7 @@ class Encoder:
                 self._towers[kind] = tower(network)
             return self._towers[kind]
 
-    def _batch(self, tower: Any, futures: dict[int, Future[Any]]) -> Batch:
+    def _batch(self, tower: Any, futures: dict[int, Future[Any]]) -> ImageBatch:
         prepared, skipped = {}, {}
         for row, future in futures.items():
             try:
@@ -225,8 +240,8 @@ class Encoder:
             except PictureError as error:
                 skipped[row] = error.reason
         if not prepared:
-            return Batch([], np.empty((0, 0), np.float32), skipped)
-        return Batch(list(prepared), self._run(tower, list(prepared.values())), skipped)
+            return ImageBatch([], np.empty((0, 0), np.float32), skipped)
+        return ImageBatch(list(prepared), self._run(tower, list(prepared.values())), skipped)
 
     def _run(self, tower: Any, inputs: Sequence[Any]) -> np.ndarray:
         with _networks().threads(self.n_threads):
@@ -248,8 +263,3 @@ def _listed(items: Any, what: str) -> list[Any]:
     if isinstance(items, str | bytes | os.PathLike) or hasattr(items, "read"):
         raise TypeError(f"{what} must be a list. Put a single one in brackets.")
     return list(items)
-
-
-def _described(identity: Identity) -> str:
-    models = (f"{identity[kind]['name']} at {identity[kind]['revision']}" for kind in KINDS)
-    return " + ".join(dict.fromkeys(models))

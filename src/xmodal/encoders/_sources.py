@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xmodal._core.extras import import_extra
+from xmodal.encoders._identity import DIGEST
 
 #: Weights as safetensors, settings and vocabularies: never a pickle, and never code.
 _PATTERNS = ["model*.safetensors", "*.json", "*.model", "vocab.txt", "merges.txt"]
@@ -16,7 +17,6 @@ _BY_KIND = {
     "image": ("preprocessor_config.json", "processor_config.json"),
     "text": ("tokenizer.json", "vocab.txt", "vocab.json", "*.model"),
 }
-_DIGEST = "sha256:"
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,6 @@ def locate(name: str, revision: str | None, kinds: tuple[str, ...]) -> Source:
         cached = _download(name, revision, cached)
     _require(cached, name, kinds)
     return Source(name, cached.name, cached)
-
-
-def same_model(first: dict[str, str], second: dict[str, str]) -> bool:
-    """Compare two records of name and revision. A folder may have moved."""
-    return first["revision"] == second["revision"] and (
-        first["revision"].startswith(_DIGEST) or first["name"] == second["name"]
-    )
 
 
 def settings(folder: Path, name: str) -> dict:
@@ -117,4 +110,4 @@ def _digest(folder: Path) -> str:
     for file in sorted(file for file in files if not file.name.startswith(".")):
         with file.open("rb") as opened:
             whole.update(hashlib.file_digest(opened, "sha256").digest())
-    return _DIGEST + whole.hexdigest()[:40]
+    return DIGEST + whole.hexdigest()[:40]
