@@ -3,5 +3,6 @@
 from xmodal._captions.captions import read_captions
 from xmodal.encoders._encoder import Encoder
 from xmodal.encoders._folder import encode_folder
+from xmodal.encoders._protocol import EncoderLike
 
-__all__ = ["Encoder", "encode_folder", "read_captions"]
+__all__ = ["Encoder", "EncoderLike", "encode_folder", "read_captions"]
