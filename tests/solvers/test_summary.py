@@ -97,3 +97,23 @@ def test_a_view_that_starts_empty_and_turns_dense():
     late = np.r_[np.zeros((300, 6)), VIEWS["image"]].astype(np.float32)
     result = accumulate([Rows(late, "X")], None, SERIAL, cross=False)
     assert_allclose(result.products[0, 0], 400 * np.cov(late.T, bias=True))
+
+
+@pytest.mark.parametrize("cut", [0, 1, 37])
+def test_float32_columns_whose_squares_underflow_or_overflow_keep_their_digits(cut):
+    units = np.array([1e-40, 5e-33, 1e-20, 1, 1e15, 1e25])
+    views = [(view[:, :6] * units).astype(np.float32) for view in VIEWS.arrays]
+    parts = [
+        accumulate([Rows(view[rows], "X") for view in views], None, SERIAL, cross=True)
+        for rows in (slice(cut, None), slice(cut))[: 1 + bool(cut)]
+    ]
+    centred = [view - view.mean(axis=0, dtype=np.float64) for view in views]
+    for (i, j), product in sum(parts[1:], parts[0]).products.items():
+        expected = (centred[i] / units).T @ (centred[j] / units)
+        assert_allclose(product / np.outer(units, units), expected, atol=1e-5 * expected.max())
+
+
+def test_a_column_far_from_zero_in_a_sparse_view_keeps_its_variance():
+    stamped = np.c_[Z, 1.7e9 + X[:, 0]]
+    result = accumulate([Rows(sparse.csr_array(stamped), "Z")], None, SERIAL, cross=False)
+    assert_allclose(result.products[0, 0] / 100, np.cov(stamped.T, bias=True), atol=1e-6)

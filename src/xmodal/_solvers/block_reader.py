@@ -7,10 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.labels import Labels
+from xmodal._core.matrices import near_one
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 
 #: Below this share of non-zeros, sparse products beat BLAS, however the rows are stored.
 SPARSE_DENSITY = 0.03
+#: A float32 column whose sum of squares is outside this range is rescaled before any product.
+SAFE_SQUARES = (1e-24, 1e30)
 
 #: A function applied to each block of a view before it is summed, and the width of its result.
 Projection = tuple[Callable[[Matrix], np.ndarray], int]
@@ -78,7 +81,7 @@ class ViewReader:
     """Gives a view's labelled rows, block by block.
 
     Dense blocks have a rough mean taken off, so that float32 keeps the digits that vary. Sparse
-    ones cannot be shifted, and are multiplied in float64 instead.
+    ones are multiplied in float64, and shifted only in the columns that have no zeros.
     """
 
     def __init__(self, view: Rows, projection: Projection | None, labels: Labels | None) -> None:
@@ -94,15 +97,19 @@ class ViewReader:
         self.sparse = np.count_nonzero(sample) <= SPARSE_DENSITY * sample.size
         self.dtype = np.dtype(np.float64) if self.sparse else sample.dtype
         self.shift = np.zeros(self.width, self.dtype)
-        if not self.sparse:
-            self.shift[:] = sample.mean(axis=0, dtype=np.float64)
+        if len(sample):
+            shifted = sample.all(axis=0) if self.sparse else slice(None)
+            self.shift[shifted] = sample[:, shifted].mean(axis=0, dtype=np.float64)
 
     def read(self, rows: slice | np.ndarray, kept: np.ndarray) -> Matrix:
         block = self._block(rows)
         compressed = _compressed(block) if self.sparse else None
-        if compressed is not None:
-            return compressed if kept.all() else compressed[kept]
-        return dense(block if kept.all() else block[kept]) - self.shift
+        if compressed is None:
+            return dense(block if kept.all() else block[kept]) - self.shift
+        if self.shift.any():
+            ones = sparse.csr_array(np.ones((len(kept), 1)))
+            compressed = compressed - ones @ sparse.csr_array(self.shift[None])
+        return compressed if kept.all() else compressed[kept]
 
     def read_groups(
         self, rows: slice, kept: np.ndarray, sizes: np.ndarray, alike: bool
@@ -127,6 +134,38 @@ class ViewReader:
     def _block(self, rows: slice | np.ndarray) -> Matrix:
         block = self.view[rows]
         return self.project(block) if self.project else block
+
+
+class Factor(NamedTuple):
+    """A block as `values` × `units`, so that products of the values neither underflow nor overflow.
+
+    The units are a power of two for each column, which changes no digit. None stands for all ones.
+    """
+
+    values: Matrix
+    units: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, block: Matrix) -> "Factor":
+        """Rescale, in place, a block that a reader gave."""
+        if block.dtype != np.float32 or not block.shape[0]:
+            return cls(block)
+        squares = np.einsum("ij,ij->j", block, block)
+        unsafe = np.flatnonzero((squares < SAFE_SQUARES[0]) | (squares > SAFE_SQUARES[1]))
+        exponents = near_one(block[:, unsafe], axis=0)[0]
+        if not exponents.any():
+            return cls(block)
+        block[:, unsafe] = np.ldexp(block[:, unsafe], exponents)
+        units = np.ones(block.shape[1])
+        units[unsafe] = np.ldexp(1.0, -exponents)
+        return cls(block, units)
+
+    def times(self, other: "Factor") -> Matrix:
+        """``selfᵀ other``, in the units of the data."""
+        product = self.values.T @ other.values
+        if self.units is not None:
+            product = product * self.units[:, None]
+        return product if other.units is None else product * other.units
 
 
 def _compressed(block: Matrix) -> Matrix | None:

@@ -13,6 +13,10 @@ Scaling = bool | Literal["soft"]
 #: Singular values below this share of the largest are noise. Rows that sum to 1, once rounded to
 #: float32, leave a null direction near 1e-8, which a test at machine precision would miss.
 RANK_TOLERANCE = 1e-6
+#: A smaller variance is a sum of squares that underflow even in float64.
+LEAST_VARIANCE = 1e-280
+#: Larger weights, which very small features get, are applied in float64.
+MAX_FLOAT32_WEIGHT = 1e37
 
 
 def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: Scaling) -> np.ndarray:
@@ -22,7 +26,7 @@ def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: Scali
     the variance v / (v + mean v), but at least 0.1: rare tags are not blown up to the size of
     common ones, and no choice of units can silence a column.
     """
-    varies = variances > (1e-13 * mean) ** 2
+    varies = variances > np.maximum((1e-13 * mean) ** 2, LEAST_VARIANCE)
     scales = varies.astype(np.float64)
     if standardize and varies.any():
         v = variances[varies]
@@ -52,6 +56,8 @@ def project(block: Matrix, mean: np.ndarray, weights: np.ndarray) -> np.ndarray:
         scores = block @ weights
         scores -= mean @ weights
         return scores
+    if block.dtype == np.float32 and np.abs(weights).max(initial=0) > MAX_FLOAT32_WEIGHT:
+        return ((block - mean) @ weights).astype(np.float32)
     rounded = mean.astype(block.dtype)
     scores = (block - rounded) @ weights.astype(block.dtype, copy=False)
     if block.dtype != mean.dtype:

@@ -17,7 +17,7 @@ from xmodal._core.memory import require_memory
 from xmodal._core.rows import BLOCK_ROWS, Matrix, Rows, block_rows
 from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
-from xmodal._solvers.block_reader import PairReader, Projection
+from xmodal._solvers.block_reader import Factor, PairReader, Projection
 
 #: Where the rows of an item lie far apart, its spread is estimated from this many values a view.
 SAMPLE_VALUES = 1 << 24
@@ -171,11 +171,13 @@ def _accumulate(
     def block_terms(rows: slice) -> list[Callable[[], Any]]:
         blocks, deviations, sets, member = reader.read(rows)
         with np.errstate(over="ignore", invalid="ignore"):
-            adders = [_adder(products[i, j], blocks[i].T @ blocks[j]) for i, j in pairs]
-            for i, j in within if deviations else ():
-                adders.append(_adder(within[i, j], deviations[i].T @ deviations[j]))
-        for i, block in enumerate(blocks):
-            by_set = member @ block
+            factors = [Factor.of(block) for block in blocks]
+            adders = [_adder(products[i, j], factors[i].times(factors[j])) for i, j in pairs]
+            spreads = {i: Factor.of(part) for i, part in enumerate(deviations) if part is not None}
+            for i, j in within if spreads else ():
+                adders.append(_adder(within[i, j], spreads[i].times(spreads[j])))
+        for i, factor in enumerate(factors):
+            by_set = Factor(member.T).times(factor)
             adders.append(_adder(totals[i], by_set.sum(axis=0, dtype=np.float64)))
             if labels is not None:
                 adders.append(_adder(sums[i], by_set, sets))
