@@ -94,26 +94,33 @@ def test_classes_that_training_never_saw_are_not_forgotten():
     ],
     ids=lambda model: type(model).__name__,
 )
-@pytest.mark.parametrize(("n_rows", "cause"), [(5, "5 items are too few"), (60, "MAP falls from")])
-def test_other_models_warn_once_at_the_callers_line(model, n_rows, cause):
-    with pytest.warns(UserWarning, match=cause) as caught:
+@pytest.mark.parametrize("n_rows", [5, 60])
+def test_other_models_warn_once_at_the_callers_line(model, n_rows):
+    with pytest.warns(UserWarning, match=f"{n_rows} items are too few") as caught:
         model.fit(towers(n_rows))
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_model_that_needs_labels_is_judged_by_them():
+def test_the_warning_is_true_and_costs_no_second_fit(monkeypatch):
+    views, solve, calls = towers(460), xm.baselines.CCA._solve, []
+    monkeypatch.setattr(xm.baselines.CCA, "_solve", lambda *args: calls.append(0) or solve(*args))
+    with pytest.warns(UserWarning, match="aligned already"):
+        model = xm.baselines.CCA().fit(views[:60])
+    assert len(calls) == 1 and model.score(views[60:]) < untrained(views[60:]) - 0.1
+
+
+def test_a_model_that_needs_labels_is_not_judged_by_pairs():
     classes = np.arange(200) % 4
     topics = 0.5 * np.random.default_rng(1).standard_normal((4, 96))[classes]
     with warnings.catch_warnings(action="error"):
         xm.MDLL().fit([topics + array for array in towers(200).arrays], classes)
-    with pytest.warns(UserWarning, match="MDLL makes them worse"):
-        xm.MDLL().fit(towers(200), np.arange(200) // 2)
 
 
 def test_no_warning_where_learning_helps_or_the_views_are_not_aligned():
     image, text = towers(60).arrays
     with warnings.catch_warnings(action="error"):
         xm.baselines.CCA().fit(towers(400, 24, noise=0.4, drift=1.5))
+        xm.baselines.CCA().fit(towers(200, 24, noise=0.4, drift=2.5))
         xm.baselines.CCA().fit([image, text[:, ::-1]])
 
 

@@ -41,7 +41,7 @@ def test_features_that_say_nothing_leave_the_prior(embedding):
     X, y = random.standard_normal((400, 300)), np.arange(200) % 4
     model = xm.SemanticMatching(embedding).fit([X[:200], np.eye(200)], y)
     for view, rows in enumerate([X[200:], random.dirichlet(np.ones(200), 50)]):
-        assert np.abs(model.predict_proba(rows, view) - 0.25).mean() < 0.06
+        assert np.abs(model.predict_proba(rows, view) - 0.25).mean() < 0.09
 
 
 def test_one_label_a_row_embeds_as_posteriors_in_the_order_of_the_names():

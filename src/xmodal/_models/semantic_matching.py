@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
-from xmodal._core.groups import deal, item_groups, shuffled
+from xmodal._core.groups import item_groups, shuffled
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float
@@ -24,6 +24,7 @@ from xmodal._solvers.linalg import Scaling, project
 from xmodal._solvers.posteriors import Calibration, probabilities, row_blocks
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, label_path, principal_coordinates
 from xmodal._solvers.summary import Summary, summarize
+from xmodal._validation.folds import partition
 
 #: The most rows on which the ridge is chosen and the scores are calibrated; of so many items
 #: or fewer, up to five times as many.
@@ -36,6 +37,7 @@ MAX_ALONE = 0.5
 PLAIN_RIDGE = 3.0
 #: A class of no more rows than this, on average, may be one photo with its captions.
 MAX_CAPTIONS = 10
+#: The times that an embedding is fitted again, each without some rows.
 N_FOLDS = 3
 
 
@@ -159,7 +161,9 @@ class SemanticMatching(Model):
             return
         # An embedding has seen its training rows, so leaving one out of the regression is not
         # enough: the embedding is fitted again without each fold.
-        folds = deal(order, groups, N_FOLDS)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        parts = partition(labelled if groups is None else groups[labelled], seed, N_FOLDS)
+        folds = [labelled[part.held] for part in parts]
         try:
             by_fold = [self._fold_scores(views, labels, fold, np.sort(order)) for fold in folds]
         except ValueError:  # too few rows or labels remain without a fold

@@ -1,4 +1,4 @@
-"""Whether views already share their coordinates, as the two towers of one encoder do."""
+"""Whether views already share their coordinates, as the image and text vectors of CLIP do."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -34,8 +34,18 @@ def are_aligned(views: Sequence[Rows]) -> bool:
     return all(alignment(a, b) > THRESHOLD for a, b in combinations(blocks, 2))
 
 
+def share_found(views: Sequence[Rows]) -> float:
+    """The share of a sample's pairs that the cosine ranks first, in the better direction."""
+    shares = []
+    for a, b in combinations(map(unit_rows, _sample(views)), 2):
+        cosines = dense(a @ b.T)
+        own = cosines.diagonal() + 1e-6  # the copies of a row tie with it
+        shares.append(max(np.mean(own >= cosines.max(axis=axis)) for axis in (0, 1)))
+    return float(min(shares))
+
+
 def alignment(a: Matrix, b: Matrix) -> float:
-    """How far the pairs' products exceed what turning one view at random would give.
+    """How far the pairs' products exceed what rotating one view at random would give.
 
     With M the views' cross-covariance and R a random rotation in d dimensions, tr(M R) has mean 0
     and variance ‖M‖² / d. The result is tr(M) in those standard deviations. Shuffling the pairs

@@ -1,6 +1,6 @@
 """Choosing the scaling and the whitening ridges, by how well held-out pairs find each other.
 
-Ridge CCA on a sample stands in for the fit, which it resembles and which is far dearer.
+Ridge CCA on a sample stands in for the fit, which it resembles and which is far slower.
 """
 
 from dataclasses import dataclass
@@ -18,17 +18,15 @@ from xmodal._solvers.mpdl.pacing import matched_share
 from xmodal._solvers.mpdl.pairs import TrainingPairs
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
 from xmodal._solvers.mpdl.whitening import normalize
+from xmodal._validation.folds import Fold, make_folds
+from xmodal._validation.gains import margin
+from xmodal._validation.thresholds import BEST_OF_MANY, MIN_GROUPS
 
 #: The ridges tried, as multiples of the mean non-zero eigenvalue; the search starts from `PLAIN`.
 RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 PLAIN = 0.3
-#: With fewer items than this, none are held out.
-LEAST_ITEMS = 20
 #: The most rows that the search sees.
 SAMPLE_ROWS = 2400
-N_FOLDS = 5
-#: One view's ridge parts from the others only for a gain of this many standard errors.
-DOUBT = 3
 #: Folds are tried until this many rows have been held out.
 ENOUGH_ROWS = 1400
 #: Once this share of the held-out partners come first, the few that don't are too few to go by,
@@ -63,11 +61,11 @@ def _choose(
     views: list[Matrix], items: np.ndarray, sampled: float, settings: Settings, work: Work
 ) -> Choice:
     options = [True, False] if settings.standardize == "auto" else [settings.standardize]
-    if items.max() + 1 < LEAST_ITEMS:
+    if items.max() + 1 < MIN_GROUPS:
         return Choice(
             options[0], [PLAIN] * len(views) if settings.ridge == "auto" else settings.ridge
         )
-    searches = [_Search(views, items, option, sampled, settings, work) for option in options]
+    searches = [_RidgeSearch(views, items, option, sampled, settings, work) for option in options]
     first = max(np.mean(search.trial(search.start).beaten == 0) for search in searches)
     found = [search.best(blurred=first > SATURATED and settings.version > 1) for search in searches]
     return max(found, key=lambda scored: round(scored[0], 4))[1]
@@ -85,7 +83,7 @@ class Ranks(NamedTuple):
     margins: np.ndarray
 
 
-class _Search:
+class _RidgeSearch:
     """The ridges for one scaling. More items need less ridge, hence `sampled`."""
 
     def __init__(
@@ -100,9 +98,8 @@ class _Search:
         self.standardize, self.settings, self.work = standardize, settings, work
         found = work.map(lambda view: _coordinates(view, standardize, settings), views)
         points, self.units = [each[0] for each in found], [each[1] * sampled for each in found]
-        fold_of = np.random.default_rng(0).permutation(items.max() + 1)[items] % N_FOLDS
-        count = min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // len(fold_of)))
-        self.folds = work.map(lambda fold: _HeldOut(points, fold_of == fold, items), range(count))
+        folds = make_folds(items, 0, enough=ENOUGH_ROWS * (items.max() + 1) // len(items))
+        self.folds = work.map(lambda fold: _FoldCCA(points, fold, items), folds)
         self.links: dict[tuple, np.ndarray] = {}
         self.start: list[Any] = [PLAIN] * len(views)
         if settings.ridge != "auto":
@@ -123,9 +120,8 @@ class _Search:
         def gain(move: list[int]) -> float:
             """The fall in log rank, less what chance could explain."""
             now, then = (costs([RIDGES[place] for place in at]) for at in (places, move))
-            falls = now - then
-            doubt = DOUBT if np.ptp(np.subtract(move, places)) else 0
-            return round(float(falls.mean() - doubt * falls.std() / np.sqrt(len(falls))), 6)
+            one_view = np.ptp(np.subtract(move, places)) > 0
+            return round(margin(now, then, BEST_OF_MANY if one_view else 0), 6)
 
         tried, ridges = self.start, self.settings.ridge
         if ridges == "auto":
@@ -197,18 +193,18 @@ def _leading_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, basis @ axes
 
 
-class _HeldOut:
+class _FoldCCA:
     """Ridge CCA of each view with the next, fitted without the held-out rows."""
 
-    def __init__(self, points: list[np.ndarray], held_out: np.ndarray, items: np.ndarray) -> None:
-        self.rivals = np.tile(items[held_out, None] != items[held_out], (2, 1))
+    def __init__(self, points: list[np.ndarray], fold: Fold, items: np.ndarray) -> None:
+        self.rivals = np.tile(items[fold.held, None] != items[fold.held], (2, 1))
         self.values, self.held_out, kept = [], [], []
         for view in points:
-            view = view - view[~held_out].mean(axis=0)
-            train = view[~held_out]
+            view = view - view[fold.train].mean(axis=0)
+            train = view[fold.train]
             values, axes = principal_axes(train.T @ train / len(train))
             self.values.append(values)
-            self.held_out.append(view[held_out] @ axes)
+            self.held_out.append(view[fold.held] @ axes)
             kept.append(train @ axes)
         self.cross = [a.T @ b / len(a) for a, b in pairwise(kept)]
 
