@@ -11,7 +11,7 @@ from tests.collection.standin import COLOURS, StandIn, draw
 def encoded(tmp_path, monkeypatch):
     """Makes the stand-in the default encoder, in an empty folder. Returns its log."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("xmodal._collection.collection.Encoder", StandIn)
+    monkeypatch.setattr("xmodal._collection.base.Encoder", StandIn)
     monkeypatch.setattr("xmodal.encoders.Encoder", StandIn)
     monkeypatch.setattr(StandIn, "log", [])
     return StandIn.log

@@ -6,7 +6,19 @@ So that --help is instant, nothing here imports NumPy or a model until a command
 import click
 
 from xmodal import __version__
-from xmodal._cli import audit, collection, compare, demo, embed, encode, evaluate, fit, search
+from xmodal._cli import (
+    audit,
+    collection,
+    compare,
+    demo,
+    embed,
+    encode,
+    evaluate,
+    fit,
+    learn,
+    search,
+    serve,
+)
 from xmodal._cli.console import Group, examples
 
 
@@ -16,7 +28,7 @@ from xmodal._cli.console import Group, examples
     commands=[
         *(demo.demo, fit.fit, evaluate.evaluate, search.search),
         *(embed.embed, audit.audit, compare.compare, encode.encode),
-        *(collection.index, collection.learn, collection.find, collection.serve, collection.export),
+        *(collection.index, learn.learn, collection.find, serve.serve, collection.export),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(

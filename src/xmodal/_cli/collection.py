@@ -1,6 +1,5 @@
-"""xmodal index, learn, find, serve and export: the commands of a collection."""
+"""xmodal index, find and export: the commands of a collection."""
 
-import io
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,28 +9,28 @@ import click
 import xmodal as xm
 from xmodal._cli import options, photo_options
 from xmodal._cli.console import examples, note, notes, printable, show, show_json, show_table, warn
-from xmodal._cli.outputs import check_outputs, write_texts
+from xmodal._cli.outputs import check_outputs
 
-#: The suspect captions that are printed, and the letters of a caption in a table.
-SHOWN, CAPTION_WIDTH = 5, 70
+#: The letters of a caption in a table.
+CAPTION_WIDTH = 70
 
 folder = click.argument(
     "path", metavar="COLLECTION", type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
 
 
-def _filters(name: str, purpose: str) -> Any:
+def filters(name: str, purpose: str) -> Any:
     return click.option(name, multiple=True, metavar="COLUMN=VALUE", help=purpose)
 
 
-def _open(path: Path, **running: Any) -> Any:
+def open_collection(path: Path, **running: Any) -> Any:
     collection = xm.Collection(path, **{"verbose": notes().verbose, **running})
     if not len(collection):
         raise ValueError(f"{path} is not a collection, or has no items. 'xmodal index' makes one.")
     return collection
 
 
-def _cut(caption: str | None) -> str:
+def cut(caption: str | None) -> str:
     text = caption or ""
     return text if len(text) <= CAPTION_WIDTH else text[: CAPTION_WIDTH - 1] + "…"
 
@@ -74,59 +73,6 @@ def index(photos: Path, output: Path, as_json: bool, threads: int | None, **give
 
 @click.command(
     epilog=examples(
-        "xmodal learn aerial",
-        "xmodal learn aerial --where split=train --test split=val --suspects check.csv",
-        "xmodal learn aerial --undo",
-    )
-)
-@folder
-@_filters("--where", "Learn only from these photos.")
-@_filters("--test", "Hold out these photos. Default: split=test if there are any, or else a fifth.")
-@click.option("--suspects", type=options.OUTPUT, help="Write all captions that look wrong, as CSV.")
-@click.option("--undo", is_flag=True, help="Go back to the model before, and learn nothing.")
-@options.common
-def learn(
-    path: Path,
-    where: tuple[str, ...],
-    test: tuple[str, ...],
-    suspects: Path | None,
-    undo: bool,
-    as_json: bool,
-    threads: int | None,
-) -> None:
-    """Adapt a collection's search to its captions.
-
-    It shows the mean recall on held-out photos before and after, and keeps the new model only if
-    that rose. Nothing is encoded again.
-    """
-    from xmodal._collection import read_where
-    from xmodal._core.text import write_csv
-
-    collection = _open(path, n_threads=threads)
-    if undo:
-        if where or test or suspects:
-            raise click.UsageError("--undo goes without --where, --test and --suspects.")
-        collection.undo()
-        now = "the previous model" if collection.learned else "no learned model"
-        if as_json:
-            return show_json({"learned": bool(collection.learned)})
-        return show(f"Search now uses {now}.")
-    check_outputs([suspects], [path])
-    report = collection.learn(where=read_where(where) or None, test=read_where(test) or None)
-    if suspects:
-        write_csv(text := io.StringIO(), [("id", "caption", "beaten_by"), *report.suspects])
-        write_texts({suspects: text.getvalue()})
-    if as_json:
-        return show_json(asdict(report) | {"suspects": [s._asdict() for s in report.suspects]})
-    show(report)
-    if found := report.suspects:
-        show(f"\nCaptions that look wrong: {len(found):,}. --suspects FILE lists them all.")
-        rows = [[s.id, f"{s.beaten_by:.0%} of photos", _cut(s.caption)] for s in found[:SHOWN]]
-        show_table(["id", "fits better", "caption"], rows)
-
-
-@click.command(
-    epilog=examples(
         'xmodal find aerial "boats in a harbour" --where label=harbor',
         'xmodal find aerial "a road" --minus cars --term 2 "a bridge"',
         "xmodal find aerial --image new.jpg -k 5",
@@ -141,7 +87,7 @@ def learn(
 @click.option(
     "--term", multiple=True, type=(float, str), metavar="WEIGHT TEXT", help="A term of any weight."
 )
-@_filters("--where", "Search only these items. Values of one column are alternatives.")
+@filters("--where", "Search only these items. Values of one column are alternatives.")
 @click.option("-k", type=options.COUNT, default=10, metavar="N", help="How many results (10).")
 @click.option("--untrained", is_flag=True, help="Search without the learned model.")
 @click.option("--paths", is_flag=True, help="Print only the files' paths, one a line.")
@@ -154,7 +100,7 @@ def find(path: Path, k: int, as_json: bool, threads: int | None, **given: Any) -
     text: list[Any] = [" ".join(given["words"])] if given["words"] else []
     text += [*given["plus"], *((words, MINUS) for words in given["minus"])]
     text += [(words, weight) for weight, words in given["term"]]
-    hits = _open(path, **photo_options.running_keywords(given, threads)).search(
+    hits = open_collection(path, **photo_options.running_keywords(given, threads)).search(
         text,
         list(given["image"]),
         k,
@@ -169,50 +115,8 @@ def find(path: Path, k: int, as_json: bool, threads: int | None, **given: Any) -
     elif given["paths"]:
         click.echo("\n".join(printable(str(hit.path or hit.id)) for hit in hits))
     else:
-        rows = [[hit.score, hit.id, _cut(next(iter(hit.captions), ""))] for hit in hits]
+        rows = [[hit.score, hit.id, cut(next(iter(hit.captions), ""))] for hit in hits]
         show_table(["score", "id", "caption"], rows)
-
-
-@click.command(epilog=examples("xmodal serve aerial", "xmodal serve aerial --port 8123"))
-@folder
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free one (8000)."
-)
-@click.option("--host", default="127.0.0.1", help="0.0.0.0 opens it to your network (127.0.0.1).")
-@click.option("--allow-host", multiple=True, metavar="NAME", help="Also answer to this host name.")
-@photo_options.running
-@options.common
-def serve(
-    path: Path,
-    port: int,
-    host: str,
-    allow_host: tuple[str, ...],
-    as_json: bool,
-    threads: int | None,
-    **given: Any,
-) -> None:
-    """Serve a collection's search page, until Ctrl-C.
-
-    The page only reads, and shows what 'index' and 'learn' change meanwhile.
-    """
-    from xmodal._core.extras import import_extra
-
-    for module in ("flask", "waitress"):
-        import_extra(module, "web", "The search page")
-    from xmodal import _web
-
-    note("Loading the collection and its encoder")
-
-    def ready(address: str, exposed: bool) -> None:
-        if exposed:
-            warn("There is no password: whoever can reach this port can see every photo.")
-        notes().flush()
-        if as_json:
-            return show_json({"url": address})
-        show(f"Serving {path} at {address} (Ctrl-C stops it)")
-
-    running = photo_options.running_keywords(given, threads) | {"verbose": False}
-    _web.serve(_open(path, **running), host, port, allow_host, ready)
 
 
 @click.command(epilog=examples("xmodal export aerial -o aerial.parquet"))
@@ -222,7 +126,7 @@ def serve(
 def export(path: Path, output: Path, as_json: bool, threads: int | None) -> None:
     """Write a collection's items and vectors to Parquet."""
     check_outputs([output], [path])
-    (collection := _open(path, n_threads=threads)).export(output)
+    (collection := open_collection(path, n_threads=threads)).export(output)
     if as_json:
         return show_json({"n_items": len(collection), "output": str(output)})
     show(f"Wrote {len(collection):,} items to {output}.")

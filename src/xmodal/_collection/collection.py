@@ -1,34 +1,25 @@
 """Photos, captions and their vectors, kept on disk and searched."""
 
-import json
-import os
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from xmodal._captions.captions import skip_notes
-from xmodal._collection import features, learning, models
-from xmodal._collection.gallery import Gallery, Where
+from xmodal._collection import features, models
+from xmodal._collection.gallery import Where
 from xmodal._collection.indexing import Added, Indexing
 from xmodal._collection.items import Hit, as_id, as_ids, number_of, read_hit
-from xmodal._collection.learning import Learned, Suspect
-from xmodal._collection.searching import best_items, space_of
-from xmodal._collection.store import Connection, Store
-from xmodal._collection.terms import Term, is_vector, read_terms
+from xmodal._collection.learner import Learner
+from xmodal._collection.searching import best_items
+from xmodal._collection.terms import read_terms
 from xmodal._core.files import PathLike
 from xmodal._core.params import check_int
 from xmodal._core.pictures import list_pictures
-from xmodal._core.rows import Rows
-from xmodal._core.work import Work
-from xmodal.encoders import Encoder, read_captions
+from xmodal.encoders import read_captions
 
 
-class Collection:
+class Collection(Learner):
     """Photos with their captions and metadata, searched by words or by example.
 
     Any number of threads and processes may read it while one writes.
@@ -57,50 +48,6 @@ class Collection:
     >>> shapes.search(image=[0, 1], where={"year": 2020})[0].metadata
     {'year': 2020}
     """
-
-    def __init__(
-        self,
-        path: PathLike,
-        encoder: Any = None,
-        *,
-        n_threads: int | None = None,
-        verbose: bool | None = None,
-        **running: Any,
-    ) -> None:
-        self._store, self._work = Store(path), Work(n_threads, verbose)
-        self._options: dict[str, Any] = running | {"n_threads": n_threads, "verbose": verbose}
-        self._default = Encoder(**self._options)
-        if isinstance(encoder, str | os.PathLike):
-            encoder = Encoder(encoder, **self._options)
-        self._encoder, self._lock = encoder, threading.RLock()
-        self._gallery = Gallery(None, self._work)
-        with self._store.reading() as db:
-            if encoder is not None:
-                self._encoder_for(db)
-
-    @property
-    def path(self) -> Path:
-        return self._store.path
-
-    @property
-    def encoder(self) -> Any:
-        """The encoder, which loads on first use. None if the collection holds own features."""
-        with self._store.reading() as db:
-            return None if db.setting("image_width") else self._encoder_for(db)
-
-    @property
-    def learned(self) -> Learned | None:
-        """The report, without suspects, of the `learn` whose model is in use; or None."""
-        with self._store.reading() as db:
-            report = db.value("SELECT report FROM models WHERE number = ?", models.latest(db))
-        return Learned(**json.loads(report)) if report else None
-
-    @property
-    def model(self) -> Any:
-        """A copy of the learned model in use, with the views "image" and "text"; or None."""
-        with self._store.reading() as db:
-            number = models.latest(db)
-            return None if number is None else models.read_model(db, number, self._work)
 
     def __len__(self) -> int:
         with self._store.reading() as db:
@@ -229,55 +176,6 @@ class Collection:
         with self._view() as (db, gallery):
             return best_items(db, gallery, terms, k, gallery.matching(db, where), learned)
 
-    def learn(
-        self, model: Any = None, *, where: Where | None = None, test: Where | None = None
-    ) -> Learned:
-        """Adapt search to the captions, if that finds held-out photos better. Nothing is encoded.
-
-        Parameters
-        ----------
-        model : model, optional
-            A copy is fitted on the views "image" and "text". By default `Contrastive`, paced.
-        where : dict, optional
-            Learn only from the photos that pass this filter.
-        test : dict, optional
-            Hold out the photos that pass this one. By default a fifth of the photos, 1,000 at
-            most; or, with no `where`, those whose column "split" says "test", if some do.
-
-        Returns
-        -------
-        A report, with `before`, `after`, `candidate` and `untrained` (mR, as fractions), `kept`,
-        `n_train`, `n_held_out`, `held_out` and `suspects`.
-        """
-        self._require()
-        with self._store.writing() as db:
-            gallery = Gallery(None, self._work)
-            gallery.catch_up(db)
-            report = learning.learn(db, gallery, model, where, test)
-            models.keep_embeddings(db, self._work)
-            if models.latest(db) or db.shared_space():
-                report.suspects = self.suspects()
-        return report
-
-    def undo(self) -> None:
-        """Go back to the model before the last one that `learn` kept, or to none."""
-        self._require()
-        with self._store.writing() as db:
-            if models.latest(db) is None:
-                raise ValueError(f"{self.path} has learned nothing, so there is nothing to undo.")
-            models.pop(db)
-            models.keep_embeddings(db, self._work)
-
-    def suspects(self) -> list[Suspect]:
-        """The captions that look wrong, worst first, each with `id`, `caption` and `beaten_by`.
-
-        That is the share of photos that fit the caption better than its own does: over a fifth.
-        """
-        self._require()
-        with self._store.reading() as db:
-            model = Gallery(None, self._work).model(db, space_of(db, True))
-            return learning.find_suspects(db, model, self._work)
-
     def export(self, path: PathLike) -> None:
         """Write ids, folders, captions, metadata and vectors to a Parquet file."""
         self._require()
@@ -300,39 +198,3 @@ class Collection:
                 for name, values in gallery.columns(db).items()
                 if len(values) <= most
             }
-
-    def _require(self) -> None:
-        if not self._store.exists():
-            raise FileNotFoundError(f"There is no collection in {self.path}: add photos first.")
-
-    @contextmanager
-    def _view(self) -> Iterator[tuple[Connection, Gallery]]:
-        """The file at one moment, and the same items in memory."""
-        with self._lock, self._store.reading() as db:
-            if (edition := db.setting("edition")) != self._gallery.edition:
-                self._gallery = Gallery(edition, self._work)
-            self._gallery.catch_up(db)
-            yield db, self._gallery
-
-    def _encoder_for(self, db: Connection) -> Any:
-        if db.setting("image_width"):
-            raise ValueError(
-                f"{self.path} holds your own features and has no encoder: it takes vectors only."
-            )
-        identity = db.setting("encoder")
-        with self._lock:
-            if self._encoder is None and identity is None:
-                return self._default
-            if self._encoder is None:
-                self._encoder = Encoder._from_identity(identity, **self._options)
-            if identity is not None:
-                self._encoder._check(identity)
-            return self._encoder
-
-    def _encoded(self, term: Term) -> np.ndarray:
-        if is_vector(term.value):
-            return Rows(np.asarray(term.value), f"The {term.kind} vector")[:][0]
-        with self._store.reading() as db:
-            encoder = self._encoder_for(db)
-        encode = encoder.encode_texts if term.kind == "text" else encoder.encode_images
-        return encode([term.value])[0]
