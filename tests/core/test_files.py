@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import signal
 import subprocess
@@ -88,3 +89,31 @@ def test_a_pipe_is_written_and_not_replaced(tmp_path):
         with atomic_write(pipe) as file:
             file.write(b"new")
     assert received.result() == b"new" and pipe.is_fifo()
+
+
+class Stream(io.RawIOBase):
+    """A file that cannot seek, as a pipe or a socket."""
+
+    def __init__(self, data=b""):
+        self.held = io.BytesIO(data)
+        self.write, self.readinto = self.held.write, self.held.readinto
+
+
+def test_an_archive_goes_through_an_open_file(old):
+    write_archive(old, "test", [np.arange(3)])
+    write_archive(buffer := io.BytesIO(), "test", [np.arange(3)])
+    assert buffer.getvalue() == old.read_bytes()
+    with pytest.raises(ValueError, match=r"The file cannot be read .* seek\(0\)"):
+        read_archive(buffer, "test")
+    buffer.seek(0)
+    write_archive(stream := Stream(), "test", [np.arange(3)])
+    for file in (buffer, Stream(stream.held.getvalue())):
+        assert read_archive(file, "test")[0].tolist() == [0, 1, 2]
+        assert not file.closed
+
+
+@pytest.mark.parametrize("file", [io.StringIO(), None, 3, b"PK"])
+def test_only_paths_and_binary_files_hold_archives(file):
+    for call in (lambda: write_archive(file, "test", 1), lambda: read_archive(file, "test")):
+        with pytest.raises(TypeError, match="a path or a binary file"):
+            call()

@@ -1,5 +1,6 @@
 """Files that are written whole or not at all, and archives of arrays that are safe to open."""
 
+import io
 import json
 import math
 import os
@@ -8,7 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +23,8 @@ from xmodal._core.manifest import Codec
 from xmodal._core.memory import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
+#: A path, or a binary file that its owner opened and will close.
+PathOrFile: TypeAlias = PathLike | IO[bytes]
 
 #: That of models. Another kind of archive counts its own versions.
 FORMAT_VERSION = 1
@@ -84,13 +87,13 @@ def atomic_write(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
 
 
 def write_archive(
-    path: PathLike,
+    path: PathOrFile,
     kind: str,
     content: Any,
     codec: type[Codec] = Codec,
     version: int = FORMAT_VERSION,
 ) -> None:
-    """Write, atomically, a ZIP file of a JSON manifest and one .npy file an array.
+    """Write a ZIP file of a JSON manifest and one .npy file an array. A path is written atomically.
 
     `content` is made of arrays, sparse matrices, numbers, strings, None, lists, tuples and dicts.
     `kind` says what it is, as in "checkpoint", and `version` is that kind's format.
@@ -109,7 +112,7 @@ def write_archive(
         "libraries": {name: _version_of(name) for name in ("numpy", "scipy", "scikit-learn")},
         "content": codec(keep).encode(content, kind),
     }
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with _opened(path, atomic_write) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
         for name, array in arrays.items():
             # A slice keeps the order of its axes, so that BLAS later sums in the same order.
@@ -119,7 +122,7 @@ def write_archive(
 
 
 def read_archive(
-    path: PathLike,
+    path: PathOrFile,
     kind: str,
     codec: type[Codec] = Codec,
     finish: Callable[[Any], Any] = lambda content: content,
@@ -128,12 +131,13 @@ def read_archive(
     """The content of a file from `write_archive`, passed through `finish`.
 
     Any other file, one newer than `version`, and content on which `finish` fails, is a ValueError
-    that names the file.
+    that names the file. An open file is read from where it stands to its end.
     """
-    with open(path, "rb") as file:
+    with _opened(path, partial(open, mode="rb")) as file:
+        name = str(getattr(file, "name", "The file"))
         try:
-            with _open_zip(file) as archive:
-                content = _read_manifest(archive, kind, version)["content"]
+            with _open_zip(file, name) as archive:
+                content = _read_manifest(archive, name, kind, version)["content"]
                 unread = set(archive.namelist())
                 return finish(codec(partial(_read_array, archive, unread)).decode(content))
         except _DAMAGE as error:
@@ -141,12 +145,28 @@ def read_archive(
             if type(error) is not ValueError:
                 reason = f"it is damaged ({type(error).__name__}: {error})."
             raise ValueError(
-                f"{os.fspath(path)} cannot be read as an xmodal {kind}: {reason[:400]}"
+                f"{name} cannot be read as an xmodal {kind}: {reason[:400]}"
             ) from error
 
 
-def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
-    start = file.read(2)
+def _opened(
+    path: PathOrFile, opener: Callable[[PathLike], AbstractContextManager[IO[bytes]]]
+) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(path, str | os.PathLike):
+        return opener(path)
+    if isinstance(path, io.TextIOBase) or not (hasattr(path, "read") or hasattr(path, "write")):
+        raise TypeError(
+            f'Give a path or a binary file (mode "rb" or "wb"), not a {type(path).__name__}.'
+        )
+    return nullcontext(path)
+
+
+def _open_zip(file: IO[bytes], name: str) -> zipfile.ZipFile:
+    if not file.seekable():  # a ZIP file's table of contents is at its end
+        file = io.BytesIO(file.read())
+    position, start = file.tell(), file.read(2)
+    if not start and position:
+        raise ValueError("it stands at its end. Rewind it with seek(0).")
     if start.startswith(b"\x80"):
         raise ValueError("it looks like a pickle, which can run code and is never opened.")
     if start != b"PK":
@@ -157,18 +177,18 @@ def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
     members = archive.infolist()
     if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise ValueError("it is compressed by a method other than deflate.")
-    declared, size = sum(member.file_size for member in members), os.fstat(file.fileno()).st_size
+    declared, size = sum(member.file_size for member in members), file.seek(0, os.SEEK_END)
     if declared > MAX_EXPANSION * size + SLACK:
         raise ValueError(f"it declares {declared:,} bytes, too large for a file of {size:,}.")
-    require_memory(declared, f"Reading {file.name}")
+    require_memory(declared, f"Reading {name}")
     return archive
 
 
-def _read_manifest(archive: zipfile.ZipFile, kind: str, newest: int) -> dict[str, Any]:
+def _read_manifest(archive: zipfile.ZipFile, name: str, kind: str, newest: int) -> dict[str, Any]:
     if MANIFEST not in archive.namelist():
         raise ValueError(f"it has no {MANIFEST}.")
     size = archive.getinfo(MANIFEST).file_size
-    require_memory(JSON_WEIGHT * size, f"The manifest of {archive.filename}")
+    require_memory(JSON_WEIGHT * size, f"The manifest of {name}")
     with archive.open(MANIFEST) as member:
         manifest = json.loads(member.read(size))
     if manifest["format"] != f"xmodal {kind}":
