@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from xmodal._core.views import Views as Views
     from xmodal._evaluation.evaluate import evaluate as evaluate
     from xmodal._models.auto import AutoModel as AutoModel
+    from xmodal._models.base import Model as Model
     from xmodal._models.binary_codes import BinaryCodes as BinaryCodes
     from xmodal._models.contrastive import Contrastive as Contrastive
     from xmodal._models.hub_corrected import HubCorrected as HubCorrected
@@ -38,6 +39,7 @@ _MODULES = ("baselines", "datasets", "encoders", "metrics", "plot")
 _HOMES = {
     **{name: entry.module for name, entry in _CLASSES.items() if entry.module != "baselines"},
     "Collection": "_collection",
+    "Model": "_models.base",
     "Repeated": "_core.repeated",
     "Views": "_core.views",
     "compare": "_comparison",

@@ -9,6 +9,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, notes, show, show_json
 from xmodal._cli.outputs import check_outputs, write_texts
+from xmodal._core.contract import capabilities_of
 from xmodal._models import settings
 
 DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
@@ -106,7 +107,7 @@ def compare(
     gallery = _searched(dataset, gallery, labelled_gallery)
     if train.labels is None and typed in ([], ["all"]):
         note("There are no labels, so the supervised models are left out.")
-        chosen = {name: m for name, m in chosen.items() if settings.label_use(m) != "required"}
+        chosen = {name: m for name, m in chosen.items() if capabilities_of(m).labels != "required"}
 
     views = xm.Views(settings.usable_views(train.views, chosen.values()))
     protocol = _protocol(dataset, views.names, test_size, gallery)

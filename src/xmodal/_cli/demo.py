@@ -8,7 +8,7 @@ import click
 import xmodal as xm
 from xmodal._cli import models, options
 from xmodal._cli.console import examples, show, show_json, show_table
-from xmodal._models import settings
+from xmodal._core.contract import capabilities_of
 
 CONCEPTS = ("beach", "city", "dog", "forest", "night", "people", "snow", "sunset")
 TAGS_EACH, N_HITS = 15, 5
@@ -76,7 +76,7 @@ def _run(views: Any, labels: Any, threads: int | None) -> dict[str, Any]:
         runs.append(
             {
                 "model": type(model).__name__,
-                "uses_labels": settings.label_use(model) != "ignored",
+                "uses_labels": capabilities_of(model).labels != "ignored",
                 "fit_seconds": seconds,
                 "search": {"query": names[0], "results": [names[row] for row in found[0]]},
                 **report.to_dict(),

@@ -12,6 +12,7 @@ import click
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, notes, show, show_json
 from xmodal._cli.outputs import check_outputs
+from xmodal._core.contract import capabilities_of
 from xmodal._models import settings, source
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def embed(
     position = None if view is None else models.position_of(view, model)
     if packed and model.metric != "hamming":
         raise ValueError("--packed needs binary codes: fit the model with --bits.")
-    if from_labels and not settings.codes_labels(model):
+    if from_labels and not capabilities_of(model).labelled_gallery:
         raise ValueError("--from-labels needs a model fitted with --labelled-gallery.")
     matrix, ids, columns, labels = _input(
         path, variable, part, reading, model, position, from_labels

@@ -9,7 +9,8 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, show, show_json, show_table, warn
 from xmodal._cli.outputs import check_outputs, write_texts
-from xmodal._models import settings, source
+from xmodal._core.contract import capabilities_of
+from xmodal._models import source
 
 
 @click.command(
@@ -78,7 +79,7 @@ def evaluate(
     asked: dict[str, Any] = {"directions": directions, "include_query": include_query}
     if items is not queries:
         asked |= {"gallery": items.views, "gallery_labels": items.labels}
-    elif settings.codes_labels(model):
+    elif capabilities_of(model).labelled_gallery:
         note("To code the gallery from its labels, search another part, with --gallery.")
     asked |= {"k": cuts[0]} if cuts else {}
     report = xm.evaluate(model, queries.views, queries.labels, **asked)

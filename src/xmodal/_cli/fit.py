@@ -10,6 +10,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options
 from xmodal._cli.console import examples, note, show, show_json
 from xmodal._cli.outputs import check_outputs
+from xmodal._core.contract import capabilities_of
 from xmodal._models import settings, source
 
 
@@ -69,7 +70,7 @@ def fit(
             raise ValueError(f"--bits and n_components both set the length of {title}'s codes.")
     dataset = data.read(path, reading)
     train = dataset.train
-    if train.labels is None and settings.label_use(model) == "required":
+    if train.labels is None and capabilities_of(model).labels == "required":
         who, way = title, "use --model auto or mpdl"
         if labelled_gallery:
             who, way = "--labelled-gallery", "drop that option"

@@ -11,7 +11,7 @@ import xmodal as xm
 from xmodal._cli import data, models, options, outside_rows
 from xmodal._cli.console import examples, note, printable, show_json, show_table
 from xmodal._cli.outputs import check_outputs
-from xmodal._models.settings import codes_labels
+from xmodal._core.contract import capabilities_of
 
 #: The queries of a table, unless --limit or --query chooses.
 SHOWN = 5
@@ -103,7 +103,7 @@ def search(
     features = features if chosen == list(range(len(ids))) else features[chosen]
     embedded = model.transform(features[source], view=source)
     known = {}
-    if codes_labels(model) and searched is not asked:
+    if capabilities_of(model).labelled_gallery and searched is not asked:
         known = {"labels": data.labels_of(searched, target)}
     index = xm.Index(
         model.transform(items.features, target, **known), model.metric, n_threads=threads

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._collection.store import KEY_BYTES, Connection
+from xmodal._core.contract import capabilities_of
 from xmodal._core.rows import BLOCK_ROWS
 from xmodal._core.threads import split
 from xmodal._core.work import Work
@@ -51,7 +52,7 @@ class Space:
     def example(self, vectors: np.ndarray) -> np.ndarray:
         """Photos as terms of a query. The hub correction is only for scores across the views."""
         rows = self.embed(vectors, "image")
-        if n_hubs := getattr(self.model, "_hub_columns", 0):
+        if n_hubs := capabilities_of(self.model).hub_columns:
             rows[:, -n_hubs:] = 0
         return rows
 

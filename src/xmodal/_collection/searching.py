@@ -9,6 +9,7 @@ from xmodal._collection.gallery import Gallery, Stored
 from xmodal._collection.items import Hit, as_id, number_of, read_hit
 from xmodal._collection.store import Connection
 from xmodal._collection.terms import Term, summed
+from xmodal._core.contract import capabilities_of
 from xmodal._core.matrices import unit_rows
 
 #: Words and photos in one query are balanced on about this many items.
@@ -59,7 +60,7 @@ def _query(
                 f"The {view} vector has {len(vector)} values, but photos have {width}."
             )
     rows = np.vstack([models.embed(model, v[None], n) for v, n in zip(vectors, views, strict=True)])
-    if n_hubs := getattr(model, "_hub_columns", 0):  # which are for scores across the views
+    if n_hubs := capabilities_of(model).hub_columns:  # which are for scores across the views
         rows[np.equal(views, "image"), -n_hubs:] = 0
     sample = None
     if len(set(views)) > 1:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.contract import capabilities_of
 from xmodal._core.copies import with_items
 from xmodal._core.labels import encode_labels
 from xmodal._core.params import check_choice, check_int
@@ -96,7 +97,7 @@ def score_directions(
     """`evaluate`, for the (views, labels) of the queries and of a separate gallery if any."""
     check_int("k", k)
     names, queries = _embedded(model, asked[0])
-    from_labels = gallery is not None and getattr(model, "_labelled_gallery", False)
+    from_labels = gallery is not None and capabilities_of(model).labelled_gallery
     items, labels, sides = queries, asked[1], None
     if gallery is not None:
         known = {"labels": gallery[1]} if from_labels else {}

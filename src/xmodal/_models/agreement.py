@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.contract import capabilities_of
 from xmodal._core.matrices import unit_rows
 
 
@@ -13,7 +14,7 @@ def agreement(model: Any, views: Any) -> Any:
     """The model's own measure, or else the mean cosine between a pair's embeddings."""
     if hasattr(model, "agreement"):
         return model.agreement(views)
-    end = -getattr(model, "_hub_columns", 0) or None
+    end = -capabilities_of(model).hub_columns or None
     return mean_cosines([embeddings[:, :end] for embeddings in model.transform(views)])
 
 

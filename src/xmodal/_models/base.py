@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
 from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels, encode_labels
@@ -20,11 +21,17 @@ from xmodal._models.aligned import warn_if_worse
 
 
 class Model(BaseEstimator):
-    """A model that embeds each view in one shared space.
+    """A model that embeds each view in one shared space, and the base class for your own.
 
-    A subclass writes `_fit`, `_embed` and `_check_params`. It keeps all that it learns in
-    attributes whose names end in an underscore, as arrays, numbers, strings, other estimators, or
-    lists, tuples and dicts of those, and names them in `_saved`.
+    A subclass takes its parameters in its constructor, as in scikit-learn, and writes two methods.
+
+    - ``_fit(views, labels)`` learns, and keeps what it learns in attributes whose names end in an
+      underscore. `views` has one entry a view, and ``view.load()`` is its matrix. `labels` is None
+      or has ``labels.matrix()``, a sparse 0/1 matrix with a column for each of ``labels.names``.
+    - ``_embed(rows, position)`` returns the embeddings of ``rows.load()``, for the view at that
+      position.
+
+    The input has been checked by then. Never change it in place.
 
     Attributes
     ----------
@@ -35,24 +42,26 @@ class Model(BaseEstimator):
         The width of each view.
     """
 
-    #: The fitted fields that a class adds to those of its bases. A file that lacks one is refused,
+    #: The fitted fields that a class adds to those of its bases: arrays, numbers, strings, other
+    #: estimators, or lists, tuples and dicts of those. A file that lacks one is refused,
     #: so a field that is newer than the class needs a default, as a class attribute.
     _saved: ClassVar[str] = "view_names_ n_features_ _columns_"
-    #: Labels are "required", "optional" or "ignored".
-    _label_use: ClassVar[str] = "ignored"
-    #: The model takes exactly two views, rather than two or more.
-    _two_views: ClassVar[bool] = False
-    #: The fit has seen to it that aligned views are no worse than they were.
-    _guards_alignment = False
 
     view_names_: tuple[str, ...]
     n_features_: tuple[int, ...]
     _columns_: list[list[str] | None]
 
+    if TYPE_CHECKING:
+
+        @property
+        def metric(self) -> str: ...
+
+    else:  # a plain attribute, which a subclass's constructor may set
+        metric = "cosine"
+
     @property
-    def metric(self) -> str:
-        """How embeddings are compared."""
-        return "cosine"
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
 
     def fit(self, views: Any, y: Any = None) -> Self:
         """Learn the shared space.
@@ -112,10 +121,10 @@ class Model(BaseEstimator):
             check_int("n_components", n_components)
 
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define _fit(views, labels).")
 
     def _embed(self, rows: Rows, position: int) -> Any:
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define _embed(rows, position).")
 
     @property
     def _fields(self) -> list[str]:
@@ -126,12 +135,12 @@ class Model(BaseEstimator):
         return Work(getattr(self, "n_threads", None), getattr(self, "verbose", None))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "view_names_" in vars(self)
+        return any(name.endswith("_") for name in vars(self))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.target_tags.required = self._label_use == "required"
+        tags.target_tags.required = self.capabilities.labels == "required"
         return tags
 
     def _check_fitted(self) -> None:
@@ -149,8 +158,9 @@ class Model(BaseEstimator):
             if labels is not None:
                 self._check_label_sets(labels.sets.shape[0])
             yield rows, labels
-            if not (self._guards_alignment or isinstance(Views(views).arrays[0], Rows)):
-                warn_if_worse(self, rows, y)
+            nested = isinstance(Views(views).arrays[0], Rows)
+            if not (nested or self.capabilities.keeps_alignment):
+                warn_if_worse(self, rows)
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
@@ -168,16 +178,16 @@ class Model(BaseEstimator):
 
     def _start(self, views: Any) -> list[Rows]:
         self._check_params()
+        self._forget()
         views = Views(views)
-        count = len(views.names)
-        if count < 2 or (self._two_views and count > 2):
-            amount = "exactly two" if self._two_views else "two or more"
+        count, two_views = len(views.names), self.capabilities.two_views
+        if count < 2 or (two_views and count > 2):
+            amount = "exactly two" if two_views else "two or more"
             raise ValueError(
                 f"{type(self).__name__} needs {amount} views, but got {count}: {list(views.names)}."
             )
         _warn_of_shuffled_frames(views)
         rows = [Rows(views[name], f"View {name!r}") for name in views.names]
-        self._forget()
         self.view_names_ = views.names
         self.n_features_ = tuple(view.shape[1] for view in rows)
         self._columns_ = [view.columns for view in rows]
@@ -185,12 +195,14 @@ class Model(BaseEstimator):
         return rows if isinstance(views.arrays[0], Rows) else with_items(rows, self._work)
 
     def _read_labels(self, y: Any, n_rows: int) -> Labels | None:
-        if y is None and self._label_use == "required":
+        if y is None and self.capabilities.labels == "required":
             raise ValueError(
                 f"{type(self).__name__} is supervised and needs labels: call fit(views, y). "
                 "Without labels, use MPDL or AutoModel."
             )
-        return None if y is None or self._label_use == "ignored" else encode_labels(y, n_rows)
+        if y is None or self.capabilities.labels == "ignored":
+            return None
+        return encode_labels(y, n_rows)
 
     def _check_label_sets(self, n_sets: int) -> None:
         if n_sets < 2:

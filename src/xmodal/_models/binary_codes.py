@@ -1,9 +1,7 @@
 """Any model's embeddings as binary codes."""
 
 from collections.abc import Callable, Sequence
-from copy import copy, deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities, Estimator
 from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.matrices import unit_rows
@@ -23,9 +22,10 @@ from xmodal._core.work import Work
 from xmodal._evaluation.distinct import item_labels, item_numbers
 from xmodal._models.auto import AutoModel
 from xmodal._models.base import Model
-from xmodal._models.pipeline import ViewPipeline
+from xmodal._models.estimators import embed_rows
 from xmodal._models.semantic_matching import SemanticMatching
 from xmodal._models.settings import set_throughout
+from xmodal._models.wrapper import Wrapper
 from xmodal._solvers.hashing.coders import BLOCK_ROWS, Coder, fit_coders
 from xmodal._solvers.hashing.labelled import Codebook
 
@@ -36,7 +36,7 @@ SUPERVISED_GAIN = 1.25
 MAX_BITS = 4096
 
 
-class BinaryCodes(Model):
+class BinaryCodes(Wrapper):
     """A model's embeddings as ±1 codes, compared by Hamming distance.
 
     Each item's bits are chosen so that its distances to the other views' codes follow the model's
@@ -78,9 +78,9 @@ class BinaryCodes(Model):
     ((5, 24), (5, 3))
     """
 
-    _saved = "model_ n_components_ n_unlabelled_ _centre_ _coders_ _codebook_ _head_"
+    _saved = "n_components_ _centre_ _coders_ _codebook_ _head_"
 
-    model_: Any
+    n_components_: int = 0
     #: From a prefit model's embeddings to label probabilities, where it gives none.
     _head_: SemanticMatching | None = None
     _codebook_: dict[str, Any] | None
@@ -88,7 +88,7 @@ class BinaryCodes(Model):
 
     def __init__(
         self,
-        model: Any,
+        model: Estimator,
         n_bits: int = 64,
         *,
         gallery: str = "features",
@@ -112,14 +112,9 @@ class BinaryCodes(Model):
 
     def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
         """Fit a copy of the model, which gets `y` and `fit_params`, and then the codes."""
-        self._check_params()
-        if self.prefit:
-            self.model._check_fitted()
-            views = dict(zip(self.model.view_names_, self.model._known_views(views), strict=True))
         with self._fitting(views, y) as (rows, labels):
             self.model_ = self._fitted_model(rows, y, fit_params)
             self.n_components_ = int(self.n_bits)
-            self.n_unlabelled_ = int(getattr(self.model_, "n_unlabelled_", 0))
             random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
             self._centre_, self._coders_, self._codebook_, self._head_ = None, [], None, None
             rows, labels = without_copies(rows, labels)
@@ -184,61 +179,42 @@ class BinaryCodes(Model):
             inner = self._inner(self._known_view(X, position), position)
             return map_rows(convert, inner, self.n_components_, self._work)
 
-    def __sklearn_clone__(self) -> Self:
-        params = self.get_params(deep=False)
-        params["model"] = deepcopy(self.model) if self.prefit else clone(self.model, safe=False)
-        return type(self)(**params)
-
     @property
-    def _label_use(self) -> str:  # type: ignore[override]
-        if self.gallery == "labelled":
-            return "required"
-        if not isinstance(self.model, Model):
-            return "ignored"
-        if self.model.__sklearn_tags__().target_tags.required:
-            return "optional" if self.prefit else "required"
-        return "optional" if self.model._label_use != "ignored" else "ignored"
-
-    @property
-    def _two_views(self) -> bool:  # type: ignore[override]
-        return getattr(self.model, "_two_views", False)
-
-    @property
-    def _labelled_gallery(self) -> bool:
-        return self._codebook_ is not None
+    def capabilities(self) -> Capabilities:
+        inner = super().capabilities
+        return replace(
+            inner,
+            labels="required" if self.gallery == "labelled" else inner.labels,
+            labelled_gallery=vars(self).get("_codebook_") is not None,
+            hub_columns=0,
+            keeps_alignment=False,
+        )
 
     @property
     def _work(self) -> Work:
-        inner = getattr(self.model, "_work", Work())
-        return Work(**vars(inner) | self._own_work)
+        return replace(super()._work, **self._own_work)
 
     @property
     def _own_work(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(super()._work).items() if value is not None}
+        given = {"n_threads": self.n_threads, "verbose": self.verbose}
+        return {name: value for name, value in given.items() if value is not None}
 
     def _check_params(self) -> None:
         super()._check_params()
-        if not isinstance(self.model, Model):
-            raise ValueError(f"model must be a model such as MDLL(), not {self.model!r}.")
-        self.model._check_params()
         _check_bits(self.n_bits)
         check_choice("gallery", self.gallery, ("features", "labelled"))
-        check_choice("prefit", self.prefit, (True, False))
 
     def _fitted_model(self, rows: Sequence[Rows], y: Any, fit_params: dict[str, Any]) -> Any:
         named = dict(zip(self.view_names_, rows, strict=True))
-        model = deepcopy(self.model) if self.prefit else clone(self.model)
-        set_throughout(model, **self._own_work)
-        if not self.prefit:
-            model.fit(named, y, **fit_params)
-        wrapped = self.gallery == "labelled" and not (self.prefit or _classifiers(model))
-        if fit_params and (self.prefit or wrapped):
+        model = set_throughout(self._copy_of_model(), **self._own_work)
+        self._fitted(model, rows, y, fit_params)
+        if self.gallery != "labelled" or self.prefit or _classifiers(model):
+            return model
+        if fit_params:
             raise ValueError(
                 f"{', '.join(fit_params)} cannot be passed on here. Fit the model with that first, "
                 "and then BinaryCodes(model, prefit=True) without it."
             )
-        if not wrapped:
-            return model
         # Calibration fits the model again for each fold, so AutoModel's search is not repeated.
         if isinstance(model, AutoModel):
             model = model.models_[np.argmax(model.model_weights_)]
@@ -250,14 +226,11 @@ class BinaryCodes(Model):
     ) -> None:
         assert labels is not None
         if not _classifiers(self.model_):
-            embedded = [
-                view.by_item(partial(self.model_.transform, view=position))
-                for position, view in enumerate(views)
-            ]
+            embedded = [self._model_embeddings(view, i) for i, view in enumerate(views)]
             head = SemanticMatching(standardize=False, **vars(self._work))
             self._head_ = head.fit(embedded, labels)
         classifier: Any = self._head_ or _classifiers(self.model_)[0][1]
-        if not np.array_equal(getattr(classifier, "model_", classifier).classes_, labels.names):
+        if not np.array_equal(classifier.classes_, labels.names):
             raise ValueError("y does not have the labels that the model was fitted with.")
         self._codebook_ = dict(vars(Codebook.fit(labels, self.n_bits, random, self._work)))
 
@@ -269,7 +242,7 @@ class BinaryCodes(Model):
             pool = pool[labels.index >= 0]
         width = self._inner(views[0].take(pool[:1]), 0).shape[1]
         chosen = np.sort(random.permutation(pool)[: min(SAMPLE_ROWS, SAMPLE_VALUES // width + 2)])
-        samples = [self.model_.transform(view.take(chosen), i) for i, view in enumerate(views)]
+        samples = [embed_rows(self.model_, view.take(chosen), i) for i, view in enumerate(views)]
         samples = [np.asarray(sample, np.float64) for sample in samples]
         if self.model_.metric == "euclidean":
             self._centre_ = np.mean(samples, axis=(0, 1))
@@ -287,13 +260,13 @@ class BinaryCodes(Model):
     def _inner(self, rows: Rows, position: int) -> Rows:
         """What is coded: label probabilities, or embeddings."""
         if self._codebook_ is None:
-            return Rows(self.model_.transform(rows, position), rows.what).map(self._for_dot)
+            return self._model_embeddings(rows, position).map(self._for_dot)
         if self._head_:
-            embedded = self.model_.transform(rows, position)
+            embedded = self._model_embeddings(rows, position)
             return Rows(self._head_.predict_proba(embedded, position), rows.what)
         members = _classifiers(self.model_)
         total = sum(weight for weight, _ in members)
-        mean = sum(weight / total * model.transform(rows, position) for weight, model in members)
+        mean = sum(weight / total * m.predict_proba(rows, position) for weight, m in members)
         return Rows(mean, rows.what)
 
     def _embed(self, rows: Rows, position: int) -> Any:
@@ -306,7 +279,7 @@ class BinaryCodes(Model):
         return map_rows(encode, inner, self.n_components_, self._work, "Coding", size=BLOCK_ROWS)
 
 
-def with_bits(model: Model, n_bits: int) -> Model:
+def with_bits(model: Estimator, n_bits: int) -> Estimator:
     """A copy of a hashing model with this length of code, or any other inside `BinaryCodes`."""
     _check_bits(n_bits)
     if isinstance(model, BinaryCodes):
@@ -328,13 +301,9 @@ def _of_items(y: Any, rows: Rows) -> Labels:
 
 
 def _classifiers(model: Any) -> list[tuple[float, Any]]:
-    """The parts of a fitted model that give label probabilities, as models that embed as those."""
-    if isinstance(model, SemanticMatching):
-        return [(1.0, copy(model).set_params(discount=0))]
-    if isinstance(model, ViewPipeline) and isinstance(model.model_, SemanticMatching):
-        pipeline = copy(model)
-        pipeline.model_ = _classifiers(model.model_)[0][1]
-        return [(1.0, pipeline)]
+    """The parts of a fitted model that give label probabilities, with their weights."""
+    if isinstance(model, Model) and hasattr(model, "predict_proba"):
+        return [(1.0, model)]
     if isinstance(model, AutoModel):
         members = zip(model.model_weights_, model.models_, strict=True)
         return [(weight, part) for weight, member in members for _, part in _classifiers(member)]

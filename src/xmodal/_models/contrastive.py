@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.copies import numbered
 from xmodal._core.groups import distinct_pairs, without_copies
 from xmodal._core.labels import Labels
@@ -109,7 +110,6 @@ class Contrastive(Model):
     """
 
     _saved = "aligned_ blend_ hubs_ selected_ n_iter_ history_ n_components_ _towers_ _hubs_"
-    _label_use = "optional"
 
     selected_: np.ndarray
     history_: list[dict[str, Any]]
@@ -197,12 +197,11 @@ class Contrastive(Model):
         return mean_cosines([self._mapped(r, i, None) for i, r in enumerate(rows)])
 
     @property
-    def _guards_alignment(self) -> bool:  # type: ignore[override]
-        return self.aligned_
-
-    @property
-    def _hub_columns(self) -> int:
-        return len(self.view_names_) if self._hubs_ else 0
+    def capabilities(self) -> Capabilities:
+        if "_hubs_" not in vars(self):
+            return Capabilities()
+        hub_columns = len(self.view_names_) if self._hubs_ else 0
+        return Capabilities(hub_columns=hub_columns, keeps_alignment=self.aligned_)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -281,6 +280,8 @@ class Contrastive(Model):
             embeddings = blended(block, tower, blend)
             return hubs.corrected(embeddings, position, strength) if hubs else embeddings
 
-        width = (blend < 1) * rows.shape[1] + self.n_components_ + bool(hubs) * self._hub_columns
+        width = (
+            (blend < 1) * rows.shape[1] + self.n_components_ + bool(hubs) * len(self.view_names_)
+        )
         size = min(512, block_rows(len(tower.weights) if tower else 1))
         return map_rows(embed, rows, width, self._work, "Embedding", size=size)

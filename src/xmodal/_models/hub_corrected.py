@@ -1,25 +1,24 @@
 """Any model, with its hubs corrected inside its embeddings."""
 
-from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities, Estimator, capabilities_of
 from xmodal._core.labels import encode_labels
 from xmodal._core.matrices import unit_rows
-from xmodal._core.params import check_choice, check_float, check_int
+from xmodal._core.params import check_float, check_int
 from xmodal._core.rows import Rows
-from xmodal._core.views import Views
-from xmodal._core.work import Work
-from xmodal._models.base import Model
+from xmodal._models.agreement import agreement
+from xmodal._models.wrapper import Wrapper
 from xmodal._solvers.hubs import BANK_SIZE, Hubs
 from xmodal._solvers.pairs import Pairs
 
 
-class HubCorrected(Model):
+class HubCorrected(Wrapper):
     """A model whose hubs, the items that are near every query, no longer crowd out the others.
 
     Each item's scores are lowered by how well it matches a bank of training items of the other
@@ -53,13 +52,11 @@ class HubCorrected(Model):
     ((100, 6), 'dot')
     """
 
-    _saved = "model_ _hubs_ _strength_"
-
-    model_: Any
+    _saved = "_hubs_ _strength_"
 
     def __init__(
         self,
-        model: Any,
+        model: Estimator,
         strength: float = 0.5,
         *,
         bank_size: int = BANK_SIZE,
@@ -75,28 +72,18 @@ class HubCorrected(Model):
     @property
     def metric(self) -> str:
         """It is "euclidean" if the model's is, and otherwise "dot"."""
-        inner = getattr(getattr(self, "model_", self.model), "metric", None)
-        return "euclidean" if inner == "euclidean" else "dot"
+        return "euclidean" if super().metric == "euclidean" else "dot"
 
     @property
-    def n_unlabelled_(self) -> int:
-        """The training rows that a supervised model left out for having no label."""
-        return int(getattr(self.model_, "n_unlabelled_", 0))
+    def capabilities(self) -> Capabilities:
+        hub_columns = len(self.view_names_) if "_hubs_" in vars(self) else 0
+        return replace(super().capabilities, hub_columns=hub_columns)
 
     def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
         """Fit a copy of the model, which gets `y` and `fit_params`, and draw the bank."""
-        if self.prefit:
-            self._check_params()
-            self.model._check_fitted()
-            known = self.model._known_views(views)
-            views = Views(dict(zip(self.model.view_names_, known, strict=True)))
         with self._fitting(views, y) as (rows, _):
-            if self.prefit:
-                self.model_ = deepcopy(self.model)
-            else:
-                named = dict(zip(self.view_names_, rows, strict=True))
-                self.model_ = clone(self.model).fit(named, y, **fit_params)
-            if getattr(self.model_, "_hub_columns", 0):
+            self.model_ = self._fitted(self._copy_of_model(), rows, y, fit_params)
+            if capabilities_of(self.model_).hub_columns:
                 name = type(self.model_).__name__
                 raise ValueError(f"This {name} has corrected its hubs already: use it as it is.")
             pairs = Pairs.of(rows, None)
@@ -105,34 +92,17 @@ class HubCorrected(Model):
             self._fit_bank(pairs)
         return self
 
-    def __sklearn_clone__(self) -> Self:
-        params = self.get_params(deep=False)
-        params["model"] = deepcopy(self.model) if self.prefit else clone(self.model, safe=False)
-        return type(self)(**params)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if isinstance(self.model, Model) and not self.prefit:
-            tags.target_tags.required = self.model.__sklearn_tags__().target_tags.required
-        return tags
-
-    @property
-    def _hub_columns(self) -> int:
-        return len(self.view_names_)
-
-    @property
-    def _work(self) -> Work:
-        return getattr(getattr(self, "model_", self.model), "_work", Work())
+    def agreement(self, views: Any) -> Any:
+        """How well the views of each pair match, by the model alone."""
+        self._check_fitted()
+        return agreement(self.model_, views)
 
     def _check_params(self) -> None:
-        if not isinstance(self.model, Model):
-            raise ValueError(f"model must be a model such as MDLL(), not {self.model!r}.")
-        self.model._check_params()
+        super()._check_params()
         if self.model.metric == "hamming":
             raise ValueError("Binary codes have no room for a hub correction.")
         check_float("strength", self.strength, most=1)
         check_int("bank_size", self.bank_size)
-        check_choice("prefit", self.prefit, (True, False))
 
     def _fit_bank(self, pairs: Pairs) -> None:
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
@@ -142,15 +112,15 @@ class HubCorrected(Model):
         self._hubs_, self._strength_ = dict(vars(hubs)), float(self.strength)
 
     def _inner(self, rows: Rows, position: int) -> Rows:
-        embeddings = Rows(self.model_.transform(rows, view=position), rows.what)
+        embeddings = self._model_embeddings(rows, position)
         return embeddings.map(unit_rows) if self.model_.metric == "cosine" else embeddings
 
     def _embed(self, rows: Rows, position: int) -> Any:
         hubs, strength = Hubs(**self._hubs_), self._strength_
-        inner = rows.by_item(lambda items: self._inner(items, position))
+        inner = self._inner(rows, position)
 
         def correct(block: np.ndarray) -> np.ndarray:
             return hubs.corrected(block, position, strength)
 
-        width = inner.shape[1] + self._hub_columns
+        width = inner.shape[1] + len(self.view_names_)
         return map_rows(correct, inner, width, self._work, "Correcting hubs", size=512)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
 from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels
@@ -49,6 +50,7 @@ class LinearModel(Model):
     """
 
     _saved = "means_ weights_ n_components_ n_unlabelled_"
+    capabilities = Capabilities(labels="ignored")
     #: `_solve` reads the covariances between views.
     _needs_cross: ClassVar[bool] = True
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
@@ -103,8 +104,7 @@ class MDLL(LinearModel):
     """
 
     _saved = "label_projection_ classes_ history_ n_iter_ ridges_ similarity_error_"
-    _label_use = "required"
-    _two_views = True
+    capabilities = Capabilities(labels="required", two_views=True)
     _needs_cross = False
 
     def __init__(

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import SERIAL
 from xmodal._models.agreement import mean_cosines
@@ -121,6 +122,7 @@ class MPDL(Model):
 
     _saved = "dictionaries_ selected_ history_ n_components_ ridges_ standardize_ "
     _saved += "_means_ _weights_ _normalized_ _lasso_alpha_ tie_"
+    capabilities = Capabilities(labels="ignored")
 
     #: For models saved before there was a `tie`.
     tie: float | str = "auto"

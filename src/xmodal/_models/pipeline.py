@@ -1,32 +1,41 @@
 """A transformer a view, in front of a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import indexable
+from sklearn.utils.metaestimators import available_if
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities, Estimator
 from xmodal._core.copies import first_rows
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, dense
 from xmodal._core.views import view_position
-from xmodal._core.work import Work
-from xmodal._models.base import Model
+from xmodal._models.estimators import embed_rows, own_copy, plain_labels
 from xmodal._models.kernel_map import KernelMap
+from xmodal._models.wrapper import Wrapper
 
 _OWN = ("transformers", "model")
 
 
-class ViewPipeline(Model):
+def _model_has(method: str) -> Callable[["ViewPipeline"], bool]:
+    return lambda pipeline: hasattr(pipeline._wrapped, method)
+
+
+class ViewPipeline(Wrapper):
     """Transform each view, then pass the results to a model. It is itself a model.
 
     The steps' parameters are named after their keys, for `set_params` and ``GridSearchCV``:
     ``image__gamma`` for the key "image", ``0__gamma`` or ``view0__gamma`` for the key 0, and
     ``model__sigma``. A key alone replaces its transformer.
+
+    The pipeline has the model's `agreement`, `predict_proba`, `packed` and `real_queries`, if the
+    model has them. With no transformers it gives exactly the model's results.
 
     Parameters
     ----------
@@ -51,30 +60,76 @@ class ViewPipeline(Model):
     4
     """
 
-    _saved = "transformers_ model_"
+    _saved = "transformers_"
 
     transformers_: dict[str, Any]
-    model_: Any
 
-    def __init__(self, transformers: Mapping[str | int, Any], model: Any) -> None:
+    def __init__(
+        self, transformers: Mapping[str | int, Any], model: Estimator | Literal["passthrough"]
+    ) -> None:
         self.transformers = transformers
         self.model = model
 
     @property
-    def metric(self) -> str:
-        """That of the model, and "cosine" without one."""
-        return getattr(getattr(self, "model_", self.model), "metric", "cosine")
+    def capabilities(self) -> Capabilities:
+        return Capabilities(labels="ignored") if _skipped(self.model) else super().capabilities
 
     @property
-    def n_unlabelled_(self) -> int:
-        """The training rows that a supervised model left out for having no label."""
-        return int(getattr(self.model_, "n_unlabelled_", 0))
+    def classes_(self) -> np.ndarray:
+        """The labels that the model knows."""
+        return self.model_.classes_
+
+    @property
+    def selected_(self) -> np.ndarray:
+        """The training pairs that a paced model kept."""
+        return self.model_.selected_
 
     def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
         """Fit copies of the transformers, and then of the model, which gets `fit_params`."""
-        with self._fitting(views, y) as (rows, _):
-            self._fit_model(self._fit_transformers(rows, y), y, **fit_params)
+        with self._fitting(views, y) as (rows, labels):
+            features = self._fit_transformers(rows, y, labels)
+            if _skipped(self.model):
+                self._check_one_width(features)
+                self.model_ = None
+            else:
+                self.model_ = self._fitted(self._copy_of_model(), features, y, fit_params)
         return self
+
+    def transform(self, X: Any, view: int | str | None = None, *, labels: Any = None) -> Any:
+        """Embed one view, or all. `labels` are for a model that codes a gallery from them."""
+        if labels is None:
+            return super().transform(X, view)
+        if not self.capabilities.labelled_gallery:
+            raise ValueError('Only BinaryCodes with gallery="labelled" takes labels here.')
+        if view is None:
+            features = self._all_features(X)
+            return self.model_.transform(features, labels=labels)
+        rows, position = self._one_view(X, view)
+        return self.model_.transform(rows, position, labels=labels)
+
+    @available_if(_model_has("agreement"))
+    def agreement(self, views: Any) -> Any:
+        """The model's `agreement`, of the transformed views."""
+        features = self._all_features(views)
+        return self.model_.agreement(features)
+
+    @available_if(_model_has("predict_proba"))
+    def predict_proba(self, X: Any, view: int | str) -> Any:
+        """The model's `predict_proba`, of the transformed view."""
+        features, position = self._one_view(X, view)
+        return self.model_.predict_proba(features, position)
+
+    @available_if(_model_has("packed"))
+    def packed(self, X: Any, view: int | str, *, labels: Any = None) -> np.ndarray:
+        """The model's `packed`, of the transformed view."""
+        features, position = self._one_view(X, view)
+        return self.model_.packed(features, position, labels=labels)
+
+    @available_if(_model_has("real_queries"))
+    def real_queries(self, X: Any, view: int | str) -> Any:
+        """The model's `real_queries`, of the transformed view."""
+        features, position = self._one_view(X, view)
+        return self.model_.real_queries(features, position)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters and, if `deep`, each transformer and the parameters of every step."""
@@ -97,15 +152,6 @@ class ViewPipeline(Model):
                     self.transformers = {**self.transformers, key: params.pop(str(key))}
         return super().set_params(**params)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = getattr(self.model, "_label_use", None) == "required"
-        return tags
-
-    @property
-    def _work(self) -> Work:
-        return getattr(self.model, "_work", Work())
-
     def _check_params(self) -> None:
         if not isinstance(self.transformers, Mapping):
             raise ValueError(
@@ -117,19 +163,17 @@ class ViewPipeline(Model):
                 raise ValueError(f"{key!r} cannot name a step: give that view by its position.")
             if not _skipped(step) and (isinstance(step, type) or not hasattr(step, "transform")):
                 raise ValueError(f"{step!r}, given for view {key!r}, is not a transformer.")
-        if isinstance(self.model, Model):
-            self.model._check_params()
-        elif not (isinstance(self.model, str) and self.model == "passthrough"):
-            raise ValueError(f"model must be a model such as MDLL(), not {self.model!r}.")
+        if not (isinstance(self.model, str) and self.model == "passthrough"):
+            super()._check_params()
 
-    def _fit_transformers(self, views: Sequence[Rows], y: Any) -> dict[str, Any]:
-        """Returns the transformed views, by name."""
+    def _fit_transformers(self, views: Sequence[Rows], y: Any, labels: Labels | None) -> list[Rows]:
+        """Returns the transformed views."""
         names = self.view_names_
         positions = [view_position(key, names) for key in self.transformers]
         if len(set(positions)) < len(positions):
             raise ValueError(f"The keys {list(self.transformers)} give one view twice.")
-        features: dict[str, Any] = dict(zip(names, views, strict=True))
-        labels = self._partial_labels(y, len(views[0]))
+        features = list(views)
+        labels = self._partial_labels(labels)
         self.transformers_ = {}
         for position, step in zip(positions, self.transformers.values(), strict=True):
             if _skipped(step):
@@ -137,48 +181,57 @@ class ViewPipeline(Model):
             name, rows = names[position], views[position]
             self.transformers_[name] = step = clone(step)
             if isinstance(step, KernelMap):
-                features[name] = step._fit_labelled(rows, labels)._features(rows)
+                features[position] = step._fit_labelled(rows, labels)._features(rows)
             else:
-                features[name] = _fit_apply(step, rows, y, labels)
+                features[position] = _fit_apply(step, rows, y, labels)
         return features
 
-    def _partial_labels(self, y: Any, n_rows: int) -> Labels | None:
+    def _partial_labels(self, labels: Labels | None) -> Labels | None:
         """The labels, if a supervised model will leave some rows out: its transformers do too."""
-        if getattr(self.model, "_label_use", None) != "required":
+        able = self.capabilities
+        if labels is None or able.labels != "required" or able.unlabelled_rows:
             return None
-        labels = self.model._read_labels(y, n_rows)
-        self.model._check_label_sets(labels.sets.shape[0])
         return labels if (labels.index < 0).any() else None
 
-    def _fit_model(self, features: dict[str, Any], y: Any, **fit_params: Any) -> None:
-        if isinstance(self.model, Model):
-            self.model_ = clone(self.model).fit(features, y, **fit_params)
-            return
-        widths = {name: view.shape[1] for name, view in features.items()}
+    def _check_one_width(self, features: Sequence[Rows]) -> None:
+        widths = {
+            name: rows.shape[1] for name, rows in zip(self.view_names_, features, strict=True)
+        }
         if len(set(widths.values())) > 1:
             raise ValueError(f"Without a model the views need one width, but have {widths}.")
-        self.model_ = None
 
-    def _embed(self, rows: Rows, position: int) -> Any:
+    def _features(self, rows: Rows, position: int) -> Rows:
         step = self.transformers_.get(self.view_names_[position])
         if isinstance(step, KernelMap):
-            rows = step._features(rows)
-        elif step is not None:
-            rows = rows.by_item(partial(_apply, step))
+            return step._features(rows)
+        return rows if step is None else rows.by_item(partial(_apply, step))
+
+    def _one_view(self, X: Any, view: int | str) -> tuple[Rows, int]:
+        self._check_fitted()
+        position = view_position(view, self.view_names_)
+        return self._features(self._known_view(X, position), position), position
+
+    def _all_features(self, views: Any) -> list[Rows]:
+        self._check_fitted()
+        return [self._features(rows, i) for i, rows in enumerate(self._known_views(views))]
+
+    def _embed(self, rows: Rows, position: int) -> Any:
+        features = self._features(rows, position)
         if self.model_ is None:
-            return map_rows(dense, rows, rows.shape[1], self._work)
-        return self.model_.transform(rows, view=position)
+            return map_rows(dense, features, features.shape[1], self._work)
+        return embed_rows(self.model_, features, position)
 
 
 def _fit_apply(step: Any, rows: Rows, y: Any, labels: Labels | None) -> Rows:
     """Fit another library's transformer on each item once: with `labels`, each labelled one."""
-    if labels is None and rows.index is None:
-        return Rows(step.fit_transform(_own_copy(rows), y), rows.what)
+    y = plain_labels(y)
+    if labels is None and rows.index is None and hasattr(step, "fit_transform"):
+        return Rows(step.fit_transform(own_copy(rows), y), rows.what)
     kept = np.arange(len(rows)) if labels is None else np.flatnonzero(labels.index >= 0)
     if rows.index is not None:
         kept = kept[first_rows(rows.index[kept])]
-    step.fit(_own_copy(rows.take(kept)), None if y is None else _take(y, kept))
-    return rows.by_item(lambda items: step.transform(_own_copy(items)))
+    step.fit(own_copy(rows.take(kept)), None if y is None else _take(y, kept))
+    return rows.by_item(lambda items: step.transform(own_copy(items)))
 
 
 def _apply(step: Any, rows: Rows) -> Rows:
@@ -186,7 +239,7 @@ def _apply(step: Any, rows: Rows) -> Rows:
     if not len(rows):
         trial = step.transform(Rows([[0.0] * rows.shape[1]], rows.what).load())
         return Rows(Rows(trial, rows.what)[:0].astype(rows.dtype), rows.what)
-    features = Rows(step.transform(_own_copy(rows)), f"{rows.what}, once transformed,")
+    features = Rows(step.transform(own_copy(rows)), f"{rows.what}, once transformed,")
     if features.dtype == rows.dtype:
         return features
     return Rows(features.load().astype(rows.dtype), features.what)
@@ -198,15 +251,10 @@ def _skipped(step: Any) -> bool:
 
 def _take(y: Any, rows: np.ndarray) -> Any:
     """Some rows of labels, in the form that they were given in."""
-    y = y if isinstance(y, Labels) else indexable(y)[0]
+    y = indexable(y)[0]
     if hasattr(y, "iloc"):
         return y.iloc[rows]
     return [y[row] for row in rows] if isinstance(y, Sequence) else y[rows]
-
-
-def _own_copy(rows: Rows) -> Any:
-    """Another library's transformer may work in place."""
-    return rows.load().copy()
 
 
 def _by_position(name: str, position: Any) -> str:

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.groups import item_groups, shuffled
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
@@ -92,7 +93,7 @@ class SemanticMatching(Model):
 
     _saved = "embedding_ ridges_ weights_ intercepts_ means_ "
     _saved += "classes_ multilabel_ n_components_ n_unlabelled_"
-    _label_use = "required"
+    capabilities = Capabilities(labels="required")
 
     embedding_: Any
 

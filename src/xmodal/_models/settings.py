@@ -2,7 +2,11 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+from xmodal._core.contract import Estimator, capabilities_of
+
+M = TypeVar("M", bound=Estimator)
 
 
 def set_checked(model: Any, params: Mapping[str, Any]) -> None:
@@ -15,7 +19,7 @@ def set_checked(model: Any, params: Mapping[str, Any]) -> None:
     model.set_params(**params)._check_params()
 
 
-def set_throughout(model: Any, **params: Any) -> Any:
+def set_throughout(model: M, **params: Any) -> M:
     """Set parameters, where they exist, in a model, its steps and the fitted models inside it."""
     names = {path: path.rpartition("__")[2] for path in model.get_params()}
     model.set_params(**{path: params[name] for path, name in names.items() if name in params})
@@ -27,20 +31,11 @@ def set_throughout(model: Any, **params: Any) -> Any:
     return model
 
 
-def label_use(model: Any) -> str:
-    """Whether labels are "required", "optional" or "ignored"."""
-    return str(model._label_use)
-
-
-def codes_labels(model: Any) -> bool:
-    """Whether a fitted model can code a gallery from its labels."""
-    return bool(getattr(model, "_labelled_gallery", False))
-
-
-def usable_views(views: Any, models: Iterable[Any]) -> dict[str, Any]:
+def usable_views(views: Any, models: Iterable[Estimator]) -> dict[str, Any]:
     """The views that all the models can take: the first two, with a warning, if one needs that."""
     names = views.names
-    if len(names) > 2 and (limited := [model for model in models if model._two_views]):
+    limited = [model for model in models if capabilities_of(model).two_views]
+    if len(names) > 2 and limited:
         warnings.warn(
             f"{type(limited[0]).__name__} takes two views, so it uses {names[0]} and {names[1]}, "
             f"the first of {len(names)}. Choose others with views=.",

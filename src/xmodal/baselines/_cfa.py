@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xmodal._core.contract import Capabilities
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.linalg import Scaling
 from xmodal._solvers.subspace import coupled_directions
@@ -32,7 +33,7 @@ class CFA(LinearModel):
     """
 
     _saved = "covariances_"
-    _two_views = True
+    capabilities = Capabilities(labels="ignored", two_views=True)
 
     def __init__(
         self,

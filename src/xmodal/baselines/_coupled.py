@@ -1,9 +1,8 @@
 """The training loop of SCDL and CDL, which differ only in the maps between their codes."""
 
-from typing import ClassVar
-
 import numpy as np
 
+from xmodal._core.contract import Capabilities
 from xmodal._core.params import check_float
 from xmodal._solvers.dictionary import update_dictionary
 from xmodal._solvers.dictionary_learning import replace_atoms
@@ -21,7 +20,7 @@ class CoupledModel(DictionaryModel):
     """
 
     _saved = "n_iter_"
-    _two_views: ClassVar[bool] = True
+    capabilities = Capabilities(labels="ignored", two_views=True)
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from xmodal._core.blocks import sum_blocks
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_float
 from xmodal._core.rows import Matrix, Rows, block_rows
@@ -48,7 +49,7 @@ class MLCCA(SupervisedLinearModel):
     """
 
     _saved = "ridges_ correlations_"
-    _two_views = True
+    capabilities = Capabilities(labels="required", two_views=True)
     _needs_cross = False
 
     def __init__(

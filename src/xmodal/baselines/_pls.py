@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from xmodal._core.contract import Capabilities
 from xmodal._core.params import check_choice
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, fix_signs, top_singular_triple
@@ -29,7 +30,7 @@ class PLS(LinearModel):
         As in `CCA`.
     """
 
-    _two_views = True
+    capabilities = Capabilities(labels="ignored", two_views=True)
 
     def __init__(
         self,

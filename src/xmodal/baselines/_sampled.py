@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.rows import Matrix, Rows
@@ -26,7 +27,7 @@ class SampledModel(Model):
     """
 
     _saved = "means_ weights_ n_components_"
-    _two_views = True
+    capabilities = Capabilities(labels="ignored", two_views=True)
     #: The ridge, in mean eigenvalues, with which the coordinates are whitened. None: they are not.
     _whitening: ClassVar[float | None] = None
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
@@ -45,7 +46,7 @@ class SCM(Model):
     """
 
     _saved = "matching_ n_components_ n_unlabelled_"
-    _label_use = "required"
+    capabilities = Capabilities(labels="required")
 
     def __init__(
         self,

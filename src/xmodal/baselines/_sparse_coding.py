@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_float, check_int
@@ -31,6 +32,7 @@ class DictionaryModel(Model):
     """
 
     _saved = "means_ weights_ n_components_ dictionaries_ maps_"
+    capabilities = Capabilities(labels="ignored")
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
@@ -24,7 +25,7 @@ class SummaryWithRows(Summary):
 class SupervisedLinearModel(LinearModel):
     """A linear model whose `_solve`, when called by `fit`, gets a `SummaryWithRows`."""
 
-    _label_use = "required"
+    capabilities = Capabilities(labels="required")
     #: The method treats features one by one, so views are rotated only if they must be.
     _selects_features = False
 

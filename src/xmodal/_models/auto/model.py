@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
+from xmodal._core.contract import Capabilities
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Matrix, Rows
@@ -75,8 +76,6 @@ class AutoModel(Model):
     _saved = "leaderboard_ criterion_ search_time_ timed_out_ models_ "
     _saved += "model_weights_ _length_powers_ n_components_ n_unlabelled_ "
     _saved += "goal_ hubs_ _hubs_"
-    _label_use = "optional"
-    _guards_alignment = True
 
     leaderboard_: list[dict[str, Any]]
     models_: list[ViewPipeline]
@@ -122,8 +121,9 @@ class AutoModel(Model):
         return tabulate(rows, header, floatfmt=".4f", missingval="-")
 
     @property
-    def _hub_columns(self) -> int:
-        return len(self.view_names_) if self._hubs_ else 0
+    def capabilities(self) -> Capabilities:
+        hub_columns = len(self.view_names_) if self._hubs_ else 0
+        return Capabilities(hub_columns=hub_columns, keeps_alignment=True)
 
     def _read_labels(self, y: Any, n_rows: int) -> Labels | None:
         return super()._read_labels(None if self.goal == "pairs" else y, n_rows)
