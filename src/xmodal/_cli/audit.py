@@ -18,7 +18,7 @@ SHOWN = 10
 
 @click.command(
     epilog=examples(
-        "xmodal audit photos.npz --views gist,tags -o suspects.csv",
+        "xmodal audit photos.npz --views gist,tags --wrong -o suspects.csv",
         "xmodal audit photos.npz --model contrastive --limit 100",
         "xmodal audit wiki.xmodal wikipedia --part test --limit 20",
     )
@@ -29,6 +29,7 @@ SHOWN = 10
 @click.option("-o", "--output", type=options.OUTPUT, help="The CSV file. Default: stdout.")
 @click.option("--part", type=options.PART, default="train", help="Default: train, or all rows.")
 @click.option("--limit", type=options.COUNT, metavar="N", help="Only the N most suspect pairs.")
+@click.option("--wrong", "only_wrong", is_flag=True, help="Only the pairs that are likely wrong.")
 @click.option(
     "--model",
     "kind",
@@ -43,6 +44,7 @@ def audit(
     output: Path | None,
     part: str,
     limit: int | None,
+    only_wrong: bool,
     kind: str | None,
     params: tuple[str, ...],
     as_json: bool,
@@ -54,12 +56,14 @@ def audit(
     A pair is suspect if its views' embeddings disagree. Without MODEL, one is fitted on the pairs
     with pace=agreement and keep=auto, and the column "kept" says which it chose to learn from.
     Each caption of a photo is a pair, and "place" says which of them, from 0.
+    "beaten_by" is the share of the first view's items that fit a pair better than its own, and
+    "wrong" says whether a pair so beaten is more likely wrong than true.
     """
     import numpy as np
 
     from xmodal._core.text import label_lists
     from xmodal._evaluation.distinct import places_in_item
-    from xmodal._models.agreement import agreement
+    from xmodal._models.agreement import agreement, wrong_pairs
 
     if len(paths) > 2:
         raise click.UsageError("Give DATA, or MODEL and DATA.")
@@ -88,11 +92,13 @@ def audit(
     columns["agreement"] = agreement(model, pairs.views).tolist()
     if not saved:
         columns["kept"] = model.selected_.tolist()
-        left_out = np.count_nonzero(~model.selected_)
-        note(f"{type(model).__name__} left out {left_out:,} pairs as likely mismatches.")
     if (labels := label_lists(pairs.labels, dataset.label_names)) is not None:
         columns["labels"] = labels
-    order = np.argsort(columns["agreement"], kind="stable")[:limit].tolist()
+    beaten, wrong = wrong_pairs(model, pairs.views)
+    columns |= {"beaten_by": beaten.tolist(), "wrong": wrong.tolist()}
+    note(f"Likely wrong: {wrong.sum():,} of {len(wrong):,} pairs.")
+    by_agreement = np.argsort(columns["agreement"], kind="stable")
+    order = (by_agreement[wrong[by_agreement]] if only_wrong else by_agreement)[:limit].tolist()
     header = ["rank", *columns]
     ranked = [[rank, *(c[row] for c in columns.values())] for rank, row in enumerate(order, 1)]
     _report(header, ranked, part, output, as_json)
