@@ -1,7 +1,6 @@
 """Scores where an item stands in several rows."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -143,16 +142,26 @@ def test_hit_rate_is_the_expectation_over_the_orders_of_ties(seed):
     assert found == pytest.approx(expected, abs=1e-12)
 
 
-def test_undeclared_copies_get_advice(scene):
+@pytest.mark.parametrize("in_dask", [False, True])
+def test_copies_in_a_plain_view_are_one_item(scene, in_dask):
     model, views, photos, captions, owner = scene
-    plain = xm.Views(image=photos[owner], text=captions)
-    with pytest.warns(UserWarning, match=r"'image' has only 40 different.*Repeated"):
-        assert xm.evaluate(model, plain)[1, 0].n_gallery == len(owner)
+    store = pytest.importorskip("dask.array").from_array if in_dask else np.asarray
+    plain = xm.Views(image=store(photos[owner]), text=store(captions))
+    for labels in (None, owner % 3):
+        found, expected = (xm.evaluate(model, v, labels) for v in (plain, views))
+        assert found[1, 0].n_gallery == len(photos)
+        assert found.mean_recall == pytest.approx(expected.mean_recall)
+        assert found.mean_map == pytest.approx(expected.mean_map)
+    assert model.score(plain) == pytest.approx(model.score(views))
+
+
+def test_equal_rows_that_are_no_items(scene):
+    model, _, photos, captions, owner = scene
     untagged = np.where(np.arange(len(owner))[:, None] % 2, captions, 0)
-    with warnings.catch_warnings(action="error"):
-        xm.evaluate(model, views)
-        xm.evaluate(model, plain, owner % 3)
-        xm.evaluate(model, xm.Views(image=captions, text=untagged))
+    assert xm.evaluate(model, [captions, untagged])[0, 1].n_gallery == len(owner)
+    few_twice = np.r_[:40, :8]
+    views = [photos[few_twice], captions[:48]]
+    assert xm.evaluate(model, views, few_twice % 3)[1, 0].n_gallery == 48
 
 
 def test_dask_arrays(scene):

@@ -6,6 +6,7 @@ one view's copies make items, since chaining through two would soon join everyth
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -52,10 +53,14 @@ def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> 
     return [view.with_index(index) for view, index in zip(views, indexes, strict=True)]
 
 
-def fingerprints(view: Rows, work: Work) -> np.ndarray:
-    """64 bits a row, which equal rows share. The lowest says that the row is rich."""
+def fingerprints(view: Rows, work: Work, *, single: bool = False) -> np.ndarray:
+    """64 bits a row, which equal rows share. The lowest says that the row is rich.
+
+    With `single`, rows are compared as float32, whatever their type.
+    """
     items, index = view.distinct()
-    keys = np.concatenate(reduce_partitions(_hashes, [items], None, work))
+    hashes = partial(_hashes, dtype=np.dtype(np.float32) if single else view.dtype)
+    keys = np.concatenate(reduce_partitions(hashes, [items], None, work))
     return keys if index is None else keys[index]
 
 
@@ -86,13 +91,16 @@ def _probe(view: Rows, work: Work) -> bool:
     return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / n
 
 
-def _hashes(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
+def _hashes(
+    views: Sequence[Rows], _: Labels | None, work: Work, dtype: np.dtype
+) -> list[np.ndarray]:
     (view,) = views
     width = view.shape[1]
-    words = view.dtype.itemsize // 4
+    words = dtype.itemsize // 4
 
     def hash_block(rows: slice) -> np.ndarray:
-        block: Matrix = view[rows]
+        with np.errstate(over="ignore"):
+            block: Matrix = view[rows].astype(dtype, copy=False)
         if sparse.issparse(block):
             values = block.data.view(np.uint32).reshape(-1, words)
             terms = (values * _keys(block.indices, words)).sum(axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 from xmodal._core.contract import capabilities_of
 from xmodal._core.copies import with_items
 from xmodal._core.labels import encode_labels
+from xmodal._core.leaks import declare_copies
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views, default_names, matched, view_position
@@ -42,8 +43,9 @@ def evaluate(
     ----------
     model : fitted model, or a fitted search over one
     views : Views, list or dict
-        The features of the queries. Each item of a `Repeated` view queries once and is in the
-        gallery once. With Dask arrays the work runs on the cluster.
+        The features of the queries. Each item queries once and is in the gallery once, whether a
+        `Repeated` view declares it or a plain one holds copies of it. With Dask arrays the work
+        runs on the cluster.
     labels : array, sparse matrix or list of sets, optional
         An item is relevant if it shares a label with the query. Without labels only the query's own
         pairs are, so there are no directions within a view. Labels go with the rows, and an item
@@ -78,11 +80,11 @@ def evaluate(
         getattr(model, "n_threads", None) if n_threads is None else n_threads,
         getattr(model, "verbose", None) if verbose is None else verbose,
     )
-    separate = None if gallery is None else (gallery, gallery_labels)
-    report = score_directions(model, (views, labels), separate, directions, include_query, work, k)
-    if labels is None:
-        warn_of_copies(matched(Views(views), report.view_names) or Views(views), work)
-    return report
+    asked = declare_copies(Views(views), work, labels), labels
+    separate = None
+    if gallery is not None:
+        separate = declare_copies(Views(gallery), work, gallery_labels), gallery_labels
+    return score_directions(model, asked, separate, directions, include_query, work, k)
 
 
 def score_directions(
@@ -113,18 +115,15 @@ def score_directions(
         ranking = Ranking.by_item(queries[a], items[b], sides, model.metric, work, leave_out)
         paired = a != b and gallery is None
         links = pair_labels(queries[a], items[b]) if paired and repeated else None
-        results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired, links)
-        results[a, b]._cut = k
+        results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired, links, k)
         if not leave_out:
             mean_of(results[a, b].average_precision)
-    report = Report(names, results)
-    report.gallery_labels_used = from_labels
-    return report
+    return Report(names, results, from_labels)
 
 
 def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
     """Mean MAP over the directions between different views of the same items."""
-    embedded = _embedded(model, views)[1]
+    embedded = _embedded(model, declare_copies(Views(views), work, y))[1]
     sides = None if y is None else (same := encode_labels(y, len(embedded[0])), same)
     maps = []
     for a, b in permutations(embedded, 2):

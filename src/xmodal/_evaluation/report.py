@@ -43,10 +43,6 @@ class Direction:
         The queries with no relevant item, which the means leave out.
     """
 
-    #: Where items repeat, labels that the queries share with their pairs and no others.
-    _links: tuple[Labels, Labels] | None = None
-    _cut = HASHING_CUT
-
     def __init__(
         self,
         query: str,
@@ -54,9 +50,12 @@ class Direction:
         ranking: Ranking,
         labelled: bool,
         paired: bool,
-        links: tuple[Labels, Labels] | None = None,
+        links: tuple[Labels, Labels] | None,
+        cut: int,
     ) -> None:
-        self.query, self.gallery, self._links = query, gallery, links
+        self.query, self.gallery, self._cut = query, gallery, cut
+        #: Where items repeat, labels that the queries share with their pairs and no others.
+        self._links = links
         self._ranking, self._labelled, self._paired = ranking, labelled, paired
         self.n_queries, self.n_gallery = len(ranking.queries), ranking.n_items
         measure = measures.average_precision(self.n_gallery)
@@ -217,9 +216,13 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
         The gallery was coded from its labels, which is a far easier task than coding its features.
     """
 
-    gallery_labels_used = False
-
-    def __init__(self, names: tuple[str, ...], results: dict[tuple[int, int], Direction]) -> None:
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        results: dict[tuple[int, int], Direction],
+        gallery_labels_used: bool,
+    ) -> None:
+        self.gallery_labels_used = gallery_labels_used
         self.view_names, self._results = names, results
         first = next(iter(results.values()))
         self.metric, self._labelled = first._ranking.metric, first._labelled
