@@ -1,15 +1,17 @@
 """The contract of every model, and the one place where its input is validated."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
+from xmodal._core.frames import require_same_order
 from xmodal._core.groups import without_copies
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.params import check_int
@@ -17,6 +19,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.views import Views, matched, view_position
 from xmodal._core.work import Work
+from xmodal._models import compatibility
 from xmodal._models.aligned import warn_if_worse
 
 
@@ -50,6 +53,8 @@ class Model(BaseEstimator):
     view_names_: tuple[str, ...]
     n_features_: tuple[int, ...]
     _columns_: list[list[str] | None]
+    #: After `update`: the matrix from the model's own space to that of the first fit.
+    _rotation_: np.ndarray | None = None
 
     if TYPE_CHECKING:
 
@@ -78,6 +83,35 @@ class Model(BaseEstimator):
             self._fit(*without_copies(rows, labels))
         return self
 
+    def update(self, views: Any, y: Any = None) -> Self:
+        """Fit again, in a space where the vectors that the model has given so far stay valid.
+
+        New queries can search the old vectors, and new vectors can join them in one gallery. The
+        embeddings keep their width.
+
+        Parameters
+        ----------
+        views, y
+            As for `fit`: all the data to learn from, old and new.
+
+        Raises
+        ------
+        ValueError
+            If the new model does not fit the old space. The model is left as it was. Call `fit`,
+            and embed the gallery again.
+        """
+        self._check_fitted()
+        if self.metric == "hamming":
+            raise compatibility.must_embed_again("binary codes cannot be rotated")
+        rows = self._known_views(views)
+        named = matched(Views(views), self.view_names_)
+        new = self._refitted(named, y)
+        with single_threaded_blas():
+            new._rotate(compatibility.checked_rotation(new, self, rows, y))
+        vars(new).update(self.get_params(deep=False))
+        self.__dict__ = vars(new)
+        return self
+
     def transform(self, X: Any, view: int | str | None = None) -> Any:
         """Embed the rows of one view, or of all the views.
 
@@ -96,9 +130,9 @@ class Model(BaseEstimator):
         self._check_fitted()
         with single_threaded_blas():
             if view is None:
-                return [self._embed(rows, i) for i, rows in enumerate(self._known_views(X))]
+                return [self._rotated(rows, i) for i, rows in enumerate(self._known_views(X))]
             position = view_position(view, self.view_names_)
-            return self._embed(self._known_view(X, position), position)
+            return self._rotated(self._known_view(X, position), position)
 
     def fit_transform(self, views: Any, y: Any = None, **fit_params: Any) -> list[Any]:
         """Fit, and embed all the views."""
@@ -126,6 +160,21 @@ class Model(BaseEstimator):
     def _embed(self, rows: Rows, position: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _embed(rows, position).")
 
+    def _refitted(self, views: Any, y: Any) -> Self:
+        """The new model of `update`, in a space of its own."""
+        return clone(self).fit(views, y)
+
+    def _rotate(self, matrix: np.ndarray) -> None:
+        self._rotation_ = matrix
+
+    def _rotated(self, rows: Rows, position: int) -> Any:
+        embeddings = self._embed(rows, position)
+        if self._rotation_ is None:
+            return embeddings
+        matrix = self._rotation_.astype(rows.dtype)
+        embedded = Rows(embeddings, rows.what)
+        return map_rows(lambda block: block @ matrix, embedded, matrix.shape[1], self._work)
+
     @property
     def _fields(self) -> list[str]:
         return " ".join(vars(cls).get("_saved", "") for cls in type(self).__mro__).split()
@@ -152,13 +201,15 @@ class Model(BaseEstimator):
         """Validate the input and start afresh. A fit that fails leaves the model as it was."""
         with self._undone_on_failure():
             rows = self._start(views)
+            given = Views(views)
+            require_same_order({f"view {n!r}": given[n] for n in given.names} | {"y": y})
             if len(rows[0]) < 2:
                 raise ValueError(f"Fitting needs at least 2 pairs, not {len(rows[0])}.")
             labels = self._read_labels(y, len(rows[0]))
             if labels is not None:
                 self._check_label_sets(labels.sets.shape[0])
             yield rows, labels
-            nested = isinstance(Views(views).arrays[0], Rows)
+            nested = isinstance(given.arrays[0], Rows)
             if not (nested or self.capabilities.keeps_alignment):
                 warn_if_worse(self, rows)
 
@@ -186,7 +237,6 @@ class Model(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} needs {amount} views, but got {count}: {list(views.names)}."
             )
-        _warn_of_shuffled_frames(views)
         rows = [Rows(views[name], f"View {name!r}") for name in views.names]
         self.view_names_ = views.names
         self.n_features_ = tuple(view.shape[1] for view in rows)
@@ -254,13 +304,3 @@ class Model(BaseEstimator):
         if shape[0] == width:
             return "It looks transposed: rows must be samples."
         return "Compute the features as for training."
-
-
-def _warn_of_shuffled_frames(views: Views) -> None:
-    indexes = [array.index for array in views.arrays if hasattr(array, "iloc")]
-    if any(not index.equals(indexes[0]) and index.isin(indexes[0]).all() for index in indexes):
-        warnings.warn(
-            "The data frames' indexes are in different orders, and rows are paired by position. "
-            "To pair them by index, use b.loc[a.index].",
-            stacklevel=2,
-        )
