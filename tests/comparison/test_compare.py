@@ -170,7 +170,7 @@ def test_a_nan_is_reported_at_the_users_row():
     ("changes", "message"),
     [
         ({"models": []}, "one or more models"),
-        ({"models": [CCA]}, "takes xmodal models"),
+        ({"models": [CCA]}, "must be a model"),
         ({"n_repeats": 0}, "n_repeats"),
         ({"n_candidates": 2.5}, "n_candidates"),
         ({"test_size": 1.5}, "test_size"),

@@ -1,3 +1,4 @@
+import io
 import json
 import zipfile
 
@@ -163,3 +164,9 @@ def test_the_file_is_as_documented_and_always_the_same(tmp_path):
     assert entry["class"] == "MDLL"
     with np.load(tmp_path / "a") as arrays:
         assert_array_equal(arrays[entry["state"]["weights_"][1]["file"]], model.weights_[1])
+
+
+def test_a_binary_file_object_takes_the_place_of_a_path():
+    xm.save(fitted("MDLL"), file := io.BytesIO())
+    file.seek(0)
+    assert_array_equal(xm.load(file).transform(VIEWS), fitted("MDLL").transform(VIEWS))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from click.testing import CliRunner
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -44,7 +45,12 @@ def small(name):
 
 def behind(name):
     """CCA behind a transformer."""
-    step = make_pipeline(StandardScaler(), small("PCA")) if name == "Pipeline" else small(name)
+    if name == "Pipeline":
+        step = make_pipeline(StandardScaler(), small("PCA"))
+    elif name == "FrozenEstimator":
+        step = FrozenEstimator(small("PCA").fit(VIEWS["image"][:20]))
+    else:
+        step = small(name)
     if name == "Binarizer":
         step.set_params(threshold=1.5)
     return xm.ViewPipeline({"image": step}, xm.baselines.CCA(2))
@@ -108,6 +114,7 @@ SPECIAL = {
     ).fit(VIEWS),
     "KernelMap-sparse": with_sparse_landmarks,
     "CFA-note": with_a_note,
+    "MPDL-updated": lambda: small("MPDL").fit(VIEWS[:44]).update(VIEWS),
     "CCA-solved": solved_between_batches,
     "Index-approximate": approximate,
 }

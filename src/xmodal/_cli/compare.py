@@ -1,7 +1,7 @@
 """xmodal compare."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,9 @@ from xmodal._cli.console import examples, note, notes, show, show_json
 from xmodal._cli.outputs import check_outputs, write_texts
 from xmodal._core.contract import capabilities_of
 from xmodal._models import settings
+
+if TYPE_CHECKING:
+    from xmodal._models.base import Model
 
 DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
 
@@ -63,7 +66,7 @@ DEFAULT = ("mdll", "mpdl", "semantic", "cca", "pls", "cfa", "mlcca", "scm")
     help="The items searched. Default: the data's own gallery, or else the test rows; with "
     "--labelled-gallery, the training rows.",
 )
-@click.option("-k", type=options.COUNT, default=50, metavar="K", help="Of MAP@k, for codes (50).")
+@click.option("-k", type=options.COUNT, metavar="K", help="Also show MAP@k. Codes always do (50).")
 @click.option("--csv", type=options.OUTPUT, help="Also write the table as CSV.")
 @click.option("--latex", type=options.OUTPUT, help="Also write the table as LaTeX.")
 @click.option("--report", "page", type=options.OUTPUT, help="Also write an HTML page with plots.")
@@ -79,7 +82,7 @@ def compare(
     bits: tuple[str, ...],
     labelled_gallery: bool,
     gallery: str | None,
-    k: int,
+    k: int | None,
     csv: Path | None,
     latex: Path | None,
     page: Path | None,
@@ -120,6 +123,7 @@ def compare(
         k=k,
         n_repeats=repeats,
         n_candidates=candidates,
+        allow_leak=bool(reading.get("allow_leak")),
         random_state=reading["seed"] or 0,
         n_threads=threads,
         verbose=notes().verbose,
@@ -143,7 +147,7 @@ def _words(items: tuple[str, ...]) -> list[str]:
     return [word for item in items for word in item.split(",")]
 
 
-def _fix(chosen: dict[str, Any], params: dict[str, Any]) -> None:
+def _fix(chosen: dict[str, "Model"], params: dict[str, Any]) -> None:
     for key, value in params.items():
         owner, _, name = key.rpartition(".")
         if owner:

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from xmodal._core.contract import Estimator
 from xmodal._evaluation.report import RADIUS, Direction, Report, hashing_titles
-from xmodal._models.base import Model
 from xmodal._models.binary_codes import with_bits
 from xmodal._registry import Grid
 
-Pairs = Sequence[tuple[str, str]]
+Directions = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class CodeFigures:
         _, at_k, near = self.values[place]
         return {"map_at_k": {self.k: at_k}, "precision_within_radius": {RADIUS: near}}
 
-    def columns(self, directions: Pairs) -> dict[str, Any]:
+    def columns(self, directions: Directions) -> dict[str, Any]:
         """The cells of a CSV row."""
         cells: dict[str, Any] = {"n_bits": self.n_bits, "gallery_labels_used": self.labels_used}
         for (query, gallery), (_, at_k, near) in zip(directions, self.values, strict=True):
@@ -56,8 +56,8 @@ class CodeFigures:
 
 
 def by_length(
-    models: Mapping[str, Model], grids: Mapping[str, Grid], n_bits: Any
-) -> tuple[dict[str, Model], dict[str, Grid]]:
+    models: Mapping[str, Estimator], grids: Mapping[str, Grid], n_bits: Any
+) -> tuple[dict[str, Estimator], dict[str, Grid]]:
     """Each model at each length, with its grid. Tuning never changes the length."""
     lengths = list(n_bits) if np.ndim(n_bits) else [n_bits]
     if not lengths:
@@ -75,7 +75,9 @@ def by_length(
     return named, searched
 
 
-def table(codes: Mapping[str, CodeFigures], directions: Pairs) -> tuple[list[str], list[list[str]]]:
+def table(
+    codes: Mapping[str, CodeFigures], directions: Directions
+) -> tuple[list[str], list[list[str]]]:
     """A row for each direction and model, with a column for each figure at each length."""
     models: dict[tuple[bool, str], dict[int, CodeFigures]] = {}
     for title, figures in codes.items():

@@ -11,11 +11,13 @@ from sklearn.base import clone
 
 from xmodal._comparison.hashing import CodeFigures
 from xmodal._comparison.splits import Split, Subset
-from xmodal._comparison.tuning import Grid, tune
+from xmodal._comparison.tuning import Grid, fit_on, tune
+from xmodal._core.contract import Estimator
 from xmodal._core.rows import Rows
 from xmodal._evaluation.distinct import item_numbers
 from xmodal._evaluation.evaluate import score_directions
-from xmodal._models.base import Model
+from xmodal._evaluation.report import HASHING_CUT, Direction
+from xmodal._models.estimators import embed_rows, work_of
 from xmodal._models.settings import set_throughout
 from xmodal._search.index import Index
 from xmodal.metrics import mean_average_precision
@@ -39,8 +41,9 @@ class Run:
     tuning_seconds: float
     fit_seconds: float
     query_seconds: float
-    mean_recall: float = np.nan
-    codes: CodeFigures | None = None
+    mean_recall: float
+    map_at_k: float
+    codes: CodeFigures | None
 
 
 def warm_up(part: Subset) -> None:
@@ -51,7 +54,12 @@ def warm_up(part: Subset) -> None:
 
 
 def measure(
-    model: Model, grid: Grid, split: Split, n_candidates: int, n_threads: int | None, k: int
+    model: Estimator,
+    grid: Grid,
+    split: Split,
+    n_candidates: int,
+    n_threads: int | None,
+    k: int | None,
 ) -> Run:
     """Nothing is learned from the test items, and `model` is left as it is."""
     model = _prepared(model, split.seed, n_threads)
@@ -64,13 +72,15 @@ def measure(
     with warnings.catch_warnings():
         if any(name.endswith("n_components") for name in params):  # not the user's request
             warnings.filterwarnings("ignore", "n_components=")
-        model.fit(split.train.views, split.train.labels)
+        fit_on(model, split.train)
     fitted = perf_counter()
 
     test, gallery = split.test, split.gallery
     searched = None if gallery is None else (gallery.views, gallery.labels)
     asked = test.views, test.labels
-    report = score_directions(model, asked, searched, "cross", False, model._work, k)
+    report = score_directions(
+        model, asked, searched, "cross", False, work_of(model), k or HASHING_CUT
+    )
     directions = [report[pair] for pair in permutations(test.views.names, 2)]
     curves = [direction.precision_recall_curve() for direction in directions]
     return Run(
@@ -85,11 +95,12 @@ def measure(
         fit_seconds=fitted - tuned,
         query_seconds=_query_seconds(model, test, test if gallery is None else gallery),
         mean_recall=report.mean_recall if test.repeated or test.labels is None else np.nan,
+        map_at_k=float(np.mean([d.map_at_k(k) for d in directions])) if k else np.nan,
         codes=CodeFigures.of(report, directions),
     )
 
 
-def _by_item(direction: Any, test: Subset) -> np.ndarray:
+def _by_item(direction: Direction, test: Subset) -> np.ndarray:
     """Each item's part in the MAP, which is their mean. A photo's captions are not independent."""
     groups = test.groups[item_numbers(test.views[direction.query])[0]]
     values = direction.average_precision
@@ -98,23 +109,25 @@ def _by_item(direction: Any, test: Subset) -> np.ndarray:
     return np.where(counts > 0, totals / counts[counts > 0].mean(), np.nan)
 
 
-def _prepared(model: Model, seed: int, n_threads: int | None) -> Model:
+def _prepared(model: Estimator, seed: int, n_threads: int | None) -> Estimator:
     """A silent copy with this seed, here and in the estimators that it holds."""
     settings: dict[str, Any] = {"random_state": seed, "verbose": False}
     settings |= {} if n_threads is None else {"n_threads": n_threads}
     return set_throughout(clone(model), **settings)
 
 
-def _query_seconds(model: Model, test: Subset, gallery: Subset) -> float:
+def _query_seconds(model: Estimator, test: Subset, gallery: Subset) -> float:
     """Embedding and searching, per query. The better of two runs, since the first may compile."""
     queries, seconds = test.views[:TIMED_QUERIES], []
-    for name in queries.names:
+    for position, name in enumerate(queries.names):
         distinct = Rows(gallery.views[name], "The gallery").distinct()[0]
-        items = np.asarray(model.transform(distinct, view=name))
-        index = Index(items, metric=model.metric, n_threads=model._work.n_threads)
-        for other in (other for other in queries.names if other != name):
+        items = np.asarray(embed_rows(model, distinct, position))
+        index = Index(items, metric=model.metric, n_threads=work_of(model).n_threads)
+        for other in (other for other in range(len(queries.names)) if other != position):
             for _ in range(2):
                 start = perf_counter()
-                index.search(np.asarray(model.transform(queries[other], view=other)), TIMED_K)
+                index.search(
+                    np.asarray(model.transform(queries.arrays[other], view=other)), TIMED_K
+                )
                 seconds.append(perf_counter() - start)
     return float(np.reshape(seconds, (-1, 2)).min(axis=1).mean() / len(queries))

@@ -33,11 +33,13 @@ class Comparison(Mapping[str, Result]):
         The protocol, the test of significance and the failures, in words.
     """
 
-    #: Some rows share an item; a view declares that, and the test items are searched for pairs.
-    _grouped = _shows_recall = False
-
     def __init__(
-        self, results: Sequence[Result], design: Design, n_repeats: int, n_candidates: int
+        self,
+        results: Sequence[Result],
+        design: Design,
+        n_repeats: int,
+        n_candidates: int,
+        k: int | None,
     ) -> None:
         scored = sorted((r for r in results if not r.error), key=lambda result: -result.map)
         self.results = scored + [result for result in results if result.error]
@@ -49,6 +51,7 @@ class Comparison(Mapping[str, Result]):
         tested = design.test or design.data
         self._grouped = any(len(part) < len(part.views) for part in (design.data, tested))
         self._shows_recall = tested.repeated and design.n_gallery is None
+        self._k = k
         self._protocol: dict[str, Any] = {
             "split": "random" if design.test is None else "fixed",
             "n_repeats": n_repeats,
@@ -58,6 +61,7 @@ class Comparison(Mapping[str, Result]):
             "n_candidates": n_candidates,
             "relevance": "pairs" if design.data.labels is None else "labels",
         }
+        self._protocol |= {"k": k} if k else {}
         # The best model is known only afterwards, so every pair of models counts as tested.
         adjusted = holm([self.p_value(a.name, b.name) for a, b in combinations(scored, 2)])
         for result, p_value in zip(scored[1:], adjusted, strict=False):
@@ -112,7 +116,8 @@ class Comparison(Mapping[str, Result]):
         """
         shown = self.directions if len(self.directions) == 2 else []
         header = ["model", *(f"{query} → {gallery}" for query, gallery in shown), "mean MAP"]
-        header += ["p", *["mR"] * self._shows_recall, "tried", "fit (s)", "query (µs)"]
+        header += ["p", *["mR"] * self._shows_recall, *[f"MAP@{self._k}"] * bool(self._k)]
+        header += ["tried", "fit (s)", "query (µs)"]
         rows = []
         for result in self.results:
             cells = ["failed"] + [""] * (len(header) - 2)
@@ -122,6 +127,7 @@ class Comparison(Mapping[str, Result]):
                     *map(_with_spread, maps),
                     _p_text(result.p_value),
                     *[_with_spread(100 * result.mean_recalls, 1)] * self._shows_recall,
+                    *[_with_spread(result.maps_at_k)] * bool(self._k),
                     str(result.n_candidates),
                     f"{result.fit_seconds:,.3f}",
                     f"{1e6 * result.query_seconds:,.1f}",
@@ -154,7 +160,7 @@ class Comparison(Mapping[str, Result]):
                 names = (f"{figure} {query} to {gallery}" for figure in ("map", "spread"))
                 row |= zip(names, mean_and_spread(maps), strict=True)
             rest = "p_value n_candidates tuning_seconds fit_seconds query_seconds error"
-            rest += " mean_recall" * self._shows_recall
+            rest += " mean_recall" * self._shows_recall + " map_at_k" * bool(self._k)
             row |= {name: getattr(result, name) for name in rest.split()}
             rows.append(
                 plain(row | (result._codes.columns(self.directions) if result._codes else {}))

@@ -67,6 +67,16 @@ class Result:
         return mean_and_spread(self.mean_recalls)[0]
 
     @property
+    def maps_at_k(self) -> np.ndarray:
+        """The mean cross-modal MAP@k of each repeat, if `k` was given. Otherwise NaN."""
+        return np.array([run.map_at_k for run in self._runs])
+
+    @property
+    def map_at_k(self) -> float:
+        """The mean of `maps_at_k`."""
+        return mean_and_spread(self.maps_at_k)[0]
+
+    @property
     def _codes(self) -> CodeFigures | None:
         return CodeFigures.mean([run.codes for run in self._runs if run.codes])
 
@@ -90,6 +100,8 @@ class Result:
                 direction |= codes.of_direction(place)
         if not math.isnan(self.mean_recall):
             public |= {"mean_recall": self.mean_recall, "mean_recalls": self.mean_recalls}
+        if not math.isnan(self.map_at_k):
+            public |= {"map_at_k": self.map_at_k, "maps_at_k": self.maps_at_k}
         return plain(public)
 
     def __repr__(self) -> str:

@@ -11,16 +11,15 @@ from xmodal._comparison.report import Comparison
 from xmodal._comparison.result import Result
 from xmodal._comparison.splits import Design
 from xmodal._comparison.tuning import grid_for
+from xmodal._core.contract import Estimator, check_estimator
+from xmodal._core.leaks import TrainingRows
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.threads import resolve_threads
-from xmodal._core.work import Work
-from xmodal._evaluation.evaluate import warn_of_copies
-from xmodal._evaluation.report import HASHING_CUT
-from xmodal._models.base import Model
+from xmodal._core.work import SERIAL, Work
 
 
 def compare(
-    models: Mapping[str, Model] | Sequence[Model],
+    models: Mapping[str, Estimator] | Sequence[Estimator],
     views: Any,
     y: Any = None,
     *,
@@ -29,11 +28,12 @@ def compare(
     gallery: Any = None,
     gallery_labels: Any = None,
     n_bits: int | Sequence[int] | None = None,
-    k: int = HASHING_CUT,
+    k: int | None = None,
     n_repeats: int = 5,
     test_size: float = 0.25,
     n_candidates: int = 8,
     grids: Mapping[str, Mapping[str, Iterable[Any]]] | None = None,
+    allow_leak: bool = False,
     random_state: Any = 0,
     n_threads: int | None = None,
     verbose: bool | None = None,
@@ -46,7 +46,8 @@ def compare(
     Parameters
     ----------
     models : dict from name to model, or list of models
-        They are copied, not changed. Those of a list are named by their class.
+        They are copied, not changed. Those of a list are named by their class. Any estimator that
+        follows the model contract will do.
     views : Views, list or dict
         The features: all the items or, with `test`, the training items.
     y : array, sparse matrix or list of sets, optional
@@ -59,8 +60,8 @@ def compare(
     n_bits : int or list of int, optional
         Compare binary codes of these lengths, under names such as "CCA, 16 bits". A hashing model
         is set to each length, and any other is put inside `BinaryCodes`.
-    k : int, default 50
-        The cut-off of the MAP@k that is shown for binary codes.
+    k : int, optional
+        Also show every model's MAP@k. Binary codes always have it, by default at 50.
     n_repeats : int, default 5
     test_size : float or int, default 0.25
         Without `test`: the share, or the number, of items drawn for testing in each repeat.
@@ -70,6 +71,8 @@ def compare(
         their defaults stay as they are.
     grids : dict from model name to {parameter: values}, optional
         The values to try instead of the built-in ones. ``{}`` leaves a model untuned.
+    allow_leak : bool
+        Score `test` even though many of its items are among the training items.
     random_state : int, optional
         Decides the splits, and each repeat's seed, which replaces the models' own.
     n_threads : int, optional
@@ -94,7 +97,8 @@ def compare(
     named, grids = _named(models), grids or {}
     check_int("n_repeats", n_repeats)
     check_int("n_candidates", n_candidates)
-    check_int("k", k)
+    if k is not None:
+        check_int("k", k)
     resolve_threads(n_threads)
     if strangers := [name for name in grids if name not in named]:
         raise ValueError(f"grids names {strangers}, but the models are {list(named)}.")
@@ -112,8 +116,10 @@ def compare(
     }
     design = replace(Design.read(given, test_size), searches_train=searches_train)
 
-    if y is None:
-        warn_of_copies((design.test or design.data).views, Work(n_threads))
+    if design.test is not None and not allow_leak:
+        advice = "Split by item, or pass allow_leak=True to score them anyway."
+        training = TrainingRows.of(design.data.views, SERIAL)
+        training.require_held_out(design.test.views, SERIAL, "the rows of test", advice)
     warm_up(design.data)
     runs: dict[str, list[Run]] = {name: [] for name in named}
     errors: dict[str, str] = {}
@@ -129,18 +135,17 @@ def compare(
                 step()
     directions = design.directions
     results = [Result(name, directions, runs[name], errors.get(name)) for name in named]
-    return Comparison(results, design, n_repeats, n_candidates)
+    return Comparison(results, design, n_repeats, n_candidates, k)
 
 
-def _named(models: Any) -> dict[str, Model]:
+def _named(models: Any) -> dict[str, Estimator]:
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise ValueError("models must be a list of one or more models, or a dict of them by name.")
     for model in models.values() if isinstance(models, Mapping) else models:
-        if not isinstance(model, Model):
-            raise TypeError(
-                f"compare takes xmodal models, such as xm.MDLL(), not {model!r:.80}. "
-                "To search over parameters, use grids=."
-            )
+        try:
+            check_estimator(model, "Each of the models")
+        except ValueError as error:
+            raise TypeError(f"{error} To search over parameters, use grids=.") from None
     if isinstance(models, Mapping):
         if not all(isinstance(name, str) for name in models):
             raise TypeError(f"The names of models must be strings, not {list(models)}.")

@@ -10,8 +10,10 @@ import numpy as np
 
 from xmodal._core.blocks import sum_blocks
 from xmodal._core.copies import with_items
+from xmodal._core.frames import require_same_order
 from xmodal._core.groups import find_groups, item_groups
 from xmodal._core.labels import Labels, encode_labels, share_names
+from xmodal._core.leaks import declare_copies
 from xmodal._core.params import check_float
 from xmodal._core.rows import Rows, block_rows
 from xmodal._core.views import Views, matched
@@ -156,11 +158,15 @@ def _read_part(
     for rows in read if len(views) else ():
         size = block_rows(1 if rows.sparse else rows.shape[1])
         sum_blocks(lambda *_: [0], [rows.distinct()[0]], None, SERIAL, size=size)
+    require_same_order(
+        {f"view {n!r}{where}": views[n] for n in views.names} | {labels_keyword: labels}
+    )
     labels = None if labels is None else encode_labels(labels, len(views), labels_keyword)
     if any(rows.index is not None for rows in read):
         groups = find_groups(read, SERIAL)
     else:  # equal rows that only describe a class must not take the whole class to one side
         groups = item_groups(with_items(read, SERIAL, thorough=True), labels)
+    views = declare_copies(views, SERIAL, labels)
     return Subset(views, labels, np.arange(len(views)) if groups is None else groups)
 
 

@@ -10,18 +10,22 @@ from typing import Any
 from sklearn.base import clone
 
 from xmodal._comparison.splits import Subset
-from xmodal._models.base import Model
+from xmodal._core.contract import Estimator
+from xmodal._evaluation.evaluate import cross_modal_map
+from xmodal._models.estimators import labels_for, work_of
+from xmodal._models.wrapper import Wrapper
 from xmodal._registry import GRIDS, Grid
 
 
-def grid_for(model: Model, given: Mapping[str, Iterable[Any]] | None) -> Grid:
+def grid_for(model: Estimator, given: Mapping[str, Iterable[Any]] | None) -> Grid:
     """The user's grid, or else the built-in one without the parameters that the user has set."""
     if given is not None:
         return _checked(model, given)
     params = model.get_params(deep=False)
-    if isinstance(inner := params.get("model"), Model):
-        return {f"model__{name}": values for name, values in grid_for(inner, None).items()}
-    grid = next((GRIDS[c.__name__] for c in type(model).__mro__ if c.__name__ in GRIDS), {})
+    if isinstance(model, Wrapper) and not (model.prefit or isinstance(model.model, str)):
+        return {f"model__{name}": values for name, values in grid_for(model.model, None).items()}
+    ours = [cls.__name__ for cls in type(model).__mro__ if cls.__module__.startswith("xmodal.")]
+    grid = next((GRIDS[name] for name in ours if name in GRIDS), {})
     signature = inspect.signature(type(model)).parameters
     return {
         name: values
@@ -31,7 +35,7 @@ def grid_for(model: Model, given: Mapping[str, Iterable[Any]] | None) -> Grid:
 
 
 def tune(
-    model: Model, grid: Grid, n_candidates: int, train: Subset, validation: Subset
+    model: Estimator, grid: Grid, n_candidates: int, train: Subset, validation: Subset
 ) -> tuple[dict[str, Any], int]:
     """The best changes to the model's parameters, and the number of candidates tried.
 
@@ -56,10 +60,16 @@ def tune(
     return best, len(tried)
 
 
-def _score(model: Model, changes: dict[str, Any], train: Subset, validation: Subset) -> float:
+def fit_on(model: Estimator, part: Subset) -> None:
+    """Fit the model in place."""
+    model.fit(part.views, labels_for(model, part.labels))
+
+
+def _score(model: Estimator, changes: dict[str, Any], train: Subset, validation: Subset) -> float:
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         candidate = clone(model).set_params(**clone(changes, safe=False))
-        return candidate.fit(train.views, train.labels).score(validation.views, validation.labels)
+        fit_on(candidate, train)
+        return cross_modal_map(candidate, validation.views, validation.labels, work_of(candidate))
     return -1.0
 
 
@@ -67,7 +77,7 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, str | int | float) and type(a) is type(b) and a == b)
 
 
-def _checked(model: Model, grid: Mapping[str, Iterable[Any]]) -> Grid:
+def _checked(model: Estimator, grid: Mapping[str, Iterable[Any]]) -> Grid:
     known = model.get_params()
     for name, values in grid.items():
         if name not in known:

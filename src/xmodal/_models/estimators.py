@@ -50,6 +50,11 @@ def own_copy(rows: Rows) -> Matrix:
     return rows.load().copy()
 
 
+def labels_for(model: Estimator, labels: Labels | None) -> Any:
+    """The labels in a form that this model's `fit` takes."""
+    return labels if _takes_rows(model.fit) else plain_labels(labels)
+
+
 def plain_labels(y: Any) -> Any:
     """Labels in a form that users write: a class a row, or else a 0/1 matrix."""
     if not isinstance(y, Labels):

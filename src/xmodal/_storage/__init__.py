@@ -1,7 +1,7 @@
 """Saving and loading models and indexes, without pickle."""
 
 import os
-from typing import Any
+from typing import IO, Any
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,7 +12,7 @@ from xmodal._storage.consistency import check_loaded, trial_widths
 from xmodal._storage.objects import ObjectCodec
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: Any, path: PathLike | IO[bytes]) -> None:
     """Write a fitted model or an index to one file.
 
     The file holds arrays and a JSON manifest. It replaces an existing file only once it is whole.
@@ -22,7 +22,7 @@ def save(model: Any, path: PathLike) -> None:
     model : model, KernelMap, Index or fitted search
         Of a search such as ``GridSearchCV``, the ``best_estimator_`` is saved. A model between two
         calls of ``partial_fit`` can go on after loading.
-    path : str or path
+    path : str, path or binary file
 
     Raises
     ------
@@ -47,7 +47,7 @@ def save(model: Any, path: PathLike) -> None:
     write_archive(path, "model", {"model": model, "widths": trial_widths(model)}, ObjectCodec)
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike | IO[bytes]) -> Any:
     """Read a model or an index that `save` wrote.
 
     Nothing in the file is run or imported, whoever made it.

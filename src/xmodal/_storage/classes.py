@@ -15,6 +15,7 @@ SCIKIT_LEARN = {
         "decomposition": ("FastICA", "IncrementalPCA", "PCA", "TruncatedSVD"),
         "feature_extraction.text": ("TfidfTransformer",),
         "feature_selection": ("VarianceThreshold",),
+        "frozen": ("FrozenEstimator",),
         "kernel_approximation": ("AdditiveChi2Sampler", "Nystroem", "RBFSampler"),
         "pipeline": ("Pipeline",),
         "preprocessing": (
