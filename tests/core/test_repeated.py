@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 import xmodal as xm
 from xmodal._core import copies
 from xmodal._core.copies import numbered, with_items
-from xmodal._core.groups import deal, distinct_pairs, item_groups, shuffled
+from xmodal._core.groups import distinct_pairs, item_groups, shuffled
 from xmodal._core.labels import encode_labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL
@@ -158,8 +158,7 @@ def test_a_view_that_only_describes_the_classes_makes_no_items():
     assert same_groups(item_groups(views, encode_labels(classes % 2)), classes)
 
 
-def test_folds_hold_whole_groups():
+def test_shuffled_rows_keep_their_groups_together():
     order = shuffled(np.arange(len(OWNER)), OWNER, np.random.default_rng(0))
-    folds = deal(order, OWNER, 3)
-    assert sorted(np.concatenate(folds)) == list(range(len(OWNER)))
-    assert [len(set(OWNER[fold])) for fold in folds] == [20, 20, 20]
+    assert sorted(order) == list(range(len(OWNER)))
+    assert np.count_nonzero(np.diff(OWNER[order])) == OWNER.max()

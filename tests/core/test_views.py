@@ -65,9 +65,9 @@ def test_scikit_learn_splits_by_row():
     assert search.fit(views, labels).best_score_ > 0.5
 
 
-def test_data_frames_in_different_orders_give_a_warning():
+def test_data_frames_in_different_orders_are_refused():
     views, labels = paired(30)
-    with pytest.warns(UserWarning, match="paired by position"):
+    with pytest.raises(ValueError, match="same items in different rows"):
         xm.MDLL().fit([pd.DataFrame(views["image"]), pd.DataFrame(views["text"])[::-1]], labels)
 
 

@@ -26,6 +26,8 @@ class Capabilities:
     labels : {"required", "optional", "ignored"}
     unlabelled_rows : bool
         Though it requires labels, it also learns from the pairs that have none.
+    missing_views : bool
+        It is given views that some items lack. Otherwise it gets only the complete pairs.
     two_views : bool
         It takes exactly two views, rather than two or more.
     hub_columns : int
@@ -38,6 +40,7 @@ class Capabilities:
 
     labels: Literal["required", "optional", "ignored"] = "optional"
     unlabelled_rows: bool = False
+    missing_views: bool = False
     two_views: bool = False
     hub_columns: int = 0
     labelled_gallery: bool = False

@@ -57,6 +57,34 @@ def without_copies(
     return [view.take(kept) for view in views], None if labels is None else labels[kept]
 
 
+def complete(views: Sequence[Rows]) -> np.ndarray:
+    """For each row, whether it has every view."""
+    return np.logical_and.reduce([view.mask for view in views])
+
+
+def selected(
+    views: Sequence[Rows], labels: Labels | None, kept: np.ndarray
+) -> tuple[list[Rows], Labels | None]:
+    """The views and labels of the rows where `kept` is True."""
+    if kept.all():
+        return list(views), labels
+    numbers = np.flatnonzero(kept)
+    return [view.take(numbers) for view in views], None if labels is None else labels[numbers]
+
+
+def complete_pairs(
+    views: Sequence[Rows], labels: Labels | None, model: str
+) -> tuple[list[Rows], Labels | None]:
+    """The views and labels of the rows that have every view, for the `model` of this name."""
+    kept = complete(views)
+    if (count := np.count_nonzero(kept)) < min(2, len(kept)):
+        raise ValueError(
+            f"{model} learns from items that have every view, but {count} of the {len(kept):,} do. "
+            "With labels, MDLL, SemanticMatching and AutoModel need no such pairs."
+        )
+    return selected(views, labels, kept)
+
+
 def shuffled(
     rows: np.ndarray, groups: np.ndarray | None, random: np.random.Generator | np.random.RandomState
 ) -> np.ndarray:
@@ -64,12 +92,6 @@ def shuffled(
     if groups is None:
         return random.permutation(rows)
     return rows[np.argsort(random.permutation(groups.max() + 1)[groups[rows]], kind="stable")]
-
-
-def deal(order: np.ndarray, groups: np.ndarray | None, n_folds: int) -> list[np.ndarray]:
-    """Rows that were `shuffled`, dealt into folds a group at a time. Each fold is sorted."""
-    turns = np.arange(len(order)) if groups is None else numbered(groups[order])
-    return [np.sort(order[turns % n_folds == k]) for k in range(n_folds)]
 
 
 def _connected(indexes: Sequence[np.ndarray]) -> np.ndarray | None:

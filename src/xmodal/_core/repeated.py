@@ -7,10 +7,45 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core import partitions
+from xmodal._core.frames import from_columns
 from xmodal._core.tensors import from_tensor
 
 
-class Repeated:
+class IndirectView:
+    """A view whose rows stand for those of a matrix, `data`."""
+
+    ndim = 2
+
+    data: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows, and of features."""
+        return len(self), int(self.data.shape[1])
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of X."""
+        known = hasattr(self.data, "dtype")
+        return np.dtype((self.data if known else np.asarray(take_rows(self.data, slice(1)))).dtype)
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, rows: Any) -> Any:
+        """Some rows, as a view of this kind."""
+        if isinstance(rows, tuple):
+            if len(rows) != 2 or not (rows[1] is Ellipsis or repr(rows[1]) == repr(slice(None))):
+                name = type(self).__name__
+                raise TypeError(f"Index {name} by rows. To choose columns, do so in X.")
+            rows = rows[0]
+        return self._take(rows)
+
+    def _take(self, rows: Any) -> Any:
+        raise NotImplementedError
+
+
+class Repeated(IndirectView):
     """A view whose row i is ``X[index[i]]``, such as a photo beside each of its captions.
 
     X is never copied out. Rows with one index are one item: models validate on whole items, no
@@ -44,9 +79,6 @@ class Repeated:
     Repeated(3 × 2, of 2 items)
     """
 
-    ndim = 2
-
-    data: Any
     index: np.ndarray
 
     def __init__(self, X: Any, index: Any) -> None:
@@ -71,25 +103,11 @@ class Repeated:
         view.data, view.index = data, index
         return view
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The number of rows, and of features."""
-        return len(self.index), int(self.data.shape[1])
-
-    @property
-    def dtype(self) -> np.dtype:
-        """That of X."""
-        return np.dtype(self.data.dtype if hasattr(self.data, "dtype") else self[0].dtype)
-
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, rows: Any) -> Any:
+    def _take(self, rows: Any) -> Any:
         """Some rows as a `Repeated`, or one row as an array."""
-        if isinstance(rows, tuple):
-            if len(rows) != 2 or not (rows[1] is Ellipsis or repr(rows[1]) == repr(slice(None))):
-                raise TypeError("Index Repeated by rows. To choose columns, do so in X.")
-            rows = rows[0]
         index = self.index[rows]
         if index.ndim > 1:
             raise TypeError("Select rows with a slice, a 1-D mask or a list of row numbers.")
@@ -110,19 +128,20 @@ class Repeated:
 
 def as_matrix(array: Any, what: str) -> Any:
     """Anything with a known 2-D shape, as it is. Nested lists become an array."""
+    subject = what[0].upper() + what[1:]
+    array = from_columns(array, subject)
     if not hasattr(array, "shape"):
         try:
             array = np.asarray(array)
         except ValueError as error:
             raise ValueError(f"The rows of {what} differ in length.") from error
-    what = what[0].upper() + what[1:]
     if len(array.shape) != 2:
         raise ValueError(
-            f"{what} has shape {tuple(array.shape)}, but must be 2-D, samples × features. "
+            f"{subject} has shape {tuple(array.shape)}, but must be 2-D, samples × features. "
             "Reshape it with X.reshape(len(X), -1)."
         )
     if np.isnan(array.shape).any():
-        raise ValueError(f"{what} has unknown chunk sizes: call compute_chunk_sizes().")
+        raise ValueError(f"{subject} has unknown chunk sizes: call compute_chunk_sizes().")
     return array
 
 
@@ -132,7 +151,7 @@ def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
         return array.iloc[rows]
     if sparse.issparse(array):
         return array.tocsr()[rows]
-    if isinstance(rows, slice) or isinstance(array, np.ndarray | Repeated):
+    if isinstance(rows, slice) or isinstance(array, np.ndarray | IndirectView):
         return array[rows]
     rows = np.arange(array.shape[0])[rows]
     if hasattr(array, "dask"):

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
 
 from xmodal._core import partitions
+from xmodal._core.frames import from_columns
 from xmodal._core.memory import require_memory
+from xmodal._core.partial import Partial
 from xmodal._core.repeated import Repeated
 from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split
@@ -50,7 +52,7 @@ class Lazy:
 
 
 class Rows:
-    """An array, sparse matrix, data frame, memory map, HDF5, Zarr or Dask array, or `Repeated`.
+    """An array, sparse matrix, data frame, memory map, HDF5, Zarr or Dask array, or indirect view.
 
     The shape and type are checked at once. Values are checked as they are read, so that data on
     disk is passed over only once. `take` and `map` read nothing, and leave the rows where they are.
@@ -69,19 +71,28 @@ class Rows:
     ----------
     index : array or None
         Each row's item, if items may stand in several rows.
+    present : array of bool or None
+        The rows that exist, if some do not. Reading another is an error: read `stored` instead.
+    screened : bool
+        Outliers have been looked for.
     resident, scattered : bool
         The values are in memory; they are not, and reading in order jumps about their file.
     """
 
     index: np.ndarray | None = None
-    scattered = False
+    present: np.ndarray | None = None
+    scattered = screened = False
+    _stored: "Rows"
     #: The rows that these were taken from, and their numbers there.
     _origin: tuple["Rows", np.ndarray] | None = None
 
     def __init__(self, data: Any, what: str, offset: int = 0) -> None:
+        data = from_columns(data, what)
         self.columns: list[str] | None = None
         if isinstance(data, Repeated):
             data = Rows(data.data, what).repeat(data.index)
+        if isinstance(data, Partial):
+            data = Rows(data.data, what).among(data.present)
         if isinstance(data, Rows):
             vars(self).update(vars(data), what=what, offset=offset)
             return
@@ -102,11 +113,18 @@ class Rows:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(dense(self.load()), dtype, copy=copy)
+
     def __getitem__(self, rows: slice | np.ndarray) -> Matrix:
         """The rows of a slice, or at increasing row numbers."""
+        if self.present is not None:
+            return self.data[rows]
         whole = isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1)
         if self.distributed:
             block = partitions.fetch(self.data, np.arange(len(self))[rows])
+        elif not (self.resident or isinstance(self.data, Lazy)) and _close_together(rows):
+            block = self.data[int(rows[0]) : int(rows[-1]) + 1][rows - rows[0]]
         else:
             block = self.data if whole and sparse.issparse(self.data) else self.data[rows]
         if sparse.issparse(block):
@@ -125,6 +143,9 @@ class Rows:
 
     def take(self, numbers: np.ndarray) -> "Rows":
         """The rows at these numbers, in any order."""
+        if self.present is not None:
+            present = self.present[numbers]
+            return self.stored.take(self.present.cumsum()[numbers[present]] - 1).among(present)
         source, at = (
             (self._origin[0], self._origin[1][numbers]) if self._origin else (self, numbers)
         )
@@ -136,7 +157,49 @@ class Rows:
         taken.columns, taken.resident, taken._origin = self.columns, self.resident, (source, at)
         taken.scattered = source.scattered or not (self.resident or (np.diff(at) >= 0).all())
         taken.index = None if self.index is None else self.index[numbers]
+        taken.screened = self.screened
         return taken
+
+    @property
+    def mask(self) -> np.ndarray:
+        """A new array that is True for each row that exists."""
+        return np.ones(len(self), bool) if self.present is None else self.present.copy()
+
+    @property
+    def stored(self) -> "Rows":
+        """The rows that exist: the reverse of `among`."""
+        if self.present is None:
+            return self
+        rows = self._stored.with_index(None if self.index is None else self.index[self.present])
+        rows.what, rows.screened = self.what, self.screened
+        return rows
+
+    def among(self, present: np.ndarray | None) -> "Rows":
+        """A view with a row for each entry of `present`: one of these where it is True."""
+        if present is None or present.all():
+            return self
+        if self.present is not None:
+            present = present.copy()
+            present[np.flatnonzero(present)] = self.present
+        rows, stored = copy(self), self.stored
+        rows.present, rows._stored, rows._origin = present, stored, None
+        rows.shape = (len(present), self.shape[1])
+        read = partial(stored._among, present, present.cumsum() - 1)
+        rows.data = Lazy(read, rows.shape, self._empty(self.sparse))
+        if stored.index is not None:  # each missing row is an item of its own
+            rows.index = stored.index.max(initial=0) + (~present).cumsum()
+            rows.index[present] = stored.index
+        return rows
+
+    def as_screened(self) -> "Rows":
+        """The same rows, in which no outlier will be looked for."""
+        rows = copy(self)
+        rows.screened = True
+        return rows
+
+    def in_one_partition(self) -> "Rows":
+        """The same few rows, which on Dask one worker then holds together."""
+        return Rows(self.data.rechunk(-1), self.what) if self.distributed else self
 
     def repeat(self, index: np.ndarray | None) -> "Rows":
         """A view in which these rows are the items: the reverse of `distinct`."""
@@ -157,8 +220,10 @@ class Rows:
 
     def by_item(self, function: Callable[["Rows"], Any]) -> "Rows":
         """The matrix that `function` makes of the distinct rows, repeated as these are."""
-        items, index = self.distinct()
-        return Rows(function(items), self.what).repeat(index)
+        items, index = self.stored.distinct()
+        made = Rows(function(items), self.what)
+        made.screened = self.screened
+        return made.repeat(index).among(self.present)
 
     def map(
         self, function: Callable[[Matrix], Matrix], width: int | None = None, sparse: bool = False
@@ -169,14 +234,18 @@ class Rows:
         """
         width = self.shape[1] if width is None else width
         meta = self._empty(sparse, width)
+        if self.present is not None:
+            return self.stored.map(function, width, sparse).among(self.present)
         if self.distributed:
             data = partitions.map_partitions(function, self, meta)
-            return Rows(data, self.what).with_index(self.index)
-        if self.index is not None:
+            mapped = Rows(data, self.what).with_index(self.index)
+        elif self.index is not None:
             return self.by_item(lambda items: items.map(function, width, sparse))
-        read = partial(self._mapped, function, meta)
-        mapped = Rows(Lazy(read, (len(self), width), meta), self.what)
-        mapped.resident, mapped.scattered = self.resident, self.scattered
+        else:
+            read = partial(self._mapped, function, meta)
+            mapped = Rows(Lazy(read, (len(self), width), meta), self.what)
+            mapped.resident, mapped.scattered = self.resident, self.scattered
+        mapped.screened = self.screened
         return mapped
 
     def held(self) -> "Rows":
@@ -205,6 +274,15 @@ class Rows:
         distinct, places = np.unique(chosen := numbers[rows], return_inverse=True)
         block = self[_as_slice(distinct)]
         return block if np.array_equal(distinct, chosen) else block[places]
+
+    def _among(self, present: np.ndarray, places: np.ndarray, rows: slice | np.ndarray) -> Matrix:
+        if not present[rows].all():
+            row = np.arange(len(present))[rows][present[rows].argmin()]
+            raise ValueError(
+                f"{self.what} is missing for item {row}, but every row is needed here. "
+                "Pass the rows that exist, which a Partial has in .data."
+            )
+        return self[_as_slice(places[rows])]
 
     def _mapped(self, function: Callable, meta: Matrix, rows: slice | np.ndarray) -> Matrix:
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
@@ -241,6 +319,11 @@ def _as_slice(numbers: np.ndarray) -> slice | np.ndarray:
     """Increasing row numbers, as a slice if they have no gap."""
     first, last = (int(numbers[0]), int(numbers[-1])) if len(numbers) else (0, -1)
     return slice(first, last + 1) if last - first + 1 == len(numbers) else numbers
+
+
+def _close_together(rows: slice | np.ndarray) -> TypeGuard[np.ndarray]:
+    """A file gives these rows sooner with all those between them than one by one."""
+    return isinstance(rows, np.ndarray) and len(rows) > 0 and rows[-1] - rows[0] < 4 * len(rows)
 
 
 def _frame_values(frame: Any, what: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
+from xmodal._core.frames import require_same_order
 from xmodal._core.groups import find_groups
 from xmodal._core.repeated import as_matrix, take_rows
 from xmodal._core.rows import Rows
@@ -40,7 +41,7 @@ class Views:
     ----------
     views : list, dict or Views, optional
         The views, where keywords don't suit. Those of a list are named view0, view1 and so on.
-    **named : array, sparse matrix, data frame or Repeated
+    **named : array, sparse matrix, data frame, Repeated or Partial
         The views by name. They are not copied.
 
     Attributes
@@ -65,6 +66,7 @@ class Views:
         pairs = _by_name(named if views is None else views)
         if not pairs:
             raise ValueError("No views were given.")
+        require_same_order({f"view {name!r}": array for name, array in pairs.items()})
         self.names = tuple(pairs)
         self.arrays = tuple(as_matrix(array, f"view {name!r}") for name, array in pairs.items())
         if len({array.shape[0] for array in self.arrays}) > 1:
@@ -155,6 +157,7 @@ class Views:
                 f"it as xmodal.Repeated(X, np.arange({max(lengths)}) // {times:.0f})."
             )
         advice = "Where an item has several rows in another view, use xmodal.Repeated."
+        advice += " Where some items lack a view, use xmodal.Partial."
         if len({array.shape[1] for array in self.arrays}) == 1:
             return f"They may all be transposed: rows must be samples. {advice}"
         return f"Row i of every view must describe the same item. {advice}"

@@ -165,6 +165,11 @@ class KernelMap(TransformerMixin, BaseEstimator):
         self.__dict__ = vars(fitted) | {k: v for k, v in vars(self).items() if not k.endswith("_")}
         return self
 
+    def _narrow(self, basis: np.ndarray) -> None:
+        """Give the features' coordinates in an orthonormal basis, from now on."""
+        self._mixing_ = self._mixing_ @ basis
+        self.n_components_ = basis.shape[1]
+
     def _fit(self, rows: Rows, columns: Columns, pool: np.ndarray | None = None) -> Self:
         automatic = "chi2" if columns.counts else "rbf"
         self.kernel_ = automatic if self.kernel == "auto" else self.kernel

@@ -104,6 +104,17 @@ class LinearModel(Model):
             self._forget(keep=[*_INPUT, *(set(vars(self)) - set(self._fields))])
         return super().set_params(**params)
 
+    def _rotate(self, matrix: np.ndarray) -> None:
+        self.weights_ = [weights @ matrix for weights in self.weights_]
+        self.n_components_ = matrix.shape[1]
+
+    def _narrow(self, position: int) -> np.ndarray:
+        """Read one view in an orthonormal basis of its weights, which is returned."""
+        basis, self.weights_[position] = np.linalg.qr(self.weights_[position])
+        self.means_[position] = self.means_[position] @ basis
+        self.n_features_ = tuple(len(weights) for weights in self.weights_)
+        return basis
+
     def _solve(self, summary: Summary) -> list[np.ndarray]:
         """Each view's directions, as columns in its summary's coordinates."""
         raise NotImplementedError

@@ -237,6 +237,10 @@ class MDLL(LinearModel):
             )
         return weights
 
+    def _rotate(self, matrix: np.ndarray) -> None:
+        super()._rotate(matrix)
+        self.label_projection_ = self.label_projection_ @ matrix
+
     def _weighted(self, pairs: list[np.ndarray], values: np.ndarray) -> list[np.ndarray]:
         return [pair * (values / values[0]) ** self.weighting for pair in pairs]
 

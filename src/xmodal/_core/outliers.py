@@ -1,0 +1,168 @@
+"""Finding the few rows that lie so far from the rest that they would decide a whole fit.
+
+Such a row is a fill value like −9999, or is in the wrong units. It is treated as a missing view.
+The limit grows with the tail of the other rows, so counts and other heavy-tailed data pass.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from xmodal._core.blocks import reduce_partitions
+from xmodal._core.labels import Labels
+from xmodal._core.rows import BLOCK_VALUES, Matrix, Rows, dense
+from xmodal._core.work import Work
+
+#: Among fewer rows than this, none can be called an outlier.
+MIN_ROWS = 8
+#: The rows from which the columns' centres and spreads are estimated.
+SAMPLE_ROWS = 128
+#: An outlier is at least this many times as far out as the farthest ordinary rows.
+FACTOR = 20
+#: Outliers would raise the view's variance by more than this factor.
+INFLATION = 1.5
+
+
+@dataclass(frozen=True)
+class RobustScale:
+    """Each column's typical value and spread, which a few outliers do not move."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Matrix) -> Self:
+        """From medians. A spread counts only the values that differ from the centre."""
+        sample, filled = dense(sample), _filled(sample)
+        columns = np.sort(np.ascontiguousarray((sample if filled.all() else sample[~filled]).T))
+        n = columns.shape[1]
+        centre = columns[:, (n - 1) // 2].astype(np.float64)
+        gaps = np.sort(np.abs(columns - centre[:, None]), axis=1)
+        counts = np.count_nonzero(gaps, axis=1)
+        spread = gaps[np.arange(len(gaps)), n - 1 - counts // 2]
+        # No column is magnified beyond the usual one, and one never seen to vary not at all.
+        usual = np.repeat(spread, counts)
+        floor = np.median(usual) if len(usual) else 1.0
+        return cls(centre, np.maximum(np.where(counts, spread, spread.max()), floor))
+
+    def squares(self, block: Matrix) -> np.ndarray:
+        """Each row's squared distance from the centre, in spreads."""
+        with np.errstate(over="ignore"):
+            if not sparse.issparse(block):
+                gaps = block - self.centre
+                gaps /= self.spread
+                return np.einsum("ij,ij->i", gaps, gaps)
+            # The columns whose centre is not zero are mostly filled, and so few.
+            filled = np.flatnonzero(self.centre)
+            weights = np.where(self.centre == 0, 1 / self.spread, 0)
+            terms = (block.data * weights[block.indices]) ** 2
+            rest = sparse.csr_array((terms, block.indices, block.indptr), block.shape).sum(axis=1)
+            part = RobustScale(self.centre[filled], self.spread[filled])
+            return rest + part.squares(block[:, filled].toarray())
+
+
+def without_outliers(
+    views: Sequence[Rows], work: Work, variances: Sequence[np.ndarray] | None = None
+) -> list[Rows]:
+    """The views with their outliers marked as missing, and a warning that names those rows.
+
+    This costs a pass over the rows, unless the columns' `variances` show that there is no outlier.
+    """
+    screened = []
+    for position, view in enumerate(views):
+        known = None if variances is None else variances[position]
+        found = () if view.screened else outliers(view, work, known)
+        screened.append(leave_out(view, np.asarray(found, np.intp)))
+    return screened
+
+
+def leave_out(view: Rows, found: np.ndarray) -> Rows:
+    """The view with these outliers marked as missing. It will not be screened again."""
+    if len(found):
+        listed = ", ".join(map(str, found[:5]))
+        more = f" and {len(found) - 5:,} more" * (len(found) > 5)
+        warnings.warn(
+            f"{view.what} has values far beyond all its others, such as a fill value or a wrong "
+            f"unit, in row{'s' * (len(found) > 1)} {listed}{more}, counting from 0. The fit treats "
+            "the view as missing there.",
+            stacklevel=2,
+        )
+        kept = view.mask
+        kept[found] = False
+        view = view.take(np.flatnonzero(kept)).among(kept)
+    return view.as_screened()
+
+
+def outliers(view: Rows, work: Work, variances: np.ndarray | None = None) -> np.ndarray:
+    """The numbers of the rows that are outliers. An item that recurs is judged once."""
+    items, index = view.stored.distinct()
+    if len(items) < MIN_ROWS:
+        return np.zeros(0, np.intp)
+    size = int(np.clip(BLOCK_VALUES // items.shape[1], MIN_ROWS, SAMPLE_ROWS))
+    if variances is not None:  # the first rows are cheap to read, and at worst raise a false alarm
+        scale, typical = _sampled(items, np.arange(min(size, len(items))), work)
+        if np.sum(variances / scale.spread / scale.spread) <= INFLATION * typical:
+            return np.zeros(0, np.intp)
+    drawn = np.random.default_rng(0).choice(len(items), min(size, len(items)), replace=False)
+    far = far_rows(*survey(items, _sampled(items, np.sort(drawn), work)[0], work))
+    return np.flatnonzero(view.mask)[far if index is None else far[index]]
+
+
+def survey(rows: Rows, scale: RobustScale, work: Work) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's squared distance, and whether it holds one value throughout."""
+
+    def partition(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
+        def measure(block: Matrix) -> np.ndarray:
+            return np.stack([scale.squares(block), _filled(block)])
+
+        (view,) = views
+        blocks = view.blocks(1 if view.sparse else 32 * view.shape[1])
+        return work.map(lambda block: measure(view[block]), blocks, "Checking rows")
+
+    squares, filled = np.hstack(reduce_partitions(partition, [rows], None, work))
+    return squares, filled > 0
+
+
+def far_rows(squares: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """Which rows are outliers, from a `survey`. Only rows of one fill value may be many."""
+    ordinary = _ordinary(squares, filled)
+    if not len(ordinary):
+        return np.zeros(len(squares), bool)
+    with np.errstate(over="ignore"):
+        tail = ordinary[-1] / ordinary[len(ordinary) // 2]
+        far = squares > FACTOR**2 * tail * ordinary[-1]
+        return far & (squares[far].sum() > squares[~far].sum())
+
+
+def _ordinary(squares: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """The rising squared distances, without zeros, fills, and the farthest: 5 or 2% at most."""
+    squares = np.sort(squares[~filled & (squares > 0)])
+    n = len(squares)
+    return squares[: n - max(1, min(5, n // 8), n // 50)] if n >= MIN_ROWS // 2 else squares[:0]
+
+
+def _filled(block: Matrix) -> np.ndarray:
+    if sparse.issparse(block):
+        maybe = np.flatnonzero(np.diff(block.indptr) == block.shape[1])
+    else:
+        maybe = np.flatnonzero((block[:, 0] == block[:, -1]) & (block[:, 0] != 0))
+    filled = np.zeros(block.shape[0], bool)
+    if block.shape[1] > 1:
+        filled[maybe] = np.ptp(dense(block[maybe]), axis=1) == 0
+    return filled
+
+
+def _sampled(rows: Rows, numbers: np.ndarray, work: Work) -> tuple[RobustScale, float]:
+    """The scale of some rows, and their mean squared distance without the far ones."""
+
+    def partition(views: Sequence[Rows], _: Labels | None, __: Work) -> list:
+        scale = RobustScale.of(sample := views[0][:])
+        ordinary = _ordinary(scale.squares(sample), _filled(sample))
+        capped = np.minimum(ordinary, 25 * np.median(ordinary)) if len(ordinary) else ordinary
+        return [(scale, capped.sum() / sample.shape[0])]
+
+    return reduce_partitions(partition, [rows.take(numbers).in_one_partition()], None, work)[0]
