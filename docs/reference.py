@@ -24,7 +24,7 @@ def page():
     modules = [item for item in own.values() if inspect.ismodule(item)]
     chapters = {
         "Every model": ("", {"Model": Model}),
-        "xmodal": ("", {name: item for name, item in own.items() if item not in modules}),
+        "xmodal": ("", {name: item for name, item in own.items() if item not in [*modules, Model]}),
         "Results": ("", {cls.__name__: cls for cls in (Report, Direction, Comparison, Result)}),
     }
     for module in modules:

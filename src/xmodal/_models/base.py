@@ -43,6 +43,19 @@ class Model(BaseEstimator):
     view_names_ : tuple of str
     n_features_ : tuple of int
         The width of each view.
+
+    Examples
+    --------
+    >>> import numpy as np, xmodal as xm
+    >>> class Centred(xm.Model):
+    ...     def _fit(self, views, labels):
+    ...         self.means_ = [view.load().mean(axis=0) for view in views]
+    ...
+    ...     def _embed(self, rows, position):
+    ...         return rows.load() - self.means_[position]
+    >>> views = xm.Views(photo=np.eye(4), sketch=np.eye(4) + 5)
+    >>> Centred().fit(views).score(views)
+    1.0
     """
 
     #: The fitted fields that a class adds to those of its bases: arrays, numbers, strings, other
@@ -66,6 +79,7 @@ class Model(BaseEstimator):
 
     @property
     def capabilities(self) -> Capabilities:
+        """What the library may know of this model, such as whether it needs labels."""
         return Capabilities()
 
     def fit(self, views: Any, y: Any = None) -> Self:
