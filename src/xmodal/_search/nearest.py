@@ -6,9 +6,15 @@ from xmodal._core.matrices import squared_lengths
 from xmodal._core.work import SERIAL, Work
 from xmodal._search import store
 from xmodal._search.exact import Items, top_k
+from xmodal._search.sifting import ITEMS_A_RESULT
 
 #: For fewer queries, making the codes takes longer than they save.
 MANY_QUERIES = 256
+
+
+def is_worth_searching(n_queries: int, n_items: int, k: int) -> bool:
+    """Whether `nearest` has the int8 filter on its side, and so beats scoring all the items."""
+    return n_queries >= MANY_QUERIES and n_items >= ITEMS_A_RESULT * k
 
 
 def prepare(gallery: np.ndarray, metric: str, work: Work = SERIAL) -> Items:
