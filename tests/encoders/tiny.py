@@ -26,24 +26,50 @@ def drawn(colour, shape="circle", size=(96, 64), background="white"):
     return image
 
 
-def joint(folder, seed=0, family="Siglip"):
-    """A SigLIP, or a CLIP: photos and text in one space."""
+TEXTS = ["a dog", "two boats in a harbour at night", "a red bus"]
+PICTURES = [drawn("red"), drawn("blue", "square"), drawn("green", "triangle", (50, 90))]
+
+
+def unit(tensor):
+    return (tensor / tensor.norm(dim=1, keepdim=True)).detach().numpy()
+
+
+def edit_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+
+
+def joint(folder, seed=0, family="Siglip", dtype="float32", max_shard_size="1GB", **changes):
+    """A SigLIP, a SigLIP 2 of free proportions, or a CLIP: photos and text in one space."""
+    import torch
     import transformers as tf
 
-    text = SIZE | {"vocab_size": len(VOCABULARY), "max_position_embeddings": LENGTH}
+    size = SIZE | {"num_hidden_layers": 2, "intermediate_size": 48} | changes
+    text = size | {"vocab_size": len(VOCABULARY), "max_position_embeddings": LENGTH}
     text |= {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
-    config = getattr(tf, f"{family}Config")(text_config=text, vision_config=VISION)
-    _save(folder, getattr(tf, f"{family}Model"), config, seed)
+    grid = {"num_patches": 16} if family == "Siglip2" else {"image_size": 32}
+    vision = size | grid | {"patch_size": 16}
+    config = getattr(tf, f"{family}Config")(text_config=text, vision_config=vision)
+    torch.manual_seed(seed)
+    model = getattr(tf, f"{family}Model")(config).requires_grad_(False)
+    for weight in model.parameters():  # new biases are 0 and scales 1, which would hide their loss
+        weight += 0.1 * torch.randn_like(weight) * (weight.ndim == 1)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     _tokenizer(folder)
-    _processor(folder, "Siglip", size={"height": 32, "width": 32})
+    sizes = {
+        "Siglip": {"size": {"height": 32, "width": 32}},
+        "Siglip2": {"max_num_patches": 14},
+        "CLIP": {"size": 35, "crop_size": 32},
+    }
+    _processor(folder, family, **sizes[family])
     return folder
 
 
-def vision(folder, seed=0, model="Dinov2Model"):
+def vision(folder, seed=0, model="Dinov2Model", **sizes):
     """Photos alone, scaled by their short side and cropped."""
     import transformers as tf
 
-    _save(folder, getattr(tf, model), getattr(tf, model).config_class(**VISION), seed)
+    _save(folder, getattr(tf, model), getattr(tf, model).config_class(**VISION | sizes), seed)
     _processor(folder, "Bit", size={"shortest_edge": 36}, crop_size={"height": 32, "width": 32})
     return folder
 

@@ -3,25 +3,46 @@
 import os
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import import_module
-from importlib.util import find_spec
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from xmodal._core.extras import import_extra
+from xmodal._core.extras import require_extra
 from xmodal._core.params import check_choice, check_int
 from xmodal._core.pictures import PictureError
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
 from xmodal.encoders._identity import KINDS, Identity, described, name_of
-from xmodal.encoders._sources import Source, locate
+from xmodal.encoders._sources import Source, default_prompt, locate
+from xmodal.encoders._tokenizers import Tokens
+
+if TYPE_CHECKING:
+    from xmodal.encoders._networks import Network
 
 DEFAULT = "google/siglip-base-patch16-224"
 BATCH_SIZE = 16
+_LIBRARIES = ("PIL", "onnx", "onnxruntime", "safetensors", "sentencepiece", "tokenizers")
+
+
+class ImageTower(Protocol):
+    """Pictures to vectors of any length. Threads `prepare` them, and a call finishes a batch."""
+
+    def prepare(self, source: Any) -> Any: ...
+
+    def __call__(self, prepared: Sequence[Any]) -> np.ndarray: ...
+
+
+class TextTower(Protocol):
+    """Texts of at most `limit` tokens to vectors of any length."""
+
+    limit: int
+
+    def tokens(self, text: str) -> tuple[Tokens, bool]: ...
+
+    def __call__(self, texts: Sequence[Tokens]) -> np.ndarray: ...
 
 
 class ImageBatch(NamedTuple):
@@ -36,7 +57,10 @@ Batch = ImageBatch
 
 
 class Encoder:
-    """Photos and text to vectors of unit length, by a pretrained transformers model.
+    """Photos and text to vectors of unit length, by a pretrained model.
+
+    On the CPU, SigLIP, SigLIP 2 and CLIP run on ONNX Runtime. Other models and devices, and
+    bfloat16, run on transformers, which the `torch` extra brings.
 
     Nothing is fetched or loaded until it is needed, and a cached model needs no network. Weights
     are read from safetensors only, and a model's own code is never run.
@@ -52,8 +76,10 @@ class Encoder:
         A commit, tag or branch on the hub. By default the cached one, or else the newest.
     device : str
         A torch device, such as "cuda" or "mps".
-    precision : {"auto", "float32", "bfloat16"}
-        "auto" is bfloat16 where the device has instructions for it.
+    precision : {"auto", "int8", "float32", "bfloat16"}
+        On ONNX Runtime, "auto" encodes photos in int8 if the model was measured not to lose by it
+        and the processor gains, and texts in float32. On transformers it is bfloat16 where the
+        device has instructions for that.
     batch_size : int
         The photos or texts encoded at once.
     n_threads : int, optional
@@ -74,8 +100,9 @@ class Encoder:
         n_threads: int | None = None,
         verbose: bool | None = None,
     ) -> None:
-        check_choice("precision", precision, ("auto", "float32", "bfloat16"))
-        resolve_threads(n_threads)
+        check_choice("precision", precision, ("auto", "int8", "float32", "bfloat16"))
+        if n_threads is not None:
+            check_int("n_threads", n_threads)
         if text is None and text_revision is not None:
             raise ValueError("text_revision is for a separate text encoder, and none is named.")
         self.device, self.precision = device, precision
@@ -84,10 +111,27 @@ class Encoder:
         first = (os.fspath(name), revision)
         second = first if text is None else (os.fspath(text), text_revision)
         self._asked = {"image": first, "text": second}
+        self._prompted = True
+        self._unload()
+
+    def _unload(self) -> None:
         self._sources: dict[tuple[str, str | None], Source] = {}
-        self._networks: dict[Source, Any] = {}
-        self._towers: dict[str, Any] = {}
+        self._networks: dict[Source, Network] = {}
+        self._images: ImageTower | None = None
+        self._texts: TextTower | None = None
         self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The settings alone. A model that was found is pinned, so that a worker runs the same."""
+        loaded = ("_sources", "_networks", "_images", "_texts", "_lock")
+        with self._lock:
+            pins = {asked: (found.name, found.revision) for asked, found in self._sources.items()}
+        state = {key: value for key, value in vars(self).items() if key not in loaded}
+        return state | {"_asked": {kind: pins.get(a, a) for kind, a in self._asked.items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._unload()
 
     @classmethod
     def from_identity(cls, identity: Identity, **options: Any) -> Self:
@@ -99,7 +143,9 @@ class Encoder:
                 "your own program has. Give it that object, as in xm.Collection(path, encoder)."
             )
         options = {"revision": image["revision"], "text_revision": text["revision"], **options}
-        return cls(image["name"], text["name"], **options)
+        encoder = cls(image["name"], text["name"], **options)
+        encoder._prompted = "prompt" in text  # queries must be encoded as the stored texts were
+        return encoder
 
     _from_identity = from_identity
 
@@ -112,7 +158,10 @@ class Encoder:
     def identity(self) -> Identity:
         """The name and revision for "image" and for "text", to be kept beside the vectors."""
         sources = {kind: self._source(kind) for kind in KINDS}
-        return {kind: {"name": s.name, "revision": s.revision} for kind, s in sources.items()}
+        identity = {kind: {"name": s.name, "revision": s.revision} for kind, s in sources.items()}
+        if prompt := self._prompt():
+            identity["text"]["prompt"] = prompt
+        return identity
 
     @property
     def shared_space(self) -> bool:
@@ -143,20 +192,23 @@ class Encoder:
         return np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
 
     def _image_batches(self, images: Iterable[Any]) -> Iterator[ImageBatch]:
-        """Encode a batch at a time, while threads decode the next. Unreadable ones are skipped."""
+        """Yield a batch at a time, while threads work on the next. Unreadable ones are skipped."""
         if not (images := _listed(images, "images")):
             return
-        tower, size = self._tower("image"), self.batch_size
-        pool = ThreadPoolExecutor(resolve_threads(self.n_threads))
-        started = (
-            {row: pool.submit(tower.prepare, images[row]) for row in range(len(images))[at:][:size]}
-            for at in range(0, len(images) + size, size)
+        tower, size, n_threads = (
+            self._image_tower(),
+            self.batch_size,
+            resolve_threads(self.n_threads),
         )
+        pool, started = ThreadPoolExecutor(n_threads), deque[Future[Any]]()
         try:
             with Work(verbose=self.verbose).bar("Encoding photos", len(images)) as step:
-                for futures, _ in pairwise(started):
-                    yield self._batch(tower, futures)
-                    for _ in futures:
+                for start in range(0, len(images), size):
+                    ahead = images[start + len(started) : start + size + max(size, n_threads)]
+                    started.extend(pool.submit(tower.prepare, image) for image in ahead)
+                    rows = range(len(images))[start : start + size]
+                    yield self._batch(tower, {row: started.popleft() for row in rows})
+                    for _ in rows:
                         step()
         finally:
             pool.shutdown(cancel_futures=True)
@@ -185,13 +237,13 @@ class Encoder:
         self, texts: Sequence[str], step: Callable[[], Any]
     ) -> tuple[np.ndarray, int]:
         """The vectors, and how many texts were cut. `step` is called for each one encoded."""
-        tower = self._tower("text")
+        tower = self._text_tower()
         read = {text: tower.tokens(text) for text in dict.fromkeys(texts)}
         # In order of length, so that little is padded.
         distinct = sorted(dict.fromkeys(tokens for tokens, _ in read.values()), key=len)
         parts = []
         for at in range(0, len(distinct), self.batch_size):
-            parts.append(self._run(tower, distinct[at : at + self.batch_size]))
+            parts.append(self._unit_rows(tower(distinct[at : at + self.batch_size])))
             for _ in parts[-1]:
                 step()
         place = {tokens: row for row, tokens in enumerate(distinct)}
@@ -201,7 +253,7 @@ class Encoder:
     def _cut_note(self, n_cut: int, n_texts: int) -> str:
         return (
             f"{n_cut:,} of {n_texts:,} texts {'was' if n_cut == 1 else 'were'} cut to the "
-            f"encoder's {self._tower('text').limit} tokens."
+            f"encoder's {self._text_tower().limit} tokens."
         )
 
     def __str__(self) -> str:
@@ -215,24 +267,62 @@ class Encoder:
         asked = self._asked[kind]
         with self._lock:
             if asked not in self._sources:
-                _require_libraries()
+                require_extra(_LIBRARIES, "encoders", "Encoding")  # before any download
                 self._sources[asked] = locate(*asked, KINDS if self.shared_space else (kind,))
             return self._sources[asked]
 
-    def _tower(self, kind: str) -> Any:
-        with self._lock:
-            if kind not in self._towers:
-                source, networks = self._source(kind), _networks()
-                if source not in self._networks:
-                    self._networks[source] = networks.Network(source, self.device, self.precision)
-                network = self._networks[source]
-                if self.shared_space and not network.is_joint:
-                    raise ValueError(f"{source.name} does not put photos and text in one space.")
-                tower = networks.ImageTower if kind == "image" else networks.TextTower
-                self._towers[kind] = tower(network)
-            return self._towers[kind]
+    def _prompt(self) -> str:
+        return default_prompt(self._source("text").folder) if self._prompted else ""
 
-    def _batch(self, tower: Any, futures: dict[int, Future[Any]]) -> ImageBatch:
+    def _image_tower(self) -> ImageTower:
+        with self._lock:
+            source = self._source("image")
+            if self._images is None and self._may_use_onnx():
+                from xmodal.encoders import _runtime
+
+                self._images = _runtime.image_tower(source, self.precision)
+            if self._images is None:
+                if self.precision == "int8":
+                    raise ValueError("int8 is only for SigLIP, SigLIP 2 and CLIP, on the CPU.")
+                network = self._network(source)
+                from xmodal.encoders import _networks
+
+                self._images = _networks.ImageTower(network)
+            return self._images
+
+    def _text_tower(self) -> TextTower:
+        with self._lock:
+            source = self._source("text")
+            if self._texts is None and self._may_use_onnx() and not self._prompt():
+                from xmodal.encoders import _runtime
+
+                self._texts = _runtime.text_tower(source, self.n_threads)
+            if self._texts is None:
+                network = self._network(source)
+                from xmodal.encoders import _networks
+
+                self._texts = _networks.TextTower(network, self._prompt())
+            return self._texts
+
+    def _may_use_onnx(self) -> bool:
+        return str(self.device) == "cpu" and self.precision != "bfloat16"
+
+    def _network(self, source: Source) -> "Network":
+        """The model on transformers, loaded once for both towers."""
+        if source not in self._networks:
+            purpose = f"The encoder {source.name}"
+            if not self._may_use_onnx():
+                purpose = "bfloat16" if str(self.device) == "cpu" else f"The device {self.device}"
+            require_extra(("torch", "transformers"), "torch", purpose)
+            from xmodal.encoders._networks import Network
+
+            precision = "float32" if self.precision == "int8" else self.precision
+            self._networks[source] = Network(source, self.device, precision, self.n_threads)
+        if self.shared_space and not self._networks[source].is_joint:
+            raise ValueError(f"{source.name} does not put photos and text in one space.")
+        return self._networks[source]
+
+    def _batch(self, tower: ImageTower, futures: dict[int, Future[Any]]) -> ImageBatch:
         prepared, skipped = {}, {}
         for row, future in futures.items():
             try:
@@ -241,22 +331,12 @@ class Encoder:
                 skipped[row] = error.reason
         if not prepared:
             return ImageBatch([], np.empty((0, 0), np.float32), skipped)
-        return ImageBatch(list(prepared), self._run(tower, list(prepared.values())), skipped)
+        return ImageBatch(list(prepared), self._unit_rows(tower([*prepared.values()])), skipped)
 
-    def _run(self, tower: Any, inputs: Sequence[Any]) -> np.ndarray:
-        with _networks().threads(self.n_threads):
-            return tower(inputs)
-
-
-def _require_libraries() -> None:
-    """Name the extra before anything is downloaded, and without the seconds of importing torch."""
-    for module in ("torch", "transformers", "PIL"):
-        if find_spec(module) is None:
-            import_extra(module, "encoders", "Encoding")
-
-
-def _networks() -> Any:
-    return import_module("xmodal.encoders._networks")
+    def _unit_rows(self, vectors: np.ndarray) -> np.ndarray:
+        if not np.isfinite(vectors).all():
+            raise ValueError(f"The encoder {self} gave values that are not finite.")
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def _listed(items: Any, what: str) -> list[Any]:

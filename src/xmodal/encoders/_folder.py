@@ -10,14 +10,22 @@ import numpy as np
 from xmodal._captions.captions import Captions, read_captions, skip_notes
 from xmodal._captions.layouts import plain
 from xmodal._core.files import PathLike
-from xmodal._core.pictures import list_pictures
+from xmodal._core.pictures import scan_folder
+from xmodal._core.work import Work
 from xmodal.encoders._encoder import Encoder
+from xmodal.encoders._protocol import (
+    EncoderLike,
+    as_encoder,
+    checked_rows,
+    identity_of,
+    image_batches,
+)
 
 _LABELS = ("label", "class", "category")
 
 
 def encode_folder(
-    folder: PathLike, captions: Any = None, encoder: Encoder | None = None
+    folder: PathLike, captions: Any = None, encoder: EncoderLike | None = None
 ) -> dict[str, np.ndarray]:
     """Encode a folder's photos and their captions.
 
@@ -29,7 +37,7 @@ def encode_folder(
     folder : path
     captions : optional
         What `read_captions` takes as its source, or what it returned.
-    encoder : Encoder, optional
+    encoder : Encoder or EncoderLike, optional
 
     Returns
     -------
@@ -38,17 +46,20 @@ def encode_folder(
         a split or a class. "text" and "owner", its photo's row, have one for each caption.
         "encoder" is the encoder's identity, as JSON.
     """
-    encoder = encoder or Encoder()
-    if not (names := list_pictures(folder)):
+    encoder = Encoder() if encoder is None else as_encoder(encoder)
+    listing = scan_folder(folder)
+    for name, reason in listing.unreadable.items():
+        raise OSError(f"The folder {Path(folder, name)} cannot be read: {reason}.")
+    if not (names := listing.pictures) and not listing.unsupported:
         raise ValueError(f"{folder} holds no pictures.")
     if not isinstance(captions, Captions):
         captions = read_captions(captions, folder, _photos=names)
         for note in captions.notes:
             warnings.warn(note, stacklevel=2)
-    identity = json.dumps(encoder.identity)
+    identity = json.dumps(identity_of(encoder))
 
-    kept, parts, skipped = [], [], dict[str, str]()
-    for batch in encoder._image_batches([Path(folder, name) for name in names]):
+    kept, parts, skipped = [], [], dict(listing.unsupported)
+    for batch in image_batches(encoder, [Path(folder, name) for name in names], Work()):
         kept += [names[row] for row in batch.rows]
         parts += [batch.vectors] if batch.rows else []
         skipped |= {names[row]: reason for row, reason in batch.skipped.items()}
@@ -61,7 +72,7 @@ def encode_folder(
     features = {"image": np.concatenate(parts), "name": np.array(kept)}
     pairs = [(row, text) for row, name in enumerate(kept) for text in captions.texts.get(name, ())]
     if pairs:
-        features["text"] = encoder.encode_texts([text for _, text in pairs])
+        features["text"] = checked_rows(encoder, "encode_texts", [text for _, text in pairs])
         features["owner"] = np.array([row for row, _ in pairs], np.int32)
     metadata = [captions.metadata.get(name, {}) for name in kept]
     return features | _columns(metadata) | {"encoder": np.array(identity)}

@@ -1,4 +1,4 @@
-"""The calls to torch and transformers. Importing this module imports both."""
+"""Any other model, or device, through torch and transformers. Importing this imports both."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,11 @@ import numpy as np
 import torch
 import transformers
 
-from xmodal._core.pictures import open_picture
+from xmodal.encoders._patches import open_for
 from xmodal.encoders._sources import Source, settings
-
-Tokens = tuple[int, ...]
+from xmodal.encoders._tokenizers import Tokens, readable
 
 _SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-#: No token is longer, so the rest of a huge text need not be read.
-_TOKEN_CHARACTERS = 100
-#: Scaling a thinner strip by its short side would fill the memory, only to crop it afterwards.
-_MAX_ASPECT = 50
-#: A model sees finer differences than the eye does, so its JPEGs are decoded larger by this factor.
-_MARGIN = 1.5
 #: sentence-transformers' names for the ways of pooling that are supported.
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
 
@@ -28,8 +21,8 @@ _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "
 class Network:
     """A model on its device."""
 
-    def __init__(self, source: Source, device: str, precision: str) -> None:
-        self.source, self.device = source, _device(device)
+    def __init__(self, source: Source, device: str, precision: str, n_threads: int | None) -> None:
+        self.source, self.device, self.n_threads = source, _device(device), n_threads
         if precision == "auto":
             precision = "bfloat16" if has_bfloat16(self.device) else "float32"
         self.dtype = getattr(torch, precision)
@@ -55,12 +48,6 @@ class Network:
             for key, value in inputs.items()
         }
 
-    def unit_rows(self, vectors: torch.Tensor) -> np.ndarray:
-        rows = torch.nn.functional.normalize(vectors.flatten(1).float()).cpu().numpy()
-        if not np.isfinite(rows).all():
-            raise ValueError(f"The encoder {self.source.name} gave values that are not finite.")
-        return rows
-
 
 class ImageTower:
     """Pictures to vectors, prepared by the model's own processor."""
@@ -71,32 +58,39 @@ class ImageTower:
             self.processor = transformers.AutoImageProcessor.from_pretrained(
                 network.source.folder, backend="pil", **_SAFELY
             )
-        size = dict(getattr(self.processor, "size", None) or {})
-        self.side = int(_MARGIN * max(filter(None, size.values()), default=0))
-        self.crops = bool(size.get("shortest_edge"))
+        self.size = dict(getattr(self.processor, "size", None) or {})
+        if getattr(network.model.config, "mask_ratio", 0):
+            raise ValueError(
+                f"The encoder {network.source.name} hides a random part of each photo, so its "
+                "vectors would be random too. Choose another, such as facebook/dinov2-small."
+            )
 
     def prepare(self, source: Any) -> Any:
         """One picture's inputs. Any thread may call it."""
-        image = open_picture(source, self.side)
-        if self.crops and max(image.size) > (most := _MAX_ASPECT * min(image.size)):
-            left, top = (max(side - most, 0) // 2 for side in image.size)
-            image = image.crop((left, top, image.width - left, image.height - top))
-        return self.processor(images=image, return_tensors="np")
+        return self.processor(images=open_for(source, self.size), return_tensors="np")
 
     @torch.inference_mode()
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        network = self.network
+        network, model = self.network, self.network.model
         stacked = {key: np.concatenate([one[key] for one in prepared]) for key in prepared[0]}
         inputs = network.placed({key: torch.from_numpy(value) for key, value in stacked.items()})
-        output = (network.model.get_image_features if network.is_joint else network.model)(**inputs)
-        pooled = getattr(output, "pooler_output", None) if network.has_pooler else None
-        return network.unit_rows(output.last_hidden_state[:, 0] if pooled is None else pooled)
+        with threads(network.n_threads):
+            output = (model.get_image_features if network.is_joint else model)(**inputs)
+        if network.has_pooler and getattr(output, "pooler_output", None) is not None:
+            return _rows(output.pooler_output)
+        has_token = any(name.endswith("cls_token") for name, _ in model.named_parameters())
+        if not has_token or output.last_hidden_state.ndim != 3:
+            raise ValueError(
+                f"The encoder {network.source.name} has neither a pooler nor a class token, so it "
+                "gives no one vector for a photo. Choose another, such as facebook/dinov2-small."
+            )
+        return _rows(output.last_hidden_state[:, 0])
 
 
 class TextTower:
     """Text to vectors, tokenised, padded and pooled as in the model's training."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, prompt: str) -> None:
         self.network, folder = network, network.source.folder
         with _loading(network.source):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_SAFELY)
@@ -111,12 +105,18 @@ class TextTower:
         # SigLIP was trained on lower case padded to its full length, and reads the last position.
         self.is_siglip = config.model_type.startswith("siglip")
         self.lower = self.is_siglip or sentence.get("do_lower_case", False)
-        self.pooling = None if network.is_joint else _pooling(network.source)
+        self.pooling, pools_prompt = ("", True) if network.is_joint else _pooling(network.source)
+        self.prompt = prompt
+        #: The first tokens, which the pooling leaves out: the prompt's, without an end marker.
+        self.unpooled = 0
+        if prompt and not pools_prompt:
+            ids = self.tokenizer.encode(prompt.lower() if self.lower else prompt)
+            self.unpooled = len(ids) - (ids[-1] in self.tokenizer.all_special_ids)
         self._lock = threading.Lock()  # a tokenizer keeps its truncation as state
 
     def tokens(self, text: str) -> tuple[Tokens, bool]:
         """A text's tokens, and whether it was cut."""
-        text = text[: _TOKEN_CHARACTERS * self.limit].encode(errors="replace").decode()
+        text = readable(self.prompt + text, self.limit)
         text = text.lower() if self.lower else text
         with self._lock:
             ids = self.tokenizer.encode(text, truncation=True, max_length=self.limit + 1)
@@ -133,19 +133,22 @@ class TextTower:
         mask = (torch.arange(length) < torch.tensor([[len(text)] for text in texts])).long()
         masks = {} if self.is_siglip else {"attention_mask": mask}
         inputs = network.placed({"input_ids": ids, **masks})
-        if network.is_joint:
-            return network.unit_rows(network.model.get_text_features(**inputs).pooler_output)
-        states = network.model(**inputs).last_hidden_state.float()
+        with threads(network.n_threads):
+            if network.is_joint:
+                return _rows(network.model.get_text_features(**inputs).pooler_output)
+            states = network.model(**inputs).last_hidden_state.float()
         if self.pooling == "cls":
-            return network.unit_rows(states[:, 0])
-        return network.unit_rows((states * inputs["attention_mask"][..., None]).sum(1))
+            return _rows(states[:, self.unpooled])
+        return _rows((states * inputs["attention_mask"][..., None])[:, self.unpooled :].sum(1))
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether it has the instructions. Without them bfloat16 is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    found = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():  # as on a Mac
+        return False
+    found = torch.cpu.get_capabilities()
     return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
@@ -163,6 +166,10 @@ def threads(count: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def _rows(vectors: torch.Tensor) -> np.ndarray:
+    return vectors.flatten(1).float().cpu().numpy()
+
+
 def _device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
@@ -171,13 +178,18 @@ def _device(name: str) -> torch.device:
         raise ValueError(f"The device {name!r} cannot be used: {reason}.") from error
 
 
-def _pooling(source: Source) -> str:
-    """What a sentence-transformers model asks for; for any other, the mean over tokens."""
-    modes = ["mean"]
+def _pooling(source: Source) -> tuple[str, bool]:
+    """How a sentence encoder pools, and whether over its prompt too. Any other takes the mean."""
+    modes, config = ["mean"], {}
     for module in settings(source.folder, "modules.json"):
         kind = module["type"].rpartition(".")[2]
         if kind == "Pooling":
             config = settings(source.folder, f"{module['path']}/config.json")
+            if not config:
+                raise ValueError(
+                    f"The encoder {source.name} is incomplete: it lacks "
+                    f"{module['path']}/config.json, which says how it pools."
+                )
             flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]
             modes = [key.removeprefix("pooling_mode_") for key in flags]
             modes = modes or [str(config.get("pooling_mode"))]
@@ -188,7 +200,7 @@ def _pooling(source: Source) -> str:
             f"The encoder {source.name} pools by {' and '.join(modes)}: only mean and cls are "
             "supported."
         )
-    return _POOLINGS[modes[0]]
+    return _POOLINGS[modes[0]], config.get("include_prompt", True)
 
 
 @contextmanager

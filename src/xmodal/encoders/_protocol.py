@@ -90,7 +90,7 @@ def text_vectors(
     """Captions' vectors, and how many were cut to the model's length. `step` counts them."""
     if isinstance(encoder, Encoder):
         return encoder._text_vectors(texts, step)
-    vectors = _checked(encoder, "encode_texts", list(texts))
+    vectors = checked_rows(encoder, "encode_texts", list(texts))
     for _ in texts:
         step()
     return vectors, 0
@@ -105,20 +105,22 @@ def cut_note(encoder: EncoderLike, n_cut: int, n_texts: int) -> str:
 def query_vector(encoder: EncoderLike, kind: str, query: Any) -> np.ndarray:
     """The vector of one "text", or of one "image" in any form that `open_picture` reads."""
     if kind == "text":
-        return _checked(encoder, "encode_texts", [query])[0]
+        return checked_rows(encoder, "encode_texts", [query])[0]
     if isinstance(encoder, Encoder):
         return encoder.encode_images([query])[0]
     if isinstance(query, str | os.PathLike):
-        return _checked(encoder, "encode_images", [Path(query)])[0]
+        return checked_rows(encoder, "encode_images", [Path(query)])[0]
     with TemporaryDirectory() as folder:  # a user's encoder is promised files
         open_picture(query).save(path := Path(folder, "query.png"), compress_level=1)
-        return _checked(encoder, "encode_images", [path])[0]
+        return checked_rows(encoder, "encode_images", [path])[0]
 
 
 def _own_batch(encoder: EncoderLike, paths: dict[int, Path]) -> ImageBatch:
     """Only the encoder knows what it can read. If it fails, damaged files are left out."""
     try:
-        return ImageBatch(list(paths), _checked(encoder, "encode_images", [*paths.values()]), {})
+        return ImageBatch(
+            list(paths), checked_rows(encoder, "encode_images", [*paths.values()]), {}
+        )
     except Exception:
         skipped = {}
         for row, path in paths.items():
@@ -130,11 +132,11 @@ def _own_batch(encoder: EncoderLike, paths: dict[int, Path]) -> ImageBatch:
             raise
     if not (rows := [row for row in paths if row not in skipped]):
         return ImageBatch([], np.empty((0, 0), np.float32), skipped)
-    vectors = _checked(encoder, "encode_images", [paths[row] for row in rows])
+    vectors = checked_rows(encoder, "encode_images", [paths[row] for row in rows])
     return ImageBatch(rows, vectors, skipped)
 
 
-def _checked(encoder: EncoderLike, method: str, inputs: list[Any]) -> np.ndarray:
+def checked_rows(encoder: EncoderLike, method: str, inputs: list[Any]) -> np.ndarray:
     """Call a method, and require one finite row an input."""
     given = from_tensor(getattr(encoder, method)(inputs))
     with np.errstate(over="ignore"):

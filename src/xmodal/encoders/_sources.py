@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from xmodal._core.cache import cache_folder
 from xmodal._core.extras import import_extra
 from xmodal.encoders._identity import DIGEST
 
@@ -17,6 +20,13 @@ _BY_KIND = {
     "image": ("preprocessor_config.json", "processor_config.json"),
     "text": ("tokenizer.json", "vocab.txt", "vocab.json", "*.model"),
 }
+#: Where a sentence encoder says how it pools, how long its texts are, and what its prompt is.
+_SENTENCE_FILES = re.compile(
+    r"modules\.json|\w*Pooling/config\.json|sentence_bert_config\.json"
+    r"|config_sentence_transformers\.json"
+)
+#: The digest of a file of more bytes than this is remembered, as it would delay every query.
+_SLOW_TO_DIGEST = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,10 @@ def locate(name: str, revision: str | None, kinds: tuple[str, ...]) -> Source:
     if os.path.isabs(name) or name.startswith(".") or os.path.exists(name):
         raise ValueError(f"The encoder {name} is not a folder.")
     cached = _cached(name, revision)
-    if cached is None or _lacking(cached, kinds) or _may_lack_pooling(cached, kinds):
+    if cached is None or _lacking(cached, kinds) or _may_lack_settings(name, cached, kinds):
         cached = _download(name, revision, cached)
+        if _may_lack_settings(name, cached, kinds):
+            raise _incomplete(name)
     _require(cached, name, kinds)
     return Source(name, cached.name, cached)
 
@@ -56,10 +68,21 @@ def settings(folder: Path, name: str) -> dict:
         raise ValueError(f"{folder / name} is damaged: {error}.") from error
 
 
+def default_prompt(folder: Path) -> str:
+    """What sentence-transformers puts before each text of this model, unless told otherwise."""
+    config = settings(folder, "config_sentence_transformers.json")
+    return (config.get("prompts") or {}).get(config.get("default_prompt_name")) or ""
+
+
 def _cached(name: str, revision: str | None) -> Path | None:
-    hub = import_extra("huggingface_hub", "encoders", "Encoding")
-    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) else None
+    """The hub's cache is read by its documented layout, since its client is slow to import."""
+    cache = import_extra("huggingface_hub.constants", "encoders", "Encoding").HF_HUB_CACHE
+    repository = Path(cache, "--".join(["models", *name.split("/")]))
+    commit = revision or "main"
+    if (reference := repository / "refs" / commit).is_file():
+        commit = reference.read_text().strip()
+    snapshot = repository / "snapshots" / commit
+    return snapshot if (snapshot / "config.json").is_file() else None
 
 
 def _download(name: str, revision: str | None, cached: Path | None) -> Path:
@@ -67,8 +90,8 @@ def _download(name: str, revision: str | None, cached: Path | None) -> Path:
     try:
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_PATTERNS))
     except Exception as error:  # the hub's own errors, and those of its HTTP client
-        if cached is not None and not _lacking(cached, ()):
-            return cached
+        if cached is not None:
+            raise _incomplete(name) from error
         pinned = f" --revision {revision}" if revision else ""
         raise ValueError(
             f"The encoder {name} is not on this computer, and the hub did not give it "
@@ -77,11 +100,24 @@ def _download(name: str, revision: str | None, cached: Path | None) -> Path:
         ) from error
 
 
-def _may_lack_pooling(folder: Path, kinds: tuple[str, ...]) -> bool:
-    """transformers alone caches a sentence encoder without the files that say how it pools."""
-    return kinds == ("text",) and not (
-        any(folder.glob("*Pooling/config.json")) or "text_config" in settings(folder, "config.json")
+def _incomplete(name: str) -> ValueError:
+    return ValueError(
+        f"The download of the encoder {name} is incomplete, and the hub cannot be reached to "
+        "finish it. Run this once more with a network."
     )
+
+
+def _may_lack_settings(name: str, folder: Path, kinds: tuple[str, ...]) -> bool:
+    """transformers alone caches a sentence encoder without the files that say how it pools."""
+    if kinds != ("text",) or "text_config" in settings(folder, "config.json"):
+        return False
+    from huggingface_hub import errors, get_cached_repo_tree
+
+    try:
+        listed = [file.path for file in get_cached_repo_tree(name, revision=folder.name)]
+    except errors.CachedRepoTreeNotFoundError:  # it was not fetched as a whole
+        return not ((folder / "modules.json").exists() and any(folder.glob("*Pooling/config.json")))
+    return not all((folder / file).exists() for file in filter(_SENTENCE_FILES.fullmatch, listed))
 
 
 def _lacking(folder: Path, kinds: tuple[str, ...]) -> list[str]:
@@ -108,6 +144,21 @@ def _digest(folder: Path) -> str:
     files = {file for pattern in (*_PATTERNS, "*Pooling/*.json") for file in folder.glob(pattern)}
     whole = hashlib.sha256()
     for file in sorted(file for file in files if not file.name.startswith(".")):
-        with file.open("rb") as opened:
-            whole.update(hashlib.file_digest(opened, "sha256").digest())
+        whole.update(_file_digest(file))
     return DIGEST + whole.hexdigest()[:40]
+
+
+def _file_digest(file: Path) -> bytes:
+    status = file.stat()
+    state = (file, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+    record = cache_folder() / "digests" / hashlib.sha256(ascii(state).encode()).hexdigest()
+    with suppress(OSError):
+        if len(digest := record.read_bytes()) == hashlib.sha256().digest_size:
+            return digest
+    with file.open("rb") as opened:
+        digest = hashlib.file_digest(opened, "sha256").digest()
+    if status.st_size > _SLOW_TO_DIGEST:
+        with suppress(OSError):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_bytes(digest)
+    return digest
