@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from xmodal import plot as plot
     from xmodal._collection import Collection as Collection
     from xmodal._comparison import compare as compare
+    from xmodal._core.partial import Partial as Partial
     from xmodal._core.repeated import Repeated as Repeated
     from xmodal._core.views import Views as Views
     from xmodal._evaluation.evaluate import evaluate as evaluate
@@ -40,6 +41,7 @@ _HOMES = {
     **{name: entry.module for name, entry in _CLASSES.items() if entry.module != "baselines"},
     "Collection": "_collection",
     "Model": "_models.base",
+    "Partial": "_core.partial",
     "Repeated": "_core.repeated",
     "Views": "_core.views",
     "compare": "_comparison",

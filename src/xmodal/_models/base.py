@@ -1,5 +1,6 @@
 """The contract of every model, and the one place where its input is validated."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,9 +13,11 @@ from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
 from xmodal._core.frames import require_same_order
-from xmodal._core.groups import without_copies
+from xmodal._core.groups import complete, complete_pairs, selected, without_copies
 from xmodal._core.labels import Labels, encode_labels
+from xmodal._core.outliers import without_outliers
 from xmodal._core.params import check_int
+from xmodal._core.partial import Partial
 from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.views import Views, matched, view_position
@@ -43,6 +46,8 @@ class Model(BaseEstimator):
     view_names_ : tuple of str
     n_features_ : tuple of int
         The width of each view.
+    n_incomplete_ : int
+        The training rows that lacked a view.
 
     Examples
     --------
@@ -61,11 +66,12 @@ class Model(BaseEstimator):
     #: The fitted fields that a class adds to those of its bases: arrays, numbers, strings, other
     #: estimators, or lists, tuples and dicts of those. A file that lacks one is refused,
     #: so a field that is newer than the class needs a default, as a class attribute.
-    _saved: ClassVar[str] = "view_names_ n_features_ _columns_"
+    _saved: ClassVar[str] = "view_names_ n_features_ n_incomplete_ _columns_"
 
     view_names_: tuple[str, ...]
     n_features_: tuple[int, ...]
     _columns_: list[list[str] | None]
+    n_incomplete_ = 0
     #: After `update`: the matrix from the model's own space to that of the first fit.
     _rotation_: np.ndarray | None = None
 
@@ -88,7 +94,7 @@ class Model(BaseEstimator):
         Parameters
         ----------
         views : Views, list or dict
-            One array, sparse matrix, data frame or `Repeated` a view. Rows are samples.
+            One array, sparse matrix, data frame, `Repeated` or `Partial` a view.
         y : array, sparse matrix or list of sets, optional
             Class ids or names, a 0/1 matrix, or a set of labels a row. An unsupervised model
             ignores it.
@@ -118,8 +124,9 @@ class Model(BaseEstimator):
         if self.metric == "hamming":
             raise compatibility.must_embed_again("binary codes cannot be rotated")
         rows = self._known_views(views)
-        named = matched(Views(views), self.view_names_)
-        new = self._refitted(named, y)
+        new = self._refitted(matched(Views(views), self.view_names_), y)
+        with warnings.catch_warnings(action="ignore"):  # the fit has named any outliers
+            rows = without_outliers(rows, self._work)
         with single_threaded_blas():
             new._rotate(compatibility.checked_rotation(new, self, rows, y))
         vars(new).update(self.get_params(deep=False))
@@ -139,14 +146,16 @@ class Model(BaseEstimator):
         Returns
         -------
         array of shape (n_samples, n_components), or a list with one for each view
-            float32 for float32 input, and otherwise float64.
+            float32 for float32 input, and otherwise float64. For a `Partial` view, a `Partial`.
         """
         self._check_fitted()
         with single_threaded_blas():
             if view is None:
-                return [self._rotated(rows, i) for i, rows in enumerate(self._known_views(X))]
+                return [
+                    self._transform_view(rows, i) for i, rows in enumerate(self._known_views(X))
+                ]
             position = view_position(view, self.view_names_)
-            return self._rotated(self._known_view(X, position), position)
+            return self._transform_view(self._known_view(X, position), position)
 
     def fit_transform(self, views: Any, y: Any = None, **fit_params: Any) -> list[Any]:
         """Fit, and embed all the views."""
@@ -181,7 +190,9 @@ class Model(BaseEstimator):
     def _rotate(self, matrix: np.ndarray) -> None:
         self._rotation_ = matrix
 
-    def _rotated(self, rows: Rows, position: int) -> Any:
+    def _transform_view(self, rows: Rows, position: int) -> Any:
+        if rows.present is not None:
+            return Partial(self._transform_view(rows.stored, position), rows.present)
         embeddings = self._embed(rows, position)
         if self._rotation_ is None:
             return embeddings
@@ -220,12 +231,30 @@ class Model(BaseEstimator):
             if len(rows[0]) < 2:
                 raise ValueError(f"Fitting needs at least 2 pairs, not {len(rows[0])}.")
             labels = self._read_labels(y, len(rows[0]))
-            if labels is not None:
-                self._check_label_sets(labels.sets.shape[0])
-            yield rows, labels
+            rows = self._screened(rows)
+            paired = complete(rows)
+            self.n_incomplete_ = int(np.count_nonzero(~paired))
+            used = rows, labels
+            if not self.capabilities.missing_views:
+                used = complete_pairs(rows, labels, type(self).__name__)
+            if used[1] is not None:
+                self._check_label_sets(used[1].sets.shape[0])
+            yield used
+            self._count_all_rows(paired)
             nested = isinstance(given.arrays[0], Rows)
-            if not (nested or self.capabilities.keeps_alignment):
-                warn_if_worse(self, rows)
+            if paired.any() and not (nested or self.capabilities.keeps_alignment):
+                warn_if_worse(self, selected(rows, None, paired)[0])
+
+    def _screened(self, views: Sequence[Rows]) -> list[Rows]:
+        """The views, in which a row that would decide the whole fit counts as missing."""
+        return without_outliers(views, self._work)
+
+    def _count_all_rows(self, paired: np.ndarray) -> None:
+        """A paced model saw the complete pairs, but its `selected_` has an entry for every row."""
+        if (chosen := vars(self).get("selected_")) is not None and len(chosen) < len(paired):
+            vars(self)["selected_"] = np.isin(
+                np.arange(len(paired)), np.flatnonzero(paired)[chosen]
+            )
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:

@@ -10,11 +10,12 @@ from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities, Estimator
-from xmodal._core.groups import without_copies
+from xmodal._core.groups import complete_pairs, without_copies
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.matrices import unit_rows
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_int
+from xmodal._core.partial import Partial
 from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import view_position
@@ -121,7 +122,7 @@ class BinaryCodes(Wrapper):
             if self.gallery == "labelled":
                 self._fit_codebook(rows, labels, random)
             else:
-                self._fit_coders(rows, labels, random)
+                self._fit_coders(*complete_pairs(rows, labels, "BinaryCodes"), random)
         return self
 
     def transform(self, X: Any, view: int | str | None = None, *, labels: Any = None) -> Any:
@@ -140,6 +141,9 @@ class BinaryCodes(Wrapper):
             views = enumerate(self._known_views(X))
             return [self.transform(rows, position, labels=labels) for position, rows in views]
         rows = self._known_view(X, position := view_position(view, self.view_names_))
+        if rows.present is not None:
+            known = encode_labels(labels, len(rows), "labels")[rows.present]
+            return Partial(self.transform(rows.stored, position, labels=known), rows.present)
         labels = _of_items(labels, rows)
         size = len(rows) * self.n_components_ * rows.dtype.itemsize
         require_memory(size, f"The codes of {len(rows):,} rows", "Pass the rows in batches.")

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from xmodal._core.contract import Estimator, capabilities_of
-from xmodal._core.groups import item_groups
+from xmodal._core.groups import complete, item_groups
 from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.matrices import unit_rows
 from xmodal._core.rows import Rows
@@ -33,20 +33,20 @@ def checked_rotation(new: Estimator, old: Estimator, views: Sequence[Rows], y: A
     if (new.metric, capabilities_of(new).hub_columns) != (old.metric, hub_columns):
         raise must_embed_again("the new model compares embeddings in another way")
     random = np.random.default_rng(0)
-    chosen = np.sort(random.permutation(len(views[0]))[:FITTED_ROWS])
-    sample = [view.take(chosen) for view in views]
-    embedded, before = _embedded(new, sample), _embedded(old, sample)
+    embedded, before = [], []
+    for position, view in enumerate(views):
+        sample = view.stored.take(_draw(view.stored.mask, FITTED_ROWS, random))
+        embedded.append(_embedded(new, sample, position))
+        before.append(_embedded(old, sample, position))
     rotation = _procrustes(np.vstack(embedded), np.vstack(before), old.metric, hub_columns)
 
-    # One row an item, so that its other captions do not count as wrong results.
-    groups = item_groups(sample, None)
-    rows = np.arange(len(chosen)) if groups is None else np.unique(groups, return_index=True)[1]
-    rows = random.permutation(rows)[:CHECKED_ITEMS]
-    labels = None if y is None else encode_labels(y)[chosen[rows]]
-    if labels is None or labels.sets.shape[0] < 2:
-        labels = encode_labels(rows)
-    after = [view[rows] @ rotation for view in embedded]
-    _check_compatible(after, [view[rows] for view in before], labels, old.metric)
+    rows, labels = _checked_items(views, y, random)
+    if labels.sets.shape[0] < 2:
+        raise must_embed_again("there are too few complete pairs to check the new space on")
+    checked = [view.take(rows) for view in views]
+    after = [_embedded(new, view, i) @ rotation for i, view in enumerate(checked)]
+    before = [_embedded(old, view, i) for i, view in enumerate(checked)]
+    _check_compatible(after, before, labels, old.metric)
     return rotation
 
 
@@ -58,8 +58,26 @@ def must_embed_again(cause: str) -> ValueError:
     )
 
 
-def _embedded(model: Estimator, views: Sequence[Rows]) -> list[np.ndarray]:
-    return [np.asarray(model.transform(rows, i), np.float64) for i, rows in enumerate(views)]
+def _draw(allowed: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+    return np.sort(random.permutation(np.flatnonzero(allowed))[:size])
+
+
+def _checked_items(
+    views: Sequence[Rows], y: Any, random: np.random.Generator
+) -> tuple[np.ndarray, Labels]:
+    """One complete pair of each of some items, and their labels: without enough, one label each."""
+    rows = _draw(complete(views), FITTED_ROWS, random)
+    if (groups := item_groups([view.take(rows) for view in views])) is not None:
+        rows = rows[np.unique(groups, return_index=True)[1]]
+    rows = np.sort(random.permutation(rows)[:CHECKED_ITEMS])
+    labels = None if y is None else encode_labels(y)[rows]
+    if labels is None or labels.sets.shape[0] < 2 or np.mean(labels.index >= 0) < 0.5:
+        labels = encode_labels(rows)
+    return rows, labels
+
+
+def _embedded(model: Estimator, rows: Rows, position: int) -> np.ndarray:
+    return np.asarray(model.transform(rows, position), np.float64)
 
 
 def _procrustes(new: np.ndarray, old: np.ndarray, metric: str, hub_columns: int) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Estimator
-from xmodal._core.labels import Labels
+from xmodal._core.groups import complete, complete_pairs
+from xmodal._core.labels import Labels, encode_labels
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.views import Views
 from xmodal._core.work import SERIAL, Work
@@ -20,9 +21,12 @@ def fit_rows(model: Estimator, views: Mapping[str, Rows], y: Any, **fit_params: 
     """Fit the model in place, and return it."""
     if _takes_rows(model.fit):
         model.fit(dict(views), y, **fit_params)
-    else:
-        matrices = Views({name: own_copy(rows) for name, rows in views.items()})
-        model.fit(matrices, plain_labels(y), **fit_params)
+        return model
+    rows = list(views.values())
+    if not complete(rows).all():
+        rows, y = complete_pairs(rows, y if y is None else encode_labels(y), type(model).__name__)
+    matrices = Views({name: own_copy(view) for name, view in zip(views, rows, strict=True)})
+    model.fit(matrices, plain_labels(y), **fit_params)
     return model
 
 

@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities, Estimator
 from xmodal._core.copies import first_rows
+from xmodal._core.groups import selected
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, dense
 from xmodal._core.views import view_position
@@ -72,7 +73,9 @@ class ViewPipeline(Wrapper):
 
     @property
     def capabilities(self) -> Capabilities:
-        return Capabilities(labels="ignored") if _skipped(self.model) else super().capabilities
+        if _skipped(self.model):
+            return Capabilities(labels="ignored", missing_views=True)
+        return super().capabilities
 
     @property
     def classes_(self) -> np.ndarray:
@@ -87,7 +90,8 @@ class ViewPipeline(Wrapper):
     def fit(self, views: Any, y: Any = None, **fit_params: Any) -> Self:
         """Fit copies of the transformers, and then of the model, which gets `fit_params`."""
         with self._fitting(views, y) as (rows, labels):
-            features = self._fit_transformers(rows, y, labels)
+            # The rows have been screened as given, and a transformer may well stretch their tails.
+            features = [view.as_screened() for view in self._fit_transformers(rows, y, labels)]
             if _skipped(self.model):
                 self._check_one_width(features)
                 self.model_ = None
@@ -181,7 +185,9 @@ class ViewPipeline(Wrapper):
             name, rows = names[position], views[position]
             self.transformers_[name] = step = clone(step)
             if isinstance(step, KernelMap):
-                features[position] = step._fit_labelled(rows, labels)._features(rows)
+                (stored,), known = selected([rows], labels, rows.mask)
+                step._fit_labelled(stored, known)
+                features[position] = self._features(rows, position)
             else:
                 features[position] = _fit_apply(step, rows, y, labels)
         return features
@@ -203,7 +209,7 @@ class ViewPipeline(Wrapper):
     def _features(self, rows: Rows, position: int) -> Rows:
         step = self.transformers_.get(self.view_names_[position])
         if isinstance(step, KernelMap):
-            return step._features(rows)
+            return step._features(rows.stored).among(rows.present)
         return rows if step is None else rows.by_item(partial(_apply, step))
 
     def _one_view(self, X: Any, view: int | str) -> tuple[Rows, int]:
@@ -225,9 +231,10 @@ class ViewPipeline(Wrapper):
 def _fit_apply(step: Any, rows: Rows, y: Any, labels: Labels | None) -> Rows:
     """Fit another library's transformer on each item once: with `labels`, each labelled one."""
     y = plain_labels(y)
-    if labels is None and rows.index is None and hasattr(step, "fit_transform"):
+    used = rows.mask if labels is None else rows.mask & (labels.index >= 0)
+    if used.all() and rows.index is None and hasattr(step, "fit_transform"):
         return Rows(step.fit_transform(own_copy(rows), y), rows.what)
-    kept = np.arange(len(rows)) if labels is None else np.flatnonzero(labels.index >= 0)
+    kept = np.flatnonzero(used)
     if rows.index is not None:
         kept = kept[first_rows(rows.index[kept])]
     step.fit(own_copy(rows.take(kept)), None if y is None else _take(y, kept))

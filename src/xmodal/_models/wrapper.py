@@ -40,7 +40,7 @@ class Wrapper(Model):
 
     @property
     def capabilities(self) -> Capabilities:
-        inner = capabilities_of(self._wrapped)
+        inner = replace(capabilities_of(self._wrapped), missing_views=True)
         if self.prefit and inner.labels == "required":
             return replace(inner, labels="optional")
         return inner
