@@ -58,10 +58,13 @@ def fingerprints(view: Rows, work: Work, *, single: bool = False) -> np.ndarray:
 
     With `single`, rows are compared as float32, whatever their type.
     """
-    items, index = view.distinct()
+    keys = np.zeros(len(view), np.uint64)  # a missing row is not rich
+    items, index = view.stored.distinct()
     hashes = partial(_hashes, dtype=np.dtype(np.float32) if single else view.dtype)
-    keys = np.concatenate(reduce_partitions(hashes, [items], None, work))
-    return keys if index is None else keys[index]
+    if len(items):
+        found = np.concatenate(reduce_partitions(hashes, [items], None, work))
+        keys[view.mask] = found if index is None else found[index]
+    return keys
 
 
 def numbered(*keys: np.ndarray) -> np.ndarray:
@@ -80,7 +83,7 @@ def first_rows(index: np.ndarray) -> np.ndarray:
 
 def _probe(view: Rows, work: Work) -> bool:
     """Some of the rows suggest that a material share of them are copies."""
-    items = view.distinct()[0]
+    items = view.stored.distinct()[0]
     n, size = len(items), min(len(items), PROBE_ROWS)
     if size < n:
         # In a file the first rows are cheap. They miss only repeats of very many items.
@@ -88,7 +91,7 @@ def _probe(view: Rows, work: Work) -> bool:
         items = items.take(np.sort(drawn) if items.resident else np.arange(size))
     keys = fingerprints(items, Work(work.n_threads, False))
     keys = keys[keys & np.uint64(1) > 0]
-    return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / n
+    return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / max(n, 1)
 
 
 def _hashes(

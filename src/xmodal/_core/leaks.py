@@ -8,7 +8,7 @@ import numpy as np
 from xmodal._core.copies import MATERIAL, fingerprints, first_rows, numbered, with_items
 from xmodal._core.groups import item_groups
 from xmodal._core.labels import encode_labels
-from xmodal._core.repeated import Repeated
+from xmodal._core.repeated import IndirectView, Repeated
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views
 from xmodal._core.work import Work
@@ -25,7 +25,7 @@ def declare_copies(views: Views, work: Work, labels: Any = None, *, sure: bool =
     With labels, or if `sure`, that takes two rows an item on average: papers score a few equal
     rows as they stand. Equal rows with different labels, or that only describe a class, stay rows.
     """
-    if len(views) < 2 or any(isinstance(view, Repeated | Rows) for view in views.arrays):
+    if len(views) < 2 or any(isinstance(view, IndirectView | Rows) for view in views.arrays):
         return views
     try:
         found = with_items([Rows(view, "A view") for view in views.arrays], work, thorough=True)

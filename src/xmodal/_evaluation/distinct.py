@@ -9,21 +9,32 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.labels import Labels, encode_labels
-from xmodal._core.repeated import Repeated
+from xmodal._core.partial import Partial
+from xmodal._core.repeated import IndirectView
 from xmodal._core.rows import Rows
 from xmodal._core.text import label_lists
 
 
 def declared_index(view: Any) -> np.ndarray | None:
     """Each row's item, if the view says that items repeat."""
-    return view.index if isinstance(view, Repeated | Rows) else None
+    return Rows(view, "A view").index if isinstance(view, IndirectView | Rows) else None
+
+
+def present_rows(view: Any) -> np.ndarray | None:
+    """The rows that exist, if the view says that some do not."""
+    return Rows(view, "A view").present if isinstance(view, IndirectView | Rows) else None
 
 
 def item_numbers(view: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's first row, and each row's item. Items are in the order of their index."""
-    if (index := declared_index(view)) is None:
-        return np.arange(view.shape[0]), np.arange(view.shape[0])
-    return np.unique(index, return_index=True, return_inverse=True)[1:]
+    """Each item's first row, and each row's item, or −1. Items are in the order of their index."""
+    index, present = declared_index(view), present_rows(view)
+    rows = np.arange(view.shape[0]) if present is None else np.flatnonzero(present)
+    first = places = np.arange(len(rows))
+    if index is not None:
+        _, first, places = np.unique(index[rows], return_index=True, return_inverse=True)
+    numbers = np.full(view.shape[0], -1)
+    numbers[rows] = places
+    return rows[first], numbers
 
 
 def places_in_item(views: Sequence[Any]) -> np.ndarray | None:
@@ -39,13 +50,14 @@ def places_in_item(views: Sequence[Any]) -> np.ndarray | None:
 
 def item_labels(view: Any, labels: Labels) -> Labels:
     """From the labels of rows to those of items. An item has the labels of all its rows."""
-    if declared_index(view) is None:
+    if declared_index(view) is None and present_rows(view) is None:
         return labels
     first, numbers = item_numbers(view)
-    if np.array_equal(labels.index[first][numbers], labels.index):
+    rows = np.flatnonzero(numbers >= 0)
+    if np.array_equal(labels.index[first][numbers[rows]], labels.index[rows]):
         return replace(labels, index=labels.index[first])
-    rows = np.arange(len(numbers))
-    members = sparse.csr_array((np.ones(len(rows), bool), (numbers, rows)))
+    shape = len(first), len(numbers)
+    members = sparse.csr_array((np.ones(len(rows), bool), (numbers[rows], rows)), shape)
     sets = sparse.csr_array(members @ labels.matrix()).sorted_indices()
     labelled = np.diff(sets.indptr) > 0
     index = np.where(labelled, np.cumsum(labelled) - 1, -1).astype(np.int32)
@@ -56,7 +68,7 @@ def item_labels(view: Any, labels: Labels) -> Labels:
 class Listing:
     """The items of one view, each once, with what can be shown of them.
 
-    `numbers` has the item of each row of the view.
+    `numbers` has the item of each row of the view, or −1 where the view is missing.
     """
 
     features: Any
@@ -78,10 +90,13 @@ class Listing:
         first, numbers = item_numbers(view)
         if labels is not None:
             labels = item_labels(view, encode_labels(labels, len(numbers), "labels"))
-        if (index := declared_index(view)) is not None:
+        index, rows = declared_index(view), np.flatnonzero(numbers >= 0)
+        if index is not None or len(rows) < len(numbers):
+            index = np.arange(len(numbers)) if index is None else index
             ids = index if ids is None else np.asarray(ids)
-            ids = (ids if np.array_equal(ids[first][numbers], ids) else index)[first]
+            ids = (ids if np.array_equal(ids[first][numbers[rows]], ids[rows]) else index)[first]
             view, images = view[first], None if images is None else [images[row] for row in first]
+            view = view.data if isinstance(view, Partial) else view
         return cls(view, label_lists(labels, names), ids, images, numbers)
 
     def __len__(self) -> int:
@@ -91,7 +106,8 @@ class Listing:
         """The items of another view of the same rows that stand beside this item."""
         rows, sorted_numbers = self._by_item
         start, stop = np.searchsorted(sorted_numbers, [item, item + 1])
-        return other.numbers[rows[start:stop]]
+        found = other.numbers[rows[start:stop]]
+        return found[found >= 0]
 
     @cached_property
     def _by_item(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """Scoring a fitted model in every direction between its views."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import permutations, product
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.contract import capabilities_of
-from xmodal._core.copies import with_items
+from xmodal._core.groups import complete
 from xmodal._core.labels import encode_labels
 from xmodal._core.leaks import declare_copies
 from xmodal._core.params import check_choice, check_int
@@ -19,9 +18,6 @@ from xmodal._evaluation import measures
 from xmodal._evaluation.distinct import declared_index
 from xmodal._evaluation.ranking import Ranking, mean_of, pair_labels, read_labels
 from xmodal._evaluation.report import HASHING_CUT, Direction, Report
-
-#: `evaluate` warns of a view in which this share of the rows are copies of others.
-MANY_COPIES = 0.1
 
 
 def evaluate(
@@ -45,7 +41,8 @@ def evaluate(
     views : Views, list or dict
         The features of the queries. Each item queries once and is in the gallery once, whether a
         `Repeated` view declares it or a plain one holds copies of it. With Dask arrays the work
-        runs on the cluster.
+        runs on the cluster. With a `Partial` view, the items that have a view query with it and are
+        searched in it. A query with nothing to find is counted, and left out of the means.
     labels : array, sparse matrix or list of sets, optional
         An item is relevant if it shares a label with the query. Without labels only the query's own
         pairs are, so there are no directions within a view. Labels go with the rows, and an item
@@ -99,6 +96,8 @@ def score_directions(
     """`evaluate`, for the (views, labels) of the queries and of a separate gallery if any."""
     check_int("k", k)
     names, queries = _embedded(model, asked[0])
+    if asked[1] is None and gallery is None and not complete(queries).any():
+        raise ValueError("No item has all the views, so without labels there is nothing to score.")
     from_labels = gallery is not None and capabilities_of(model).labelled_gallery
     items, labels, sides = queries, asked[1], None
     if gallery is not None:
@@ -108,13 +107,13 @@ def score_directions(
         sides = read_labels(labels, gallery[1], *sizes, ("labels", "gallery_labels"))
     elif labels is not None:
         sides = (same := encode_labels(labels, len(queries[0]), "labels"), same)
-    repeated = any(view.index is not None for view in queries)
+    by_links = any(view.index is not None or view.present is not None for view in queries)
     results = {}
     for a, b in _chosen(directions, names, labels is not None):
         leave_out = a == b and gallery is None and not include_query
         ranking = Ranking.by_item(queries[a], items[b], sides, model.metric, work, leave_out)
-        paired = a != b and gallery is None
-        links = pair_labels(queries[a], items[b]) if paired and repeated else None
+        paired = a != b and gallery is None and (queries[a].mask & items[b].mask).any()
+        links = pair_labels(queries[a], items[b]) if paired and by_links else None
         results[a, b] = Direction(names[a], names[b], ranking, labels is not None, paired, links, k)
         if not leave_out:
             mean_of(results[a, b].average_precision)
@@ -130,25 +129,6 @@ def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
         ranking = Ranking.by_item(a, b, sides, model.metric, work)
         maps.append(mean_of(ranking.measure(measures.average_precision(ranking.n_items))[1]))
     return float(np.mean(maps))
-
-
-def warn_of_copies(views: Views, work: Work) -> None:
-    """Without labels, the copies of a query's pair count against it unless they are declared."""
-    if any(declared_index(view) is not None or hasattr(view, "dask") for view in views.arrays):
-        return
-    try:
-        found = with_items([Rows(view, "A view") for view in views.arrays], work)
-    except ValueError:  # another library's model may take what is not a finite matrix
-        return
-    counts = [len(view.distinct()[0]) for view in found]
-    if min(counts) <= (1 - MANY_COPIES) * len(views):
-        warnings.warn(
-            f"View {views.names[np.argmin(counts)]!r} has only {min(counts):,} different items in "
-            f"its {len(views):,} rows. Each copy is scored as a wrong result, so R@k and MAP are "
-            "too low. Declare them with xmodal.Repeated(items, index), where index has each row's "
-            "item; for a file, name that index with owner=.",
-            stacklevel=3,
-        )
 
 
 def _embedded(

@@ -85,7 +85,8 @@ class Ranking:
             labels = pair_labels(queries, gallery)
         else:
             labels = item_labels(queries, labels[0]), item_labels(gallery, labels[1])
-        return cls(queries.distinct()[0], gallery.distinct()[0], *labels, metric, work, leave_out)
+        asked, searched = (side.stored.distinct()[0] for side in (queries, gallery))
+        return cls(asked, searched, *labels, metric, work, leave_out)
 
     @property
     def n_items(self) -> int:

@@ -199,7 +199,7 @@ class Direction:
         _, recalls, ranks = self._pairs.measure(recall, measures.first_rank)
         return {
             "pair_recall": _by_cut(PAIR_CUTS, mean_of(recalls).tolist()),
-            "median_rank": float(np.median(ranks)),
+            "median_rank": float(np.nanmedian(ranks)),
         }
 
 

@@ -2,12 +2,13 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 #: Where two fit equally well, the earlier is the likelier: commas also stand in numbers and prose.
 SEPARATORS = ("\t", ";", ",", "|")
+Swallows = Callable[[Sequence[str], str, int], bool]
 
 
 class Record(NamedTuple):
@@ -25,7 +26,10 @@ def separator_of(line: str) -> str:
 def cells_of(line: str, separator: str) -> list[str]:
     """The cells of one line, without blanks around them or empty ones at the end."""
     if '"' in line:
-        cells = next(csv.reader([line.rstrip()], delimiter=separator, skipinitialspace=True))
+        try:
+            cells = next(csv.reader([line.rstrip()], delimiter=separator, skipinitialspace=True))
+        except csv.Error:  # one very long cell: this is not the line's separator
+            cells = [line]
     else:
         cells = line.split(None if separator == " " else separator)
     cells = list(map(str.strip, cells))
@@ -35,16 +39,23 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def records(
-    path: Path, lines: Sequence[str], separator: str, first: int = 0, *, quoted: bool | None = None
+    path: Path,
+    lines: Sequence[str],
+    separator: str,
+    first: int = 0,
+    *,
+    quoted: bool | None = None,
+    swallows: Swallows | None = None,
 ) -> list[Record]:
     """The rows of `lines` from the one at `first`, as typed. They may differ in length.
 
     Text parted by tabs or bars is often written with no quoting at all. So unless `quoted` says
     which it is, such text is read with its quotes as plain characters if they do not add up.
+    `swallows` stands in for `swallows_rows`, where the caller knows better what starts a row.
     """
     if quoted is not False:
         try:
-            return _quoted_records(path, lines, separator, first)
+            return _quoted_records(path, lines, separator, first, swallows or swallows_rows)
         except ValueError:
             if quoted or separator in ",;":
                 raise
@@ -52,14 +63,16 @@ def records(
     return [Record(number, line.split(separator)) for number, line in numbered if line]
 
 
-def _quoted_records(path: Path, lines: Sequence[str], separator: str, first: int) -> list[Record]:
+def _quoted_records(
+    path: Path, lines: Sequence[str], separator: str, first: int, swallows: Swallows
+) -> list[Record]:
     text = (line.rstrip(" ") + "\n" for line in lines[first:])
     reader = csv.reader(text, delimiter=separator, strict=True, skipinitialspace=separator != "|")
     found, start = [], first
     try:
         for cells in reader:
             stop = first + reader.line_num
-            if stop > start + 1 and swallows_rows(lines[start:stop], separator, len(cells)):
+            if stop > start + 1 and swallows(lines[start:stop], separator, len(cells)):
                 raise csv.Error("a quote opens a cell that takes in the next rows")
             if cells:
                 found.append(Record(start + 1, cells))
