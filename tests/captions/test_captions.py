@@ -1,9 +1,13 @@
 """Every layout of captions gives the same pairs, or an error that names the cause."""
 
 import csv
+import gzip
 import json
 import unicodedata
+from datetime import datetime
 
+import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +25,11 @@ LAYOUTS = {
     "Flickr8k.token.txt": f"a.jpg#0\t{A1}\na.jpg#1\t{A2}\nb b.jpg#0\t{B}\n",
     "tokens-from-a-spreadsheet.csv": CSV.replace(".jpg", ".jpg#0"),
     "tokens-quoted.txt": f'"a.jpg#0"\t"{A1}"\n"b b.jpg#0"\t"{B}"\n"a.jpg#1"\t{QUOTED}\n',
+    "flickr8k-cn.txt": f"a.jpg#enc#0 {A1}\na.jpg#enc#1 {A2}\nb b.jpg#zhb#0 {B}\n",
+    "numbered-cells.csv": "image,caption\n" + CSV.replace(".jpg", ".jpg#enc#0"),
+    "bare-ids.tsv": "".join(f"{name[:-4]}\t{text}\n" for name, text in ROWS),
+    "bare-ids.csv": CSV.replace(".jpg", ""),
+    "lines.json": "".join(json.dumps({"image": n, "text": t}) + "\n" for n, t in ROWS),
     "kaggle.txt": f"image,caption\n{CSV}",
     "flickr30k.csv": "image_name| comment_number| comment\n"
     + "".join(f"{name}| {n}| {text}\n" for n, (name, text) in enumerate(ROWS)),
@@ -121,10 +130,143 @@ def test_a_caption_never_goes_to_a_namesake(read):
     found = read(
         "1.jpg,a\nday/1.jpg,b\nnight/2.jpg,c\n3.jpg,d\nphotos/é.jpg,e\n", "c.txt", photos=photos
     )
-    assert found.texts == {"day/1.jpg": ["b"], "sea/3.jpg": ["d"], photos[3]: ["e"]}
-    assert list(found.absent) == ["1.jpg", "night/2.jpg"]
+    assert found.texts == {"day/1.jpg": ["b"], photos[3]: ["e"]}
+    assert list(found.absent) == ["1.jpg", "night/2.jpg", "3.jpg"]
+    assert "3.jpg and sea/3.jpg" in found.notes[0]
+    found = read("image,caption\n1.png,a\n2.png,b", photos=["2.png", "2020/1.png"])
+    assert (found.texts, found.absent) == ({"2.png": ["b"]}, {"1.png": ["a"]})
     with pytest.raises(ValueError, match=r"may be day/1.jpg or night/1.jpg"):
         read("1.jpg,a", photos=["day/1.jpg", "night/1.jpg"])
+    for content in "day/1.jpg,a", "day/night/1.jpg,a":  # day is here, so it is not the top
+        with pytest.raises(ValueError, match="No caption belongs"):
+            read(content, photos=["day/2.jpg", "night/1.jpg", "1.jpg"])
+
+
+def test_a_file_of_bare_names_reaches_into_subfolders(read):
+    photos = ["1.jpg", "day/2.jpg", "x/sea/3.jpg"]
+    found = read("1.jpg,a\n2.jpg,b\nsea/3.jpg,c", photos=photos)
+    assert found.texts == dict(zip(photos, (["a"], ["b"], ["c"]), strict=True))
+
+
+@pytest.mark.parametrize("name", ["IMG_1.png", "img_1"])
+def test_a_photo_that_has_gone_keeps_its_name(read, name):
+    found = read(
+        f"image,caption,year\n{name},a,1999", photos=["2020/IMG_1.png"], _gone=["IMG_1.png"]
+    )
+    assert (found.texts, found.metadata, found.absent) == ({}, {}, {"IMG_1.png": ["a"]})
+    (source,) = found.sources
+    assert source.texts == {"IMG_1.png": ["a"]} and source.metadata["IMG_1.png"] == {"year": "1999"}
+
+
+@pytest.mark.parametrize("photo", ["007.jpg", "val/COCO_val2014_000000000007.jpg", "7.jpg"])
+def test_an_id_is_a_number_however_it_is_padded(read, photo):
+    photos = [photo, "IMG_0008.jpg", "0017.jpg"]
+    files = {
+        "c.csv": "id,caption\n7,x\n8,y",
+        "c.txt": "7\tx\n8\ty",
+        "c.json": '[{"image_id": 7.0, "caption": "x"}, {"image_id": 8, "caption": "y"}]',
+    }
+    for name, content in files.items():
+        found = read(content, name, photos=photos)
+        assert (found.texts, found.absent) == ({photo: ["x"]}, {"8": ["y"]})
+    assert read("id,caption\n7,x\n007,y", photos=["007.jpg"]).texts == {"007.jpg": ["y"]}
+
+
+@pytest.mark.parametrize("first", ["photo", "CT, axial, image, text", "scan of 12.jpg, retouched"])
+@pytest.mark.parametrize("separator", "\t,")
+def test_the_first_row_of_a_file_with_no_header_is_kept(read, first, separator):
+    content = separator.join(["ROCO_1", f"{first}\nROCO_2", "b\nROCO_3", "c"])
+    photos = ["ROCO_1.jpg", "ROCO_2.jpg", "ROCO_3.jpg"]
+    assert read(content, photos=photos).texts["ROCO_1.jpg"] == [first]
+    if first.count(",") < 3:  # which would be a header with three known headings
+        assert read(content, photos=photos[1:]).absent == {"ROCO_1": [first]}
+
+
+@pytest.mark.parametrize("header", ["id\tcaption\n", ""])
+def test_stray_quotes_join_no_rows(read, header):
+    content = f'{header}a\t"The Wave, a print\nb\tplain\nc\ta nail of 3"\n'
+    assert read(content, "c.tsv", photos=["a.jpg", "b.jpg", "c.jpg"]).texts == {
+        "a.jpg": ['"The Wave, a print'],
+        "b.jpg": ["plain"],
+        "c.jpg": ['a nail of 3"'],
+    }
+
+
+@pytest.mark.parametrize("header", ["image,caption\n", ""])
+@pytest.mark.parametrize("second", ["scan of 12.jpg, retouched", "12, High Street"])
+def test_a_caption_of_two_lines_stays_whole(read, header, second):
+    found = read(
+        f'{header}a.jpg,"A mill\n{second}"\n12.jpg,Room #4 here', photos=["a.jpg", "12.jpg"]
+    )
+    assert found.texts == {"a.jpg": [f"A mill\n{second}"], "12.jpg": ["Room #4 here"]}
+
+
+def test_compressed_files_parquet_and_spreadsheets(read, tmp_path):
+    assert read(gzip.compress(LAYOUTS["kaggle.txt"].encode()), "c.csv.gz").texts == TEXTS
+    assert read(gzip.compress(LAYOUTS["metadata.jsonl"].encode()), "c.jsonl.gz").texts == TEXTS
+    frame = pd.DataFrame({"image": [{"bytes": b"x", "path": name} for name in TEXTS]})
+    frame = frame.assign(text=TEXTS.values(), day=[datetime(2020, 5, 1), None], year=[None, 2020])
+    found = read(frame.to_parquet(), "c.parquet")
+    assert found.texts == TEXTS
+    assert found.metadata == {"a.jpg": {"day": "2020-05-01"}, "b b.jpg": {"year": 2020}}
+    book = openpyxl.Workbook()
+    rows = [
+        ["Our photos"],
+        [],
+        [None, "File", "Caption", "Day"],
+        [None, 7, 1984, datetime(2020, 5, 1)],
+    ]
+    for row in rows:
+        book.active.append(row)
+    book.save(tmp_path / "book")
+    found = read((tmp_path / "book").read_bytes(), "c.xlsx", photos=["007.jpg"])
+    assert (found.texts, found.metadata) == (
+        {"007.jpg": ["1984"]},
+        {"007.jpg": {"Day": "2020-05-01"}},
+    )
+
+
+def test_records_under_the_names_of_parts_may_list_several_photos(read):
+    content = {
+        "train": [{"id": "CXR1", "report": "Clear.", "image_path": ["CXR1/0.png", "CXR1/1.png"]}],
+        "val": [],
+        "test": [{"id": "CXR2", "report": "Not.", "image_path": ["CXR2/0.png"], "split": "test"}],
+    }
+    found = read(json.dumps(content), "a.json", photos=["CXR1/0.png", "CXR1/1.png", "CXR2/0.png"])
+    assert list(found.texts.values()) == [["Clear."], ["Clear."], ["Not."]]
+    assert [values["split"] for values in found.metadata.values()] == ["train", "train", "test"]
+
+
+def test_nan_is_missing_and_everything_can_be_stored(read):
+    found = read(
+        '{"image": "a.jpg", "text": "cut \\ud83d", "year": NaN, "zoom": Infinity}\n'
+        '{"image": "a.jpg", "text": NaN, "year": NaN}\n'
+        '{"image": "b b.jpg", "text": "\\ud83d\\ude00", "year": 2020}',
+        "c.jsonl",
+    )
+    assert found.texts == {"a.jpg": ["cut \ufffd"], "b b.jpg": ["😀"]}
+    assert found.metadata == {"a.jpg": {"zoom": "Infinity"}, "b b.jpg": {"year": 2020}}
+
+
+def test_one_photo_whose_rows_differ_costs_no_other_its_column(read):
+    photos = ["a.jpg", "b.jpg", "c.jpg"]
+    found = read("image,text,year\na,w,1\na,x,2\nb,y,3\nc,z,4", photos=photos)
+    assert [values["year"] for values in found.metadata.values()] == [["1", "2"], "3", "4"]
+    labels = read("image,label\na,dog\na,cat", photos=photos)
+    assert labels.metadata == {"a.jpg": {"label": ["dog", "cat"]}}
+
+
+def test_each_source_says_what_it_gave(read, tmp_path):
+    (listed := tmp_path / "test.txt").write_text("a.jpg")
+    table, split = read("image,text,n\na.jpg,,1\nb b.jpg,x,", splits={"test": listed}).sources
+    assert (table.name, table.whole) == (str((tmp_path / "captions.csv").resolve()), True)
+    assert table.texts == {"a.jpg": [], "b b.jpg": ["x"]} and table.metadata == {
+        "a.jpg": {"n": "1"}
+    }
+    assert split.metadata == {"a.jpg": {"split": "test"}}
+    (given,) = read_captions({"a.jpg": [], "b b": float("nan")}, tmp_path, _photos=PHOTOS).sources
+    assert (given.whole, given.texts) == (False, {"a.jpg": [], "b b.jpg": []})
+    assert read("image,text\n", _gone=[]).sources[0].texts == {}
 
 
 def test_columns_can_be_named(read):
@@ -143,7 +285,7 @@ def test_columns_can_be_named(read):
 @pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
 def test_an_encoding_is_named_and_never_guessed(read, encoding, line):
     content = "image,caption\na.jpg,café".encode(encoding)
-    with pytest.raises(ValueError, match=f"line {line}, is not UTF-8.*encoding="):
+    with pytest.raises(ValueError, match=f"line {line} is not UTF-8.*encoding="):
         read(content)
     assert read(content, encoding=encoding).texts == {"a.jpg": ["café"]}
 
@@ -153,14 +295,18 @@ def test_an_encoding_is_named_and_never_guessed(read, encoding, line):
     [
         ("c.csv", "\n", "is empty"),
         ("c.csv", "image,caption,label\na.jpg,one, two,dog", "line 2, has 4 cells under 3"),
-        ("c.csv", 'image,caption\na.jpg,"open\nb b.jpg,shut"', "line 2: a quote is not closed"),
+        ("c.csv", 'image,caption\na.jpg,"open\nb b.jpg,shut"', "line 2: a quote opens"),
         ("c.csv", "image,caption,caption\na.jpg,x,y", "two columns named 'caption'"),
         ("c.csv", "image,text,tags\na.jpg,x,y", "'text' or 'tags'"),
         ("c.csv", "a.jpg,x,dog\n" * 3, "3 columns and no header"),
         ("c.csv", "image,text,split\na.jpg,x,train\na.jpg,y,test", "a.jpg is in two splits"),
         ("c.csv", "image,caption\nz.jpg,x", "No caption belongs.*'z.jpg'.*'a.jpg'"),
-        ("c.csv", "image,caption".encode("utf-16-le"), "Name its encoding"),
-        ("c.xlsx", b"PK\x03\x04", "Save the captions as CSV"),
+        ("c.csv", "image,caption".encode("utf-16-le"), "Give its encoding"),
+        ("c.xlsx", b"PK\x03\x04", "cannot be read as a spreadsheet"),
+        ("c.txt", "Read me\nfirst", "no header, and no line.*'Read me'"),
+        ("c.xls", b"", "as .xlsx or CSV"),
+        ("c.csv", 'id,caption\n1,"open\n2,more\n3,shut"\na,x', "line 2: a quote opens"),
+        ("c.csv", "image,caption,year,\na.jpg,one, two,2020", "has 4 cells under 3"),
         ("c.json", '{"a.jpg": ', "not valid JSON.*line 1"),
         ("c.json", '{"a.jpg": "x", "a.jpg": "y"}', "'a.jpg' twice"),
         ("c.json", '{"images": [], "annotations": [{"image_id": 1}]}', "lacks 'caption'"),
@@ -178,6 +324,10 @@ def test_captions_among_the_photos(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert read_captions(None, tmp_path).texts == {}
+    (tmp_path / "b.txt").write_text("0 0.5 0.5 0.2 1e-1\n12 .1 .2 .3 .4\n")
+    assert read_captions(None, tmp_path).notes == [
+        "Text files of boxes' coordinates, left out: 1 (b.txt)."
+    ]
     (tmp_path / "train/a.txt").write_text("one\n\ntwo\n")
     assert read_captions(None, tmp_path).texts == {"train/a.jpg": ["one", "two"]}
     (tmp_path / "train/metadata.csv").write_text("file_name,text\na.jpg,x")
@@ -186,6 +336,23 @@ def test_captions_among_the_photos(tmp_path):
     assert found.texts == {"train/a.jpg": ["x"], "test/a.jpg": ["y"]}
     assert found.metadata == {"test/a.jpg": {"n": 3}}
     assert read_captions(tmp_path / "train/metadata.csv", tmp_path).texts == {"train/a.jpg": ["x"]}
+
+
+def test_a_subfolders_table_speaks_of_no_other_subfolder(tmp_path):
+    for name in "train/a.jpg", "test/b.jpg", "test/c.jpg", "notes/all.csv":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (table := tmp_path / "train/metadata.csv").write_text("file,text\na.jpg,x\nb.jpg,y\nc.jpg,z")
+    for source in None, table:
+        found = read_captions(source, tmp_path)
+        assert (found.texts, list(found.absent)) == ({"train/a.jpg": ["x"]}, ["b.jpg", "c.jpg"])
+    table.write_text("file,text\nb.jpg,y\n../test/c.jpg,z")
+    assert read_captions(None, tmp_path).texts == {"test/c.jpg": ["z"]}
+    (tmp_path / "test/a.jpg").touch()
+    table.write_text("file,text\ntest/a.jpg,y")
+    assert read_captions(None, tmp_path).texts == {"test/a.jpg": ["y"]}
+    (table := tmp_path / "notes/all.csv").write_text("file,text\nb.jpg,y")
+    assert read_captions(table, tmp_path).texts == {"test/b.jpg": ["y"]}
 
 
 def test_lists_of_names_give_the_split(read, tmp_path):

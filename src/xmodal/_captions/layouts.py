@@ -1,255 +1,269 @@
-"""The layouts of caption files, each read as a table with a row for a photo or a caption."""
+"""The layouts of caption files: where the header is, if there is one, and what the rows say."""
 
-import csv
-import io
-import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from xmodal._core.memory import require_memory
-from xmodal._core.pictures import SUFFIXES
-
-Row = dict[str, Any]
+from xmodal._captions.json_layouts import from_objects
+from xmodal._captions.matching import NUMBERING
+from xmodal._captions.table import CaptionTable, as_typed, storable
+from xmodal._core.pictures import SUFFIXES, is_picture
+from xmodal._tables import typed
+from xmodal._tables.delimited import (
+    SEPARATORS,
+    Record,
+    cells_of,
+    records,
+    separator_of,
+    swallows_rows,
+)
+from xmodal._tables.names import plain
+from xmodal._tables.text import read_text, suffix_of
 
 #: A header may stand below this many lines of titles.
 _TITLE_LINES = 20
-#: The memory that one byte of a file can take once parsed.
-_WEIGHT = 12
-_DELIMITERS = ",\t;|"
 _SUFFIX = "(?:" + "|".join(map(re.escape, SUFFIXES)) + ")"
-#: Flickr8k's "name.jpg#0<TAB>caption".
-_NUMBERED = re.compile(r"([^\t]+?)#\d+[\t ](.*)")
-#: A picture's name, then what parts it from its caption or tags.
-_NAMED = re.compile(rf'\s*"?([^\t"]+?{_SUFFIX})(?:#\d+)?"?(?: *([,\t;|])|:? |$)(.*)', re.IGNORECASE)
+#: A picture's name, Flickr8k's "#0", what parts them from the caption or tags, and those.
+_NAMED = re.compile(
+    rf'\s*"?([^\t"]+?{_SUFFIX})({NUMBERING})?"?(?: *([,\t;|])|:? |$)(.*)', re.IGNORECASE
+)
+_NUMBERED = re.compile(rf"([^\t,;|]+?){NUMBERING}[\t ](.*)")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_BINARY = {b"PK\x03\x04": "a spreadsheet or archive", b"PAR1": "a Parquet file"}
+_OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
 
 
 @dataclass
-class CaptionTable:
-    """`fixed` says that the layout itself gave the columns "image" and "caption"."""
+class Landmarks:
+    """What tells a header from a row: `plain` headings, and the names of the photos."""
 
-    columns: list[str]
-    rows: list[Row]
-    fixed: bool = False
-    notes: list[str] = field(default_factory=list)
+    headings: set[str]
+    names_photo: Callable[[str], bool]
+
+    def n_headings(self, cells: Sequence[str]) -> int:
+        words = [plain(cell) for cell in cells if plain(cell)]
+        known = [word for word in words if {word, word.rstrip("0123456789")} & self.headings]
+        return len(known) if len(words) > 1 else 0
+
+    def is_row(self, cells: Sequence[str]) -> bool:
+        if any(is_picture(cell) for cell in cells) or _split_named(cells[0]):
+            return True
+        return plain(cells[0]) not in self.headings and self.names_photo(cells[0])
+
+    def swallows(self, lines: Sequence[str], separator: str, width: int) -> bool:
+        """Whether the later lines of a quoted record are photos' rows, after a stray quote."""
+        first, *later = ([cell.strip('" ') for cell in line.split(separator)] for line in lines)
+        if any(
+            self.names_photo(name) and is_picture(name) == is_picture(own) and self.is_row([own])
+            for cells in later
+            if len(cells) >= max(width, 2)
+            for own, name in zip(first, cells, strict=False)
+        ):
+            return True
+        return swallows_rows(lines, separator, width) and all(
+            is_picture(cells[0]) or _is_id(cells[0]) for cells in later if any(cells)
+        )
+
+    def header(self, rows: Sequence[Sequence[str]]) -> int | None:
+        """Which of a file's first rows is its header, if any is."""
+        first = next((n for n, cells in enumerate(rows) if self.is_row(cells)), len(rows))
+        known = [self.n_headings(cells) for cells in rows[:first]]
+        above_first_row = first - 1 if first < len(rows) else 0
+        best = known.index(max(known)) if any(known) else above_first_row
+        if best < 0 or len(rows[best]) < 2:
+            return None
+        # The row of a photo that is not there, such as "ROCO_17", may have a caption like "photo".
+        start = rows[best][0]
+        is_heading = known[best] > 1 or plain(start) in self.headings or not _is_id(start)
+        return best if is_heading else None
 
 
-def plain(column: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", column.casefold())
+def _is_id(cell: str) -> bool:
+    return " " not in cell and any(map(str.isdigit, cell))
 
 
-def read_text(path: Path, encoding: str | None) -> str:
-    """A file's text, with every line ended by a newline alone."""
-    require_memory(_WEIGHT * path.stat().st_size, f"Reading {path}")
-    content = path.read_bytes()
-    if kind := _BINARY.get(content[:4]):
-        raise ValueError(f"{path} is {kind}. Save the captions as CSV or JSON.")
-    advice = "Name its encoding, as in encoding='cp1252' or encoding='utf-16'."
+def read_table(path: Path, encoding: str | None, landmarks: Landmarks) -> CaptionTable:
+    suffix = suffix_of(path)
+    if suffix in _OTHER_SPREADSHEETS:
+        raise ValueError(f"{suffix} files are not read. Save {path} as .xlsx or CSV.")
+    if suffix in typed.SPREADSHEET:
+        return _from_sheet(path, landmarks)
+    if suffix in typed.PARQUET:
+        return from_objects(path, typed.parquet_rows(path))
+    if suffix in typed.JSON_LINES:
+        return from_objects(path, typed.json_lines(path, encoding))
+    if suffix == ".json":
+        return from_objects(path, _json_or_lines(path, encoding))
+    return _from_text(path, read_text(path, encoding).split("\n"), landmarks)
+
+
+def _json_or_lines(path: Path, encoding: str | None) -> object:
+    """pandas, Spark and Hugging Face's datasets write JSON Lines under the suffix .json."""
     try:
-        text = content.decode(encoding or "utf-8")
-    except LookupError:
-        raise ValueError(f"There is no text encoding named {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line}, is not {encoding or 'UTF-8'}. {advice}") from None
-    if "\0" in text:
-        raise ValueError(f"{path} is not {encoding or 'UTF-8'} text. {advice}")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        return typed.read_json(path, encoding)
+    except ValueError:
+        with suppress(ValueError):
+            return typed.json_lines(path, encoding)
+        raise
 
 
-def read_table(path: Path, encoding: str | None, headings: Collection[str]) -> CaptionTable:
-    """`headings` are the `plain` names by which a header is known."""
-    text = read_text(path, encoding)
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return _from_json(path, text)
-    lines = text.split("\n")
-    start = [(number, line) for number, line in enumerate(lines) if line.strip(" \t,;|")]
-    if not start:
+def _from_sheet(path: Path, landmarks: Landmarks) -> CaptionTable:
+    rows = [
+        Record(line, [as_typed(storable(cell)).strip() for cell in cells])
+        for line, cells in typed.sheet_records(path)
+    ]
+    if not (rows := [row for row in rows if any(row.cells)]):
+        raise ValueError(f"The first sheet of {path} is empty.")
+    filled = [[cell for cell in row.cells if cell] for row in rows]
+    if (header := landmarks.header(filled[:_TITLE_LINES])) is not None:
+        return _under_header(path, rows[header:], titled=header > 0)
+    if (width := max(map(len, filled))) > 2:
+        raise _no_header(path, width)
+    pairs = [{"image": cells[0], "caption": "".join(cells[1:])} for cells in filled]
+    return CaptionTable(["image", "caption"], pairs, fixed=True)
+
+
+def _from_text(path: Path, lines: list[str], landmarks: Landmarks) -> CaptionTable:
+    filled = [number for number, line in enumerate(lines) if line.strip(' \t,;|"')]
+    if not filled:
         raise ValueError(f"{path} is empty.")
-    header = None
-    for number, line in start[:_TITLE_LINES]:
-        if _is_header(line, headings) and not _NAMED.match(line):
-            header = number
-        elif header is not None:
-            break
-        elif _NUMBERED.match(line) or _NAMED.match(line):
-            if line != start[0][1] and _cells(start[0][1])[1:]:
-                break
-            return _from_lines(path, start)
-    return _from_delimited(path, lines, start[0][0] if header is None else header)
+    top = [lines[number] for number in filled[:_TITLE_LINES]]
+    header = landmarks.header([_top_cells(line) for line in top])
+    if header is None:
+        return _from_lines(path, lines, filled, landmarks)
+    separator = separator_of(top[header])
+    rows = records(path, lines, separator, filled[header], swallows=landmarks.swallows)
+    if len(cells_of(top[header], separator)) == 2:
+        # With two columns, all that follows the name can only be its caption.
+        for line, cells in rows:
+            if "".join(cells[2:]).strip() and "\n" not in "".join(cells):
+                cells[1:] = [lines[line - 1].partition(separator)[2]]
+    return _under_header(path, rows, titled=header > 0)
 
 
-def _delimiter(line: str) -> str:
-    return max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
+def _top_cells(line: str) -> list[str]:
+    """The cells that are not empty. A tab is never part of a caption, as a comma may be."""
+    separator = "\t" if "\t" in line.strip() else separator_of(line)
+    return [cell for cell in cells_of(line, separator) if cell] or [line]
 
 
-def _cells(line: str) -> list[str]:
-    return line.split(_delimiter(line))
-
-
-def _is_header(line: str, headings: Collection[str]) -> bool:
-    cells = [plain(cell) for cell in _cells(line) if plain(cell)]
-    return len(cells) > 1 and any(cell in headings for cell in cells)
-
-
-def _from_lines(path: Path, lines: list[tuple[int, str]]) -> CaptionTable:
-    """No header: each line is a picture's name, and then its caption or tags."""
-    rows, other, widths = [], [], set()
-    for number, line in lines:
-        if found := _NUMBERED.match(line):
-            rows.append({"image": found[1], "caption": found[2]})
-        elif found := _NAMED.match(line):
-            name, delimiter, rest = found.groups()
-            cells = next(csv.reader([rest], delimiter=delimiter or "\0", skipinitialspace=True), [])
-            quoted = delimiter and _QUOTED.fullmatch(rest.strip())
-            widths.add(len(cells) if delimiter else 1)
-            rows.append({"image": name, "caption": cells[0] if quoted else rest.replace("\t", " ")})
-        else:
-            other.append(number + 1)
-    if len(rows) > 2 and len(widths) == 1 and (width := widths.pop()) > 1:
-        raise ValueError(
-            f"{path} has {width + 1} columns and no header. Add a first line that names them, "
-            "such as image,caption,label."
-        )
-    table = CaptionTable(["image", "caption"], rows, fixed=True)
-    if other:
-        table.notes.append(
-            f"Lines of {path.name} that name no picture were left out: {len(other):,}, "
-            f"the first being line {other[0]}."
-        )
-    return table
-
-
-def _from_delimited(path: Path, lines: list[str], header: int) -> CaptionTable:
-    delimiter = _delimiter(lines[header])
-    records = _all_records(path, lines, header, delimiter)
-    names = [name.strip() for name in records[0][1]]
+def _under_header(path: Path, rows: list[Record], *, titled: bool) -> CaptionTable:
+    names = [name.strip() for name in rows[0].cells]
+    while not names[-1]:
+        names.pop()
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {twice[0]!r}.")
-    rows = []
-    for number, cells in records[1:]:
-        if any(cell.strip() for cell in cells[len(names) :]):
-            if len(names) > 2:
-                raise ValueError(
-                    f"{path}, line {number}, has {len(cells)} cells under {len(names)} headings. "
-                    f"Put a caption that holds {delimiter!r} in double quotes."
-                )
-            # With two columns, all that follows the name can only be its caption.
-            cells = [cells[0], lines[number - 1].partition(delimiter)[2]]
-        if cells != records[0][1] and any(cell.strip() for cell in cells):
-            rows.append(dict(zip(names, (cell.strip() for cell in cells), strict=False)))
-    table = CaptionTable([name for name in names if name], rows)
-    if any(line.strip(" \t,;|") for line in lines[:header]):
+    table = CaptionTable([name for name in names if name], [])
+    for line, written in rows[1:]:
+        cells = [cell.strip() for cell in written]
+        if any(cells[len(names) :]):
+            raise ValueError(
+                f"{path}, line {line}, has {len(cells)} cells under {len(names)} headings. Give "
+                "each column a heading, and put a cell that holds the separator in double quotes."
+            )
+        if any(cells) and cells[: len(names)] != names:  # joined files repeat their header
+            table.rows.append(dict(zip(names, cells, strict=False)))
+    if titled:
         table.notes.append(
-            f"The lines of {path.name} above line {header + 1} were taken as titles."
+            f"The lines of {path.name} above line {rows[0].line} were taken as titles."
         )
-    if any(row.get("") for row in rows):
+    if any(row.get("") for row in table.rows):
         table.notes.append(f"A column of {path.name} has no heading, and was left out.")
     return table
 
 
-def _all_records(
-    path: Path, lines: list[str], first: int, delimiter: str
-) -> list[tuple[int, list[str]]]:
-    try:
-        return list(_records(path, lines, first, delimiter, csv.QUOTE_MINIMAL))
-    except ValueError:
-        if delimiter in ",;":
-            raise
-        # Files parted by tabs or bars are often written with no quoting at all.
-        return list(_records(path, lines, first, delimiter, csv.QUOTE_NONE))
+def _from_lines(
+    path: Path, lines: list[str], filled: list[int], landmarks: Landmarks
+) -> CaptionTable:
+    """No header: each line is a picture's name, and then its caption or tags."""
+    separator = _separator_after_names([lines[number] for number in filled], landmarks)
+    long = _long_captions(path, lines, separator, landmarks)
+    table = CaptionTable(["image", "caption"], [], fixed=True)
+    nameless, widths, resume = [], set(), 0
+    for number in filled:
+        if number < resume:
+            continue
+        if cells := long.get(number):
+            found, resume = (cells[0], cells[1], 1), number + cells[1].count("\n") + 1
+        elif not (found := _split_line(lines[number], separator)):
+            nameless.append(number + 1)
+            continue
+        table.rows.append({"image": found[0], "caption": found[1]})
+        widths.add(found[2])
+    if not table.rows:
+        raise ValueError(
+            f"No caption belongs to a photo. {path} has no header, and no line that is a photo's "
+            f"name and then its caption. It starts with {lines[filled[0]]!r:.60}."
+        )
+    if len(table.rows) > 2 and len(widths) == 1 and (width := widths.pop()) > 1:
+        raise _no_header(path, width + 1)
+    if nameless:
+        table.notes.append(
+            f"Lines of {path.name} that name no picture were left out: {len(nameless):,}, "
+            f"the first being line {nameless[0]}."
+        )
+    return table
 
 
-def _records(
-    path: Path, lines: list[str], first: int, delimiter: str, quoting: Any
-) -> Iterator[tuple[int, list[str]]]:
-    """Each record's line number and cells."""
-    text = io.StringIO("\n".join(line.rstrip(" ") for line in lines[first:]))
-    reader = csv.reader(
-        text, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=delimiter != "|"
+def _separator_after_names(lines: list[str], landmarks: Landmarks) -> str | None:
+    """What follows the first name that is a photo's."""
+    for line in lines:
+        for separator in (*SEPARATORS, " "):
+            name, found, _ = line.strip(" ").partition(separator)
+            if found and landmarks.names_photo(name.strip('" ')):
+                return separator
+    return None
+
+
+def _long_captions(
+    path: Path, lines: list[str], separator: str | None, landmarks: Landmarks
+) -> dict[int, list[str]]:
+    """The rows of two cells whose quoted caption has several lines, by the first of those."""
+    if separator in SEPARATORS:
+        with suppress(ValueError):  # then its quotes enclose nothing beyond a line
+            rows = records(path, lines, separator, quoted=True, swallows=landmarks.swallows)
+            return {line - 1: cells for line, cells in rows if len(cells) == 2 and "\n" in cells[1]}
+    return {}
+
+
+#: A line's name, its caption, and how many cells the caption would be if they were columns.
+_Line = tuple[str, str, int]
+
+
+def _split_line(line: str, separator: str | None) -> _Line | None:
+    name, found, rest = line.strip(" ").partition(separator or "\n")
+    # A caption may mention a file, as in "17,scan of 12.jpg, retouched".
+    named = _split_named(line)
+    if named and not (found and separator != " " and len(name) < len(named[0])):
+        return named
+    if found and separator:
+        return name.strip('" '), *_caption(rest, separator)
+    return None
+
+
+def _split_named(line: str) -> _Line | None:
+    """A line that starts with a picture's suffix or a caption's number."""
+    if found := _NAMED.match(line):
+        name, numbering, separator, rest = found.groups()
+        if numbering and separator in ("\t", None) and not line.startswith('"'):
+            return name, rest, 1  # Flickr8k's, in which a quote is a word
+        return name, *_caption(rest, separator or " ")
+    if found := _NUMBERED.match(line):
+        return found[1], found[2], 1
+    return None
+
+
+def _caption(rest: str, separator: str) -> tuple[str, int]:
+    if separator == " ":
+        return rest.replace("\t", " "), 1
+    if _QUOTED.fullmatch(quoted := rest.strip().rstrip(separator)):
+        return quoted[1:-1].replace('""', '"'), 1
+    return rest.replace("\t", " "), len(cells_of(rest, separator))
+
+
+def _no_header(path: Path, width: int) -> ValueError:
+    return ValueError(
+        f"{path} has {width} columns and no header. Add a first line that names them, "
+        "such as image,caption,label."
     )
-    swallowed = re.compile(rf'\n"?[^\n]*{_SUFFIX}"? *{re.escape(delimiter)}', re.IGNORECASE)
-    number = first + 1
-    try:
-        for cells in reader:
-            if any("\n" in cell and swallowed.search(cell) for cell in cells):
-                raise csv.Error("a quote is not closed")
-            yield number, cells
-            number = first + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(
-            f"{path}, line {number}: {error}. A cell that starts with a quote must end with one, "
-            "and have those inside it doubled."
-        ) from None
-
-
-def _from_json(path: Path, text: str) -> CaptionTable:
-    content, decoder, at = [], json.JSONDecoder(object_pairs_hook=_without_repeats), 0
-    visible = re.compile(r"\S")
-    try:
-        while found := visible.search(text, at):
-            value, at = decoder.raw_decode(text, found.start())
-            content.append(value)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON: {error}.") from None
-    whole = content[0] if len(content) == 1 and path.suffix.lower() == ".json" else content
-    try:
-        rows, fixed = _json_rows(whole)
-        columns = list(dict.fromkeys(key for row in rows for key in dict.keys(row)))
-    except (KeyError, TypeError, AttributeError) as error:
-        lack = f" (an entry lacks {error})" if isinstance(error, KeyError) else ""
-        raise ValueError(
-            f"{path} is not laid out as COCO's or Karpathy's captions, a list of records, or a "
-            f"dict from file name to captions{lack}."
-        ) from None
-    if not rows:
-        raise ValueError(f"{path} is empty.")
-    return CaptionTable(columns, rows, fixed)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Row:
-    """json itself would keep only the last of two captions under one name."""
-    if len(found := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"it has the key {key!r} twice. Put several captions in a list")
-    return found
-
-
-def _json_rows(content: Any) -> tuple[list[Row], bool]:
-    match content:
-        case {"images": list(images), "annotations": list(annotations)}:
-            return _coco(images, annotations), True
-        case {"images": list(images)} if images and "sentences" in images[0]:
-            return [_karpathy(image) for image in images], True
-        case {"images": list(records)} | {"annotations": list(records)} | list(records):
-            return records, False
-    if all(isinstance(value, dict) for value in content.values()):
-        return [{**value, "image": name} for name, value in content.items()], False
-    return [{"image": name, "caption": value} for name, value in content.items()], True
-
-
-def _coco(images: list[Row], annotations: list[Row]) -> list[Row]:
-    captions = defaultdict(list)
-    for annotation in annotations:
-        captions[str(annotation["image_id"])].append(annotation["caption"])
-    if len({str(image["id"]) for image in images}) < len(images):
-        raise KeyError("an id of its own")
-    rows = [
-        {key: value for key, value in image.items() if key not in ("id", "file_name")}
-        | {"image": image["file_name"], "caption": captions.pop(str(image["id"]), [])}
-        for image in images
-    ]
-    return rows + [{"image": f"image_id {key}", "caption": left} for key, left in captions.items()]
-
-
-def _karpathy(image: Row) -> Row:
-    own = ("filename", "sentences", "sentids", "imgid")
-    captions = [sentence["raw"] for sentence in image["sentences"]]
-    kept = {key: value for key, value in image.items() if key not in own}
-    return kept | {"image": image["filename"], "caption": captions}
