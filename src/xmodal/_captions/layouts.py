@@ -1,6 +1,7 @@
 """The layouts of caption files: where the header is, if there is one, and what the rows say."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -152,7 +153,7 @@ def _under_header(path: Path, rows: list[Record], *, titled: bool) -> CaptionTab
     names = [name.strip() for name in rows[0].cells]
     while not names[-1]:
         names.pop()
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"{path} has two columns named {twice[0]!r}.")
     table = CaptionTable([name for name in names if name], [])
     for line, written in rows[1:]:

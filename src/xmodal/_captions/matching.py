@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -35,11 +36,11 @@ class PhotoNames:
 
     def within(self, subfolder: str) -> "PhotoNames":
         start = f"{subfolder}/"
-        present, gone = (
-            [name.removeprefix(start) for name in names if name.startswith(start)]
-            for names in (self.present, self.gone)
-        )
-        return PhotoNames(self.folder / subfolder, present, gone)
+        # In sorted order, "0" comes right after "/".
+        first, stop = (bisect_left(self._sorted, subfolder + end) for end in "/0")
+        inside = [name.removeprefix(start) for name in self._sorted[first:stop]]
+        present = [name for name in inside if start + name in self.present]
+        return PhotoNames(self.folder / subfolder, present, gone=inside)
 
     def names_one(self, name: str) -> bool:
         """Whether a name may be a photo's."""
@@ -113,6 +114,10 @@ class PhotoNames:
                 )
             matched[name] = (present or photos)[0]
         return matched
+
+    @cached_property
+    def _sorted(self) -> list[str]:
+        return sorted(self.known)
 
     @cached_property
     def _clean(self) -> dict[str, str]:

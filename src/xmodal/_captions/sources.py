@@ -148,7 +148,7 @@ class SourceReader:
 
     def _add_column(self, source: CaptionSource, column: str, rows: dict[str, list[Any]]) -> None:
         """A photo whose rows differ gets all their values, unless the column is the captions'."""
-        values = {photo: list({repr(v): v for v in each}.values()) for photo, each in rows.items()}
+        values = {photo: _distinct(each) for photo, each in rows.items()}
         varying = [photo for photo, each in values.items() if len(each) > 1]
         if varying and column == "split":
             first, second, *_ = values[varying[0]]
@@ -160,6 +160,10 @@ class SourceReader:
             return
         for photo, each in values.items():
             source.metadata.setdefault(photo, {})[column] = each if len(each) > 1 else each[0]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values()) if values[1:] else values
 
 
 def _name(key: Any) -> str:

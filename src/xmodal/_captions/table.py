@@ -23,6 +23,8 @@ class CaptionTable:
 def storable(value: Any) -> Any:
     """A value that JSON and UTF-8 can hold. NaN and binary data become None, which is missing."""
     match value:
+        case str() if value.isascii():
+            return value
         case str():  # an emoji that was cut in half leaves a lone surrogate
             return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         case float() if math.isinf(value):
