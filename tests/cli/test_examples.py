@@ -13,7 +13,7 @@ pytest.importorskip("matplotlib")
 pytest.importorskip("jinja2")
 MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 #: These need photos and an encoder. tests/collection/test_commands.py runs their examples.
-ON_PHOTOS = {"encode", "index", "learn", "find", "serve", "export"}
+ON_PHOTOS = {"encode", "index", "learn", "find", "serve", "export", "info", "duplicates"}
 
 
 def manual_commands():

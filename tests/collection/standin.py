@@ -6,46 +6,39 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor
 
-from xmodal._core.pictures import PictureError, open_picture
-from xmodal.encoders import Encoder
-from xmodal.encoders._encoder import Batch
+from xmodal._core.pictures import open_picture
+from xmodal.encoders._identity import name_of
 
 COLOURS = ("red", "lime", "blue", "yellow", "magenta", "cyan", "black", "white")
 #: Words that the encoder does not know, so that only learning ties them to the colours.
 FOREIGN = ("rot", "gruen", "blau", "gelb", "lila", "tuerkis", "schwarz", "weiss")
 
 
-class StandIn(Encoder):
+class StandIn:
     """A photo is its 2 × 2 colours; a text, the sum of its words. It knows the colours' names."""
 
-    #: Everything that any instance encoded, and "loaded" whenever a real one would load.
+    #: Everything that any instance encoded.
     log: list = []  # noqa: RUF012
 
-    def __init__(self, name="stand-in", text=None, *, revision="1", text_revision=None, **options):
-        text = None if text == name else text
-        super().__init__(name, text, **{"batch_size": 8, **options})
-        self.names, self.revision = (str(name), str(text or name)), revision
+    def __init__(self, name="stand-in", text=None, *, revision="1", **options):
+        self.name = " + ".join(dict.fromkeys(f"{each}@{revision}" for each in (name, text or name)))
+        self.shared_space = text in (None, name)
 
-    @property
-    def identity(self):
-        named = zip(("image", "text"), self.names, strict=True)
-        return {kind: {"name": name, "revision": self.revision} for kind, name in named}
+    @classmethod
+    def from_identity(cls, identity, **options):
+        encoder = cls()
+        encoder.name = name_of(identity)
+        encoder.shared_space = " + " not in encoder.name
+        return encoder
 
-    def _image_batches(self, images):
-        self.log += ["loaded"] * bool(images)
-        for start in range(0, len(images), self.batch_size):
-            rows, skipped = {}, {}
-            for row in range(len(images))[start : start + self.batch_size]:
-                try:
-                    rows[row] = pixels(open_picture(images[row]))
-                    self.log.append(images[row])
-                except PictureError as error:
-                    skipped[row] = error.reason
-            yield Batch(list(rows), np.array(list(rows.values()), np.float32), skipped)
+    def encode_images(self, paths):
+        rows = [pixels(open_picture(path)) for path in paths]
+        self.log += map(str, paths)
+        return np.array(rows, np.float32)
 
-    def _text_vectors(self, texts, step):
+    def encode_texts(self, texts):
         self.log += texts
-        return np.array([unit(sum(map(_word, text.split()))) for text in texts], np.float32), 0
+        return np.array([unit(sum(map(_word, text.split()))) for text in texts], np.float32)
 
 
 def unit(vector):
@@ -57,7 +50,7 @@ def pixels(image):
 
 
 def _word(word):
-    if word in COLOURS:
+    if word.lower() in COLOURS:
         return unit(np.tile(ImageColor.getrgb(word), 4) - 127.3)
     return 0.3 * unit(np.random.default_rng(zlib.crc32(word.encode())).normal(size=12))
 

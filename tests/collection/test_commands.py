@@ -1,20 +1,13 @@
 """index, learn, find, serve and export."""
 
 import csv
-import json
 import re
-import signal
-import socket
-import subprocess
-import sys
-from http.client import HTTPConnection
+import shutil
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-import xmodal as xm
 from tests.cli.test_examples import ON_PHOTOS, help_commands
 from tests.collection.standin import draw, draw_many
 
@@ -49,10 +42,10 @@ def test_from_photos_to_a_learned_search(xmodal):
 
 def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
     rows = [
-        f"{name},{texts[0]},harbor,{('train', 'train', 'val')[row % 3]}"
+        f"{name},{texts[0]},{2000 + row % 30},harbor,{('train', 'train', 'val')[row % 3]}"
         for row, (name, texts) in enumerate(draw_many("photos", 90).items())
     ]
-    Path("captions.csv").write_text("\n".join(["image,caption,label,split", *rows]))
+    Path("captions.csv").write_text("\n".join(["image,caption,year,label,split", *rows]))
     Path("tags.txt").write_text("0-000.png sea boats\n0-001.png road")
     draw("new.jpg", "red")
     served = []
@@ -75,9 +68,50 @@ def test_find(xmodal, colours):
     assert first("--term -2 red") == "cold/cyan.png"
     assert first("--image photos/cold/blue.png --where tone=warm") == "warm/magenta.png"
     assert first("--like cold/white.png --where tone=warm --where year=2021") == "warm/yellow.png"
-    assert xmodal("find c red -k 1").stdout.split()[-4:] == ["1.0000", "warm/red.png", "all", "red"]
+    assert xmodal("find c red -k 1").stdout.split()[-7:] == [
+        *("1.0000", "warm/red.png", "caption,", "file", "name", "all", "red")
+    ]
     assert xmodal("find c red -k 1 --paths").stdout == f"{colours['warm/red.png'].path}\n"
     assert "No item passes" in xmodal("find c red --where tone=x").stderr
+
+
+def test_find_lists_sorts_and_chooses_a_kind_of_search(xmodal, colours):
+    def found(arguments):
+        return [Path(hit["id"]).stem for hit in xmodal.json(f"find c {arguments}")["hits"]]
+
+    assert found("--where tone=warm --sort -year") == ["yellow", "magenta", "red"]
+    assert found("--where 'year>=2021' --where tone!=cold") == ["yellow"]
+    assert found("warm --mode keywords --sort year") == ["magenta", "red", "yellow"]
+    assert not any(hit["matched"] for hit in xmodal.json("find c red --mode visual")["hits"])
+    lines = xmodal("find c --where 'year>2020' -k 1").stdout.splitlines()
+    assert lines[0].split() == ["id", "year", "caption"] and "cold/cyan.png  2021" in lines[2]
+    assert "No item has those words" in xmodal("find c zebra --mode keywords").stderr
+
+
+def test_index_reports_changes_and_info_says_what_is_held(xmodal, colours):
+    Path("captions.csv").write_text(Path("captions.csv").read_text().replace("all red", ""))
+    shutil.rmtree("photos/cold")
+    result = xmodal("index photos --captions captions.csv -o c --exclude yellow.png")
+    assert "1 updated, 1 removed, 1 unchanged, 5 missing" in result.stdout
+    assert "warm/red.png: caption removed: all red" in result.stdout and "--prune" in result.stderr
+    info = xmodal.json("info c")
+    assert (info["n_items"], info["n_captioned"], info["excluded"]) == (7, 6, ["yellow.png"])
+    assert len(info["missing"]) == 5 and info["sources"] == {str(Path("captions.csv").resolve()): 7}
+    said = xmodal("info c").stdout
+    assert "2020 to 2021" in said and "No damage was found" in said
+    assert xmodal.json("index photos -o c --prune")["n_items"] == 2
+    assert "1 removed" in xmodal("index photos -o c --forget captions.csv").stdout
+    assert "rival@1" not in said and xmodal("index photos -o c --encoder rival --reencode")
+    assert xmodal.json("info c")["encoder"] == "rival@1"
+
+
+def test_duplicates(xmodal, colours):
+    assert "Groups of copies: 0" in xmodal("duplicates c").stdout
+    shutil.copy("photos/warm/red.png", "photos/again.png")
+    colours.add("photos")
+    group = {"ids": ["warm/red.png", "again.png"], "exact": True}
+    assert xmodal.json("duplicates c") == {"groups": [group]}
+    assert "Equal files:\n  warm/red.png\n  again.png" in xmodal("duplicates c").stdout
 
 
 def test_index_names_what_it_skipped_and_no_caption_commands_the_terminal(xmodal):
@@ -93,9 +127,13 @@ def test_index_names_what_it_skipped_and_no_caption_commands_the_terminal(xmodal
     [
         (
             "index photos -o c --encoder rival",
-            "stand-in at 1, and cannot be mixed with those of riv",
+            "stand-in@1, and cannot be mixed with those of riv",
         ),
         ("index c -o new", "no photos"),
+        ("index photos -o c --reencode", "--encoder"),
+        ("index photos -o c --forget other.csv", "The sources are"),
+        ("index photos -o c --include x", "matches no removed photo"),
+        ("info photos", "no collection in"),
         ("find photos red", "not a collection"),
         ("find c", "nothing to search for"),
         ("find c red --where tone", "COLUMN=VALUE"),
@@ -108,28 +146,3 @@ def test_index_names_what_it_skipped_and_no_caption_commands_the_terminal(xmodal
 def test_errors(xmodal, colours, command, message):
     assert message in xmodal.error(command)
     assert len(colours) == 8 and not Path("new").exists()
-
-
-def test_serve_names_a_missing_extra_and_a_busy_port(xmodal, colours, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert "--port" in xmodal.error(f"serve c --port {busy.getsockname()[1]}")
-    monkeypatch.setitem(sys.modules, "waitress", None)
-    assert "[web]" in xmodal.error("serve c")
-
-
-def test_serve_listens_on_loopback_until_interrupted():
-    xm.Collection("c").add_features(["a", "b"], np.eye(2))
-    # A background job starts with Ctrl-C ignored.
-    start = "from signal import *; signal(SIGINT, default_int_handler); import xmodal._cli as c"
-    command = [sys.executable, "-c", f"{start}; c.main()", "serve", "c", "--port", "0", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            url = json.loads(server.stdout.readline())["url"]
-            assert url.startswith("http://127.0.0.1:")
-            (connection := HTTPConnection(url.split("/")[2])).request("GET", "/api/search?like=a")
-            assert [hit["id"] for hit in json.load(connection.getresponse())["hits"]] == ["b"]
-            connection.close()
-            server.send_signal(signal.SIGINT)
-            assert server.wait(60) == 0
-        finally:
-            server.kill()

@@ -74,10 +74,9 @@ def test_a_second_run_encodes_nothing(colours, encoded):
 
 def test_equal_captions_and_copied_photos_are_encoded_once(colours, encoded):
     shutil.copy("photos/warm/red.png", "photos/copy.png")
-    with pytest.warns(UserWarning, match="no caption"):
-        colours.add("photos", {"copy.png": ["all red", "new"], "cold/blue.png": "new"})
+    colours.add("photos", {"copy.png": ["all red", "new"], "cold/blue.png": "new"})
     assert encoded == ["new"] and len(colours) == 9
-    assert colours["cold/blue.png"].captions == ["new"]
+    assert colours["cold/blue.png"].captions == ["all blue", "new"]
     assert colours["cold/lime.png"].captions == ["all lime"]
 
 
@@ -100,9 +99,11 @@ def test_one_deleted_and_one_edited(colours, encoded, folder):
     encoded.clear()
     report = colours.add(folder)
     assert (report.removed, report.changed, report.added, report.unchanged) == (1, 1, 0, 6)
-    assert encoded == ["loaded", str(Path(folder, "warm/red.png").resolve())]
+    assert encoded == [str(Path(folder, "warm/red.png").resolve())]
     hit = colours.search("blue")[0]
     assert (hit.id, hit.captions) == ("warm/red.png", ["all red"]) and hit.path.exists()
+    assert n_vectors(colours) == 15  # the deleted photo's is kept, in case it only moved
+    colours.add(folder, prune=True)
     assert n_vectors(colours) == 2 * len(colours) == 14
 
 
@@ -171,18 +172,18 @@ def test_two_photos_with_one_id_are_refused_and_their_parent_folder_works(colour
 
 
 @pytest.mark.parametrize(
-    ("other", "named"), [({"name": "rival"}, "rival at 1"), ({"revision": "2"}, "stand-in at 2")]
+    ("other", "named"), [({"name": "rival"}, "rival@1"), ({"revision": "2"}, "stand-in@2")]
 )
 def test_another_encoder_is_refused(colours, other, named):
     before = Path("c", store.FILE).read_bytes()
-    with pytest.raises(ValueError, match=f"stand-in at 1.*{named}"):
+    with pytest.raises(ValueError, match=f"stand-in@1.*{named}"):
         xm.Collection("c", StandIn(**other))
     assert Path("c", store.FILE).read_bytes() == before
 
 
 def test_an_encoder_is_refused_that_was_named_before_another_wrote(encoded):
     draw("p/a.png", "red")
-    late = xm.Collection("c", "rival")
+    late = xm.Collection("c", StandIn("rival"))
     xm.Collection("c").add("p")
     for call in (lambda: late.add("p"), lambda: late.search("red")):
         with pytest.raises(ValueError, match=r"stand-in.*rival"):
@@ -238,7 +239,7 @@ put, calls = Connection.put_vectors, []
 def dying(self, *arguments):
     put(self, *arguments)
     calls.append(1)
-    if len(calls) == 53:  # inside the seventh batch's transaction
+    if len(calls) == 53:  # inside the fourth batch's transaction
         os.kill(os.getpid(), 9)
 Connection.put_vectors = dying
 xm.Collection(sys.argv[1], StandIn()).add(sys.argv[2], sys.argv[3])
@@ -246,24 +247,27 @@ xm.Collection(sys.argv[1], StandIn()).add(sys.argv[2], sys.argv[3])
 
 
 def test_a_kill_loses_one_batch_and_the_next_run_ends_as_a_clean_one(encoded, tmp_path):
-    first = draw_many("p", 10)
+    def write(captions):
+        with open("captions.csv", "w", newline="") as file:
+            rows = [(name, texts[0]) for name, texts in captions.items()]
+            csv.writer(file).writerows([("image", "caption"), *rows])
+
+    write(first := draw_many("p", 10))
     for name in ("killed", "clean"):
-        xm.Collection(name).add("p", first)
-    rows = [(name, texts[0]) for name, texts in (first | draw_many("p", 100, seed=1)).items()]
-    with open("captions.csv", "w", newline="") as file:
-        csv.writer(file).writerows([("image", "caption"), *rows])
+        xm.Collection(name).add("p", "captions.csv")
+    write(first | draw_many("p", 100, seed=1))
     paths = [tmp_path / name for name in ("killed", "p", "captions.csv")]
     run = subprocess.run([sys.executable, "-c", KILLED, *paths], cwd=Path(__file__).parents[2])
     killed = xm.Collection("killed")
-    assert run.returncode and len(killed) == 10 + 6 * 8
+    assert run.returncode and len(killed) == 10 + 3 * 16
     assert all(killed.search(image=f"p/{name}")[0].id == name for name in first)
-    assert killed.add("p", "captions.csv").photos_encoded == 100 - 6 * 8
+    assert killed.add("p", "captions.csv").photos_encoded == 100 - 3 * 16
     (clean := xm.Collection("clean")).add("p", "captions.csv")
     assert contents(killed) == contents(clean) and n_vectors(killed) == n_vectors(clean) == 220
 
 
 def test_readers_work_and_writers_wait_while_a_writer_is_inside_a_batch(colours, monkeypatch):
-    draw_many("photos", 20)
+    draw_many("photos", 40)
     monkeypatch.setattr(store, "WRITER_PATIENCE", 0.01)
     put, seen = store.Connection.put_vectors, []
 
@@ -277,13 +281,13 @@ def test_readers_work_and_writers_wait_while_a_writer_is_inside_a_batch(colours,
 
     def slow(db, *arguments):
         put(db, *arguments)
-        if db.value("SELECT count(*) FROM items") in (12, 20):
+        if db.value("SELECT count(*) FROM items") in (12, 28):
             (thread := threading.Thread(target=read)).start()
             thread.join()
 
     monkeypatch.setattr(store.Connection, "put_vectors", slow)
     colours.add("photos")
-    assert seen == [3, 8, True, 3, 16, True] and len(colours.search("red", k=100)) == 28
+    assert seen == [3, 8, True, 3, 24, True] and len(colours.search("red", k=100)) == 48
 
 
 def test_remove(colours):

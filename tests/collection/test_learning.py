@@ -45,7 +45,9 @@ def test_learning_encodes_nothing_and_helps_with_new_photos(encoded):
     collection.add("more", new := draw_many("more", 20, seed=1))
 
     def found(**how):
-        hits = {name: collection.search(texts[0], **how) for name, texts in new.items()}
+        hits = {
+            name: collection.search(texts[0], mode="visual", **how) for name, texts in new.items()
+        }
         return sum(name in [hit.id for hit in hits[name]] for name in new)
 
     assert found() >= found(learned=False) + 5
@@ -147,7 +149,7 @@ def test_separate_encoders_work_once_they_have_learned():
     collection.add("p", captions := draw_many("p", 80))
     assert collection.search(image="p/0-000.png")[0].id == "0-000.png"
     with pytest.raises(ValueError, match="run learn"):
-        collection.search("rot0")
+        collection.search("rot0", mode="visual")
     report = collection.learn()
     to_photos = np.mean([1 / 16, 5 / 16, 10 / 16])
     assert report.before == pytest.approx(to_photos, abs=0.03) and report.kept
@@ -156,7 +158,7 @@ def test_separate_encoders_work_once_they_have_learned():
 
 def test_captions_that_an_interrupted_run_did_not_encode_are_counted(monkeypatch):
     (collection := xm.Collection("c")).add("p", draw_many("p", 20))
-    monkeypatch.setattr(StandIn, "_text_vectors", lambda *_: sys.exit())
+    monkeypatch.setattr(StandIn, "encode_texts", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         collection.add("more", draw_many("more", 3, seed=1))
     with pytest.warns(UserWarning, match="cut short, so 6 captions are left out"):

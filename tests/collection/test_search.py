@@ -1,5 +1,7 @@
 """Queries and filters, against plain NumPy."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from PIL import Image
 
 import xmodal as xm
 from tests.collection.standin import unit
+from xmodal._collection import gallery
 
 pytestmark = pytest.mark.usefixtures("encoded")
 
@@ -36,8 +39,6 @@ def test_filters(colours):
     assert found(tone="warm", year=2021) == found(tone="warm", year="2021") == {"yellow"}
     assert len(found(year=[2020.0, np.int64(2021)])) == 8
     assert found(tone="war") == found(tone="' OR 1=1 --") == set()
-    assert colours._choices(2)["tone"] == {"cold": 5, "warm": 3} and not colours._choices(1)
-    assert ids(colours._browse(2, {"tone": "warm"})) == ["warm/magenta.png", "warm/red.png"]
     with pytest.raises(ValueError, match=r"'colour'.*tone, year"):
         found(colour="red")
 
@@ -133,3 +134,46 @@ def test_photos_and_own_features_do_not_mix(colours):
     for call in (lambda: own.add("photos"), lambda: own.search("red")):
         with pytest.raises(ValueError, match="has no encoder"):
             call()
+
+
+def test_a_tensor_is_a_query():
+    torch = pytest.importorskip("torch")
+    (collection := xm.Collection("c")).add_features(["a", "b"], np.eye(2))
+    vector = torch.tensor([0.1, 1.0], requires_grad=True)
+    for query in (vector, vector.bfloat16(), vector[None], [(vector, 2)]):
+        assert ids(collection.search(image=query)) == ids(collection.search(query)) == ["b", "a"]
+
+
+def test_a_reader_follows_edits_and_reads_only_what_changed(monkeypatch):
+    random, names = np.random.default_rng(0), [str(row) for row in range(300)]
+    rows = dict(zip(names, random.normal(size=(300, 8)), strict=True))
+    years = dict.fromkeys(names, 2000)
+    writer, reader = xm.Collection("c"), xm.Collection("c")
+    writer.add_features(names, list(rows.values()), metadata={"year": list(years.values())})
+    reader.prepare()
+    read, verified = [], gallery.verified
+    monkeypatch.setattr(gallery, "verified", lambda *row: read.append(1) or verified(*row))
+    for step in range(30):
+        name, query = str(random.integers(320)), random.normal(size=8)
+        if step % 3 == 0 and name in rows:
+            writer.remove(name)
+            del rows[name], years[name]
+        else:
+            rows[name], years[name] = query + 0.1, 2000 + step % 2
+            writer.add_features([name], [rows[name]], metadata={"year": [years[name]]})
+        read.clear()
+        hits = reader.search(image=query, k=5, where={"year": {"<": 2001}})
+        scores = {name: unit(row) @ query for name, row in rows.items() if years[name] < 2001}
+        assert ids(hits) == sorted(scores, key=scores.get, reverse=True)[:5]
+        assert hits == xm.Collection("c").search(image=query, k=5, where={"year": 2000})
+
+
+def test_a_first_search_builds_no_index_and_imports_nothing_slow():
+    xm.Collection("c").add_features(range(200), np.random.default_rng(0).normal(size=(200, 4)))
+    script = (
+        "import sys, xmodal._cli as cli; cli.main(['find', 'c', '--like', '7'], standalone_mode=0);"
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "numpy" in loaded
+    assert not loaded & {"sklearn", "numba", "pandas", "torch", "PIL", "xmodal._search.index"}

@@ -28,7 +28,15 @@ from xmodal._cli.console import Group, examples
     commands=[
         *(demo.demo, fit.fit, evaluate.evaluate, search.search),
         *(embed.embed, audit.audit, compare.compare, encode.encode),
-        *(collection.index, learn.learn, collection.find, serve.serve, collection.export),
+        *(
+            collection.index,
+            learn.learn,
+            collection.find,
+            serve.serve,
+            collection.export,
+            collection.info,
+            collection.duplicates,
+        ),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(

@@ -1,4 +1,4 @@
-"""xmodal index, find and export: the commands of a collection."""
+"""xmodal index, find, info, duplicates and export: the commands of a collection."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +13,8 @@ from xmodal._cli.outputs import check_outputs
 
 #: The letters of a caption in a table.
 CAPTION_WIDTH = 70
+#: The changes that `index` prints. With --verbose or --json it gives them all.
+SHOWN = 10
 
 folder = click.argument(
     "path", metavar="COLLECTION", type=click.Path(exists=True, file_okay=False, path_type=Path)
@@ -39,6 +41,7 @@ def cut(caption: str | None) -> str:
     epilog=examples(
         "xmodal index photos --captions captions.csv -o aerial",
         "xmodal index photos -o aerial",
+        "xmodal index photos -o aerial --exclude drafts --prune",
     )
 )
 @photo_options.photos
@@ -50,25 +53,56 @@ def cut(caption: str | None) -> str:
     type=click.Path(file_okay=False, path_type=Path),
     help="The collection's folder, new or to be brought up to date.",
 )
+@click.option("--prune", is_flag=True, help="Drop the items of subfolders that are gone or empty.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out, from now on.")
+@click.option(
+    "--include", multiple=True, metavar="PATTERN", help="Take back what was excluded or removed."
+)
+@click.option(
+    "--location/--no-location", default=None, help="Store where photos were taken, from now on."
+)
+@click.option(
+    "--forget", multiple=True, metavar="SOURCE", help="First drop what this caption file supplied."
+)
 @photo_options.captions
 @photo_options.encoder
+@click.option("--reencode", is_flag=True, help="Change to --encoder. All that was typed is kept.")
 @options.common
 def index(photos: Path, output: Path, as_json: bool, threads: int | None, **given: Any) -> None:
     """Make a folder of photos searchable.
 
     Run it again after any change, or an interruption: it encodes only what is new or edited, and
-    follows renames. A collection keeps the encoder that it was made with.
+    follows renames. A caption file changes only the captions and columns that it supplied.
     """
     named = given["encoder"] or given["text_encoder"]
     encoder = photo_options.new_encoder(given, threads) if named else None
-    collection = xm.Collection(output, encoder, **photo_options.running_keywords(given, threads))
-    report = collection.add(photos, given["captions"], **photo_options.caption_keywords(given))
+    reading, reports = photo_options.caption_keywords(given), {}
+    if given["reencode"] and not named:
+        raise click.UsageError("--reencode needs the new encoder's name, as --encoder.")
+    running = photo_options.running_keywords(given, threads)
+    collection = xm.Collection(output, None if given["reencode"] else encoder, **running)
+    for source in given["forget"]:
+        reports[f"forget {source}"] = collection.forget(source)
+    if given["reencode"]:
+        reports["reencode"] = collection.reencode(encoder)
+    asked = {name: given[name] for name in ("prune", "exclude", "include", "location")}
+    report = collection.add(photos, given["captions"], **asked, **reading)
     if not (collection.encoder.shared_space or collection.learned):
-        note(f"These encoders share no space: run 'xmodal learn {output}' to search by words.")
+        note(f"These encoders share no space: run 'xmodal learn {output}' to search by looks.")
     if as_json:
-        show_json(asdict(report) | {"n_items": len(collection)})
-    else:
-        show(f"{report} {output} now has {len(collection):,}.")
+        before = (
+            {"before": {step: asdict(each) for step, each in reports.items()}} if reports else {}
+        )
+        return show_json(asdict(report) | {"n_items": len(collection)} | before)
+    for step, each in reports.items():
+        show(f"--{step}: {each}")
+    show(f"{report} {output} now has {len(collection):,}.")
+    changes = [(name, change) for name, its in report.details.items() for change in its]
+    changes.sort(key=lambda each: "removed" not in each[1].partition(":")[0])
+    for name, change in changes if notes().verbose else changes[:SHOWN]:
+        show(f"  {printable(name)}: {printable(cut(change))}")
+    if len(changes) > SHOWN and not notes().verbose:
+        show(f"  and {len(changes) - SHOWN:,} more changes")
 
 
 @click.command(
@@ -76,6 +110,7 @@ def index(photos: Path, output: Path, as_json: bool, threads: int | None, **give
         'xmodal find aerial "boats in a harbour" --where label=harbor',
         'xmodal find aerial "a road" --minus cars --term 2 "a bridge"',
         "xmodal find aerial --image new.jpg -k 5",
+        'xmodal find aerial --where "year>=2020" --sort -year',
     )
 )
 @folder
@@ -87,14 +122,24 @@ def index(photos: Path, output: Path, as_json: bool, threads: int | None, **give
 @click.option(
     "--term", multiple=True, type=(float, str), metavar="WEIGHT TEXT", help="A term of any weight."
 )
-@filters("--where", "Search only these items. Values of one column are alternatives.")
-@click.option("-k", type=options.COUNT, default=10, metavar="N", help="How many results (10).")
+@filters("--where", "Search only these items. Also !=, <, <=, > and >=, as in 'year>=2020'.")
+@click.option("--sort", metavar="COLUMN", help="Order the results by it; -COLUMN from high to low.")
+@click.option(
+    "--mode",
+    type=click.Choice(["both", "visual", "keywords"]),
+    default="both",
+    help="Compare words with the pictures; with captions, metadata and names; or both (both).",
+)
+@click.option("-k", type=options.COUNT, metavar="N", help="How many results (10, or a whole list).")
 @click.option("--untrained", is_flag=True, help="Search without the learned model.")
 @click.option("--paths", is_flag=True, help="Print only the files' paths, one a line.")
 @photo_options.running
 @options.common
-def find(path: Path, k: int, as_json: bool, threads: int | None, **given: Any) -> None:
-    """Search a collection by words, photos, stored items, or a mix of them."""
+def find(path: Path, k: int | None, as_json: bool, threads: int | None, **given: Any) -> None:
+    """Search a collection by words, photos, stored items, or a mix of them.
+
+    Words are also looked up in captions, metadata and file names. A filter alone lists its matches.
+    """
     from xmodal._collection import MINUS, read_where
 
     text: list[Any] = [" ".join(given["words"])] if given["words"] else []
@@ -104,19 +149,106 @@ def find(path: Path, k: int, as_json: bool, threads: int | None, **given: Any) -
         text,
         list(given["image"]),
         k,
-        read_where(given["where"]),
+        (where := read_where(given["where"])) or None,
         item=list(given["like"]),
         learned=not given["untrained"],
+        mode=given["mode"],
+        sort=given["sort"],
     )
     if as_json:
         show_json({"hits": [asdict(hit) | {"path": hit.path and str(hit.path)} for hit in hits]})
     elif not hits:
-        warn("No item passes the filter.")
+        warn(
+            "No item has those words."
+            if given["mode"] == "keywords"
+            else "No item passes the filter."
+        )
     elif given["paths"]:
         click.echo("\n".join(printable(str(hit.path or hit.id)) for hit in hits))
     else:
-        rows = [[hit.score, hit.id, cut(next(iter(hit.captions), ""))] for hit in hits]
-        show_table(["score", "id", "caption"], rows)
+        _show_hits(hits, [*where, *filter(None, [(given["sort"] or "").removeprefix("-")])])
+
+
+def _show_hits(hits: list[Any], columns: list[str]) -> None:
+    """A table with the columns that the search named, and what matched if any words did."""
+    table: dict[str, list[Any]] = {"score": [hit.score for hit in hits]}
+    table["id"] = [hit.id for hit in hits]
+    for name in columns:
+        if any(name in hit.metadata for hit in hits):
+            table[f"{name} "] = [cut(str(hit.metadata.get(name, ""))) for hit in hits]
+    if any(hit.matched for hit in hits):
+        table["matched"] = [cut(_matched(hit)) for hit in hits]
+    table["caption"] = [cut(h.matched.get("caption") or next(iter(h.captions), "")) for h in hits]
+    if hits[0].score is None:
+        del table["score"]
+    show_table([printable(name.strip()) for name in table], list(zip(*table.values(), strict=True)))
+
+
+def _matched(hit: Any) -> str:
+    shown = ("caption", "file name")  # their text is in the row already
+    parts = [name if name in shown else f"{name}: {text}" for name, text in hit.matched.items()]
+    return ", ".join(parts) or "picture"
+
+
+@click.command(epilog=examples("xmodal info aerial"))
+@folder
+@options.common
+def info(path: Path, as_json: bool, threads: int | None) -> None:
+    """Say what a collection holds, and check it for damage."""
+    found = xm.Collection(path, n_threads=threads, verbose=notes().verbose).info()
+    if as_json:
+        return show_json(asdict(found))
+    show(
+        f"{path} has {found.n_items:,} items, {found.n_captioned:,} of them with captions. "
+        f"Captions: {found.n_captions:,}. Verdicts: {found.n_verdicts:,}.\n"
+        f"Encoder: {found.encoder or 'none, as it holds your own features'}. "
+        f"Search uses {'a' if found.learned else 'no'} learned model."
+    )
+    for title, counts in (("folder", found.folders), ("source", found.sources)):
+        if counts:
+            click.echo()
+            show_table([title, "items"], list(counts.items()))
+    if found.columns:
+        rows = [
+            [name, each.type, each.n_items, each.n_values, cut(_values(each))]
+            for name, each in found.columns.items()
+        ]
+        click.echo()
+        show_table(["column", "type", "items", "values", "range or commonest"], rows)
+    click.echo()
+    lists = {
+        "Excluded patterns": found.excluded,
+        "Removed photos, which indexing leaves out": found.removed,
+        "Items whose file is not there": found.missing,
+    }
+    for title, names in lists.items():
+        if names:
+            show(f"{title}: {len(names):,} ({printable(cut(', '.join(names)))})")
+    if found.n_former:
+        show(f"Photos that have gone, whose captions are kept for their return: {found.n_former:,}")
+    if found.n_waiting:
+        show(f"Captions that wait to be encoded: {found.n_waiting:,}. Run 'xmodal index' again.")
+    show("No damage was found.")
+
+
+def _values(column: Any) -> str:
+    return ", ".join(column.values) if column.type == "text" else f"{column.low} to {column.high}"
+
+
+@click.command(epilog=examples("xmodal duplicates aerial"))
+@folder
+@options.common
+def duplicates(path: Path, as_json: bool, threads: int | None) -> None:
+    """List the copies in a collection: exact, resized or recompressed. Nothing is deleted."""
+    groups = open_collection(path, n_threads=threads).duplicates()
+    if as_json:
+        return show_json({"groups": [{"ids": group, "exact": group.exact} for group in groups]})
+    show(
+        f"Groups of copies: {len(groups):,}." + " The largest file of each is first." * bool(groups)
+    )
+    for group in groups:
+        show("\nEqual files:" if group.exact else "\nOne picture, resized or recompressed:")
+        show("\n".join(f"  {printable(name)}" for name in group))
 
 
 @click.command(epilog=examples("xmodal export aerial -o aerial.parquet"))

@@ -12,12 +12,17 @@ photos = click.argument("photos", type=click.Path(exists=True, file_okay=False, 
 
 #: How an encoder runs, whichever it is.
 running = options.stacked(
-    click.option("--device", default="cpu", metavar="NAME", help="Such as cuda or mps (cpu)."),
+    click.option(
+        "--device",
+        default="cpu",
+        metavar="NAME",
+        help="Such as cuda or mps, which need the torch extra (cpu).",
+    ),
     click.option(
         "--precision",
-        type=click.Choice(["auto", "float32", "bfloat16"]),
+        type=click.Choice(["auto", "int8", "float32", "bfloat16"]),
         default="auto",
-        help="auto is bfloat16 where the device has it.",
+        help="auto encodes photos in int8 where that is faster and as accurate.",
     ),
     click.option(
         "--batch-size", type=options.COUNT, metavar="N", help="Photos or texts at once (16)."
@@ -28,8 +33,7 @@ encoder = options.stacked(
     click.option(
         "--encoder",
         metavar="NAME",
-        help="A model's name on the Hugging Face hub, or its folder. "
-        "Default: google/siglip-base-patch16-224.",
+        help="A model's name on the Hugging Face hub, or its folder.",
     ),
     click.option("--text-encoder", metavar="NAME", help="A separate model for the text."),
     running,
@@ -39,8 +43,8 @@ captions = options.stacked(
     click.option(
         "--captions",
         type=options.INPUT,
-        help="A table, JSON or text file of captions or tags. Default: metadata.csv, "
-        "metadata.jsonl or .txt files among the photos.",
+        help="A table (text, .xlsx or Parquet), JSON or text file of captions or tags. "
+        "Default: metadata.csv, metadata.jsonl or .txt files among the photos.",
     ),
     click.option("--image-column", metavar="NAME", help="The column of the photos' names."),
     click.option(

@@ -1,21 +1,21 @@
 """What the methods of a collection share: its file, its encoder and its items in memory."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from xmodal._collection.connection import Connection
 from xmodal._collection.gallery import Gallery
-from xmodal._collection.store import Connection, Store
+from xmodal._collection.store import Store
 from xmodal._collection.terms import Term, is_vector
-from xmodal._core.files import PathLike
-from xmodal._core.rows import Rows
 from xmodal._core.work import Work
-from xmodal.encoders import Encoder
+from xmodal.encoders import Encoder, EncoderLike
+from xmodal.encoders._protocol import as_encoder, check_identity, query_vector
 
 
 class BaseCollection:
@@ -23,8 +23,8 @@ class BaseCollection:
 
     def __init__(
         self,
-        path: PathLike,
-        encoder: Any = None,
+        path: str | PathLike[str],
+        encoder: str | PathLike[str] | EncoderLike | None = None,
         *,
         n_threads: int | None = None,
         verbose: bool | None = None,
@@ -33,10 +33,11 @@ class BaseCollection:
         self._store, self._work = Store(path), Work(n_threads, verbose)
         self._options: dict[str, Any] = running | {"n_threads": n_threads, "verbose": verbose}
         self._default = Encoder(**self._options)
-        if isinstance(encoder, str | os.PathLike):
-            encoder = Encoder(encoder, **self._options)
-        self._encoder, self._lock = encoder, threading.RLock()
-        self._gallery = Gallery(None, self._work)
+        #: The encoder that the user chose; and the one that the file names, with its identity.
+        self._encoder = None if encoder is None else as_encoder(encoder, **self._options)
+        self._named: tuple[Any, EncoderLike] | None = None
+        self._gallery: Gallery | None = None
+        self._lock = threading.RLock()
         with self._store.reading() as db:
             if encoder is not None:
                 self._encoder_for(db)
@@ -46,7 +47,7 @@ class BaseCollection:
         return self._store.path
 
     @property
-    def encoder(self) -> Any:
+    def encoder(self) -> EncoderLike | None:
         """The encoder, which loads on first use. None if the collection holds own features."""
         with self._store.reading() as db:
             return None if db.setting("image_width") else self._encoder_for(db)
@@ -59,30 +60,32 @@ class BaseCollection:
     def _view(self) -> Iterator[tuple[Connection, Gallery]]:
         """The file at one moment, and the same items in memory."""
         with self._lock, self._store.reading() as db:
-            if (edition := db.setting("edition")) != self._gallery.edition:
-                self._gallery = Gallery(edition, self._work)
+            if self._gallery is None or not self._gallery.follows(db):
+                self._gallery = Gallery(db, self._work)
             self._gallery.catch_up(db)
             yield db, self._gallery
 
-    def _encoder_for(self, db: Connection) -> Any:
+    def _encoder_for(self, db: Connection) -> EncoderLike:
         if db.setting("image_width"):
             raise ValueError(
                 f"{self.path} holds your own features and has no encoder: it takes vectors only."
             )
         identity = db.setting("encoder")
-        with self._lock:
-            if self._encoder is None and identity is None:
-                return self._default
-            if self._encoder is None:
-                self._encoder = Encoder._from_identity(identity, **self._options)
+        if self._encoder is not None:
             if identity is not None:
-                self._encoder._check(identity)
+                check_identity(self._encoder, identity)
             return self._encoder
+        if identity is None:
+            return self._default
+        if (named := self._named) is None or named[0] != identity:
+            self._named = named = identity, Encoder.from_identity(identity, **self._options)
+        return named[1]
 
     def _encoded(self, term: Term) -> np.ndarray:
         if is_vector(term.value):
+            from xmodal._core.rows import Rows
+
             return Rows(np.asarray(term.value), f"The {term.kind} vector")[:][0]
         with self._store.reading() as db:
             encoder = self._encoder_for(db)
-        encode = encoder.encode_texts if term.kind == "text" else encoder.encode_images
-        return encode([term.value])[0]
+        return query_vector(encoder, term.kind, term.value)

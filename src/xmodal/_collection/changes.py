@@ -2,16 +2,18 @@
 
 import hashlib
 import os
-from collections import Counter, defaultdict
+import posixpath
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
-from xmodal._collection.store import KEY_BYTES, Connection
+from xmodal._collection.connection import KEY_BYTES, Connection
+from xmodal._core.pictures import excluded
 
 
 class Known(NamedTuple):
-    """A row of the table of items."""
+    """A row of the table of items, or of former items."""
 
     number: int
     id: str
@@ -22,7 +24,7 @@ class Known(NamedTuple):
 
 @dataclass
 class File:
-    """A photo on disk, and the item that it is, if any."""
+    """A photo on disk, and the item that it is or once was, if any."""
 
     id: str
     path: str
@@ -30,12 +32,12 @@ class File:
     stamp: str
     key: bytes = b""
     item: Known | None = None
+    former: Known | None = None
 
     def read_key(self) -> bytes:
         if not self.key:
-            with open(self.path, "rb") as file:
-                key = hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
-            if _stamp(self.path) != self.stamp:
+            key = content_key(self.path)
+            if stamp_of(self.path) != self.stamp:
                 raise OSError("it changed while it was being added")
             self.key = key
         return self.key
@@ -43,45 +45,75 @@ class File:
 
 @dataclass
 class Changes:
-    """Each file is in one of the first three lists, or is skipped for a reason."""
+    """Each file is in one of the first four lists, or is skipped for a reason."""
 
     untouched: list[File] = field(default_factory=list)
     #: The content of an item, under another name or with other times.
     moved: list[File] = field(default_factory=list)
-    #: New files, and edited ones, which have an item.
+    #: New files; edited ones, which have an item; and those that are back, which have a former one.
     fresh: list[File] = field(default_factory=list)
+    #: The files of items that a user removed.
+    unwanted: list[File] = field(default_factory=list)
+    #: Items whose file was deleted or is excluded, and those whose whole subfolder is missing.
     gone: list[Known] = field(default_factory=list)
+    missing: list[Known] = field(default_factory=list)
+    #: Removed items whose file was deleted too, so that their name is free for another photo.
+    vacated: list[Known] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-def find_changes(db: Connection, folder: Path, names: list[str]) -> Changes:
-    """Match files to items: by their stamp, then by content, and then by name."""
-    rows = db.execute("SELECT number, id, folder, stamp, key FROM items ORDER BY number")
-    loose = {row[1]: Known(*row) for row in rows}
-    held = Counter(item.folder for item in loose.values())
-    changes, unsure, root = Changes(), [], str(folder)
-    sizes = {_size(item.stamp) for item in loose.values()}
-    for name in names:
-        try:
-            file = _look_at(root, name)
-            item = loose.get(name)
-            if item and (item.folder, item.stamp) == (root, file.stamp):
-                file.item, file.key = loose.pop(name), item.key
-                changes.untouched.append(file)
-                continue
-            if _size(file.stamp) in sizes:  # or else it cannot be any item's content
-                file.read_key()
-            unsure.append(file)
-        except (OSError, UnicodeError) as error:
-            changes.skipped[name] = why_unread(error)
-            loose.pop(name, None)
+Pool = dict[int, Known]
 
-    _match_content(unsure, loose, root)
-    changes.moved = [file for file in unsure if file.item]
-    changes.fresh = [file for file in unsure if not file.item]
-    _match_names(changes, loose, held, root)
-    _refuse_clashes(unsure, loose, changes, root)
+
+def find_changes(
+    db: Connection, root: str, names: Sequence[str], patterns: Sequence[str], prune: bool
+) -> Changes:
+    """Match files to items: by their stamp, then by content, and then by name."""
+    items, removed = _pool(db, "items"), _pool(db, "former WHERE removed")
+    departed = _pool(db, "former WHERE NOT removed")
+    held, changes = Counter(item.folder for item in items.values()), Changes()
+    sizes = {size_of(item.stamp) for pool in (items, removed, departed) for item in pool.values()}
+    unsure = _match_stamps(root, names, items, removed, sizes, changes)
+    for file, item in _match_content(unsure, items, root, copies=False):
+        file.item = item
+        changes.moved.append(file)
+    for pool, copies in ((departed, True), (removed, False)):
+        free = [file for file in unsure if not (file.item or file.former)]
+        for file, item in _match_content(free, pool, root, copies):
+            file.former = item
+            (changes.fresh if pool is departed else changes.unwanted).append(file)
+
+    # A folder is this one under a former name if most of its photos have turned up here.
+    found = Counter(file.item.folder for file in changes.moved if file.item)
+    same = {root} | {old for old in found if 2 * found[old] >= held[old] and not os.path.isdir(old)}
+    left, left_removed = _by_name(items, root, same), _by_name(removed, root, same)
+    for file in (file for file in unsure if not (file.item or file.former)):
+        file.item = left.pop(file.id, None)  # it was edited
+        file.former = None if file.item else left_removed.pop(file.id, None)
+        (changes.unwanted if file.former else changes.fresh).append(file)
+    changes.fresh.sort(key=lambda file: file.id)
+
+    filled = {""} | {above for name in set(map(posixpath.dirname, names)) for above in _up(name)}
+    for item in (item for item in left.values() if item.folder in same):
+        certain = prune or posixpath.dirname(item.id) in filled or excluded(item.id, patterns)
+        (changes.gone if certain else changes.missing).append(item)
+    changes.vacated = [i for name, i in left_removed.items() if posixpath.dirname(name) in filled]
+    _refuse_clashes(changes, items, root)
     return changes
+
+
+def content_key(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
+
+
+def stamp_of(path: str) -> str:
+    status = os.stat(path)
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def size_of(stamp: str) -> str:
+    return stamp.partition(" ")[0]
 
 
 def why_unread(error: Exception) -> str:
@@ -90,72 +122,97 @@ def why_unread(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _look_at(root: str, name: str) -> File:
-    name.encode()
-    return File(name, path := os.path.join(root, name), _stamp(path))
+def _pool(db: Connection, table: str) -> Pool:
+    rows = db.execute(f"SELECT number, id, folder, stamp, key FROM {table} ORDER BY number")
+    return {row[0]: Known(*row) for row in rows}
 
 
-def _stamp(path: str) -> str:
-    status = os.stat(path)
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _size(stamp: str) -> str:
-    return stamp.partition(" ")[0]
+def _up(folder: str) -> Iterable[str]:
+    while folder:
+        yield folder
+        folder = posixpath.dirname(folder)
 
 
 def _name_within(root: str, item: Known) -> str | None:
-    """The name in this folder of an item that was added from a folder above or below it."""
+    """The name in this folder of an item that was added from it, or from above or below it."""
     path, start = os.path.join(item.folder, item.id), os.path.join(root, "")
     if not path.replace(os.sep, "/").startswith(start.replace(os.sep, "/")):
         return None
     return path[len(start) :].replace(os.sep, "/")
 
 
-def _match_content(files: list[File], loose: dict[str, Known], root: str) -> None:
-    """Give files the items that have their content, and take those out of `loose`."""
-    by_place = {_name_within(root, item): item for item in loose.values()}
-    for file in files:
-        for item in (by_place.get(file.id), loose.get(file.id)):
-            if item and item.key == file.key and item.id in loose and not file.item:
-                file.item = loose.pop(item.id)
-    by_key = defaultdict(list)
-    for item in loose.values():
-        by_key[item.key].append(item)
-    for file in (file for file in files if not file.item):
-        # A photo that is still in another folder has been copied, not moved.
-        free = [
-            item
-            for item in by_key.get(file.key, ())
-            if _name_within(root, item) or not os.path.exists(os.path.join(item.folder, item.id))
-        ]
-        if free:  # of several equal photos, the one whose file name is the same
-            item = max(free, key=lambda item: Path(item.id).name == Path(file.id).name)
-            by_key[file.key].remove(item)
-            file.item = loose.pop(item.id)
+def _by_name(pool: Pool, root: str, same: set[str]) -> dict[str, Known]:
+    """Those of a pool that hold a name in this folder. A vacated one has only a size as stamp."""
+    named = ((i.id if i.folder in same else _name_within(root, i), i) for i in pool.values())
+    return {name: item for name, item in named if name and item.stamp != size_of(item.stamp)}
 
 
-def _match_names(changes: Changes, loose: dict[str, Known], held: Counter[str], root: str) -> None:
-    """The items left in this folder were edited if a file has their name, or else deleted."""
-    # A folder is this one under a former name if most of its photos have turned up here.
-    found = Counter(file.item.folder for file in changes.moved if file.item)
-    same = {root} | {old for old in found if 2 * found[old] >= held[old] and not os.path.isdir(old)}
-    here = {
-        place: item
-        for item in loose.values()
-        if (place := item.id if item.folder in same else _name_within(root, item))
-    }
-    for file in changes.fresh:
-        file.item = here.pop(file.id, None)
-    changes.gone = [item for item in here.values() if item.folder in same]
+def _match_stamps(
+    root: str, names: Sequence[str], items: Pool, removed: Pool, sizes: set[str], changes: Changes
+) -> list[File]:
+    """Settle the files that are as they were, or cannot be read. Returns the others."""
+    by_id, unwanted = {item.id: item for item in items.values()}, _by_name(removed, root, {root})
+    unsure = []
+    for name in names:
+        item, former = by_id.get(name), unwanted.get(name)
+        try:
+            name.encode()
+            file = File(name, path := os.path.join(root, name), stamp_of(path))
+            if item and (item.folder, item.stamp) == (root, file.stamp):
+                file.item, file.key = items.pop(item.number), item.key
+                changes.untouched.append(file)
+            elif former and former.stamp == file.stamp:
+                file.former, file.key = removed.pop(former.number), former.key
+                changes.unwanted.append(file)
+            else:
+                if former or size_of(file.stamp) in sizes:  # or else it is no item's content
+                    file.read_key()
+                unsure.append(file)
+        except (OSError, UnicodeError) as error:
+            changes.skipped[name] = why_unread(error)
+            for pool, known in ((items, item), (removed, former)):
+                pool.pop(known.number if known else 0, None)
+    return unsure
 
 
-def _refuse_clashes(
-    files: list[File], loose: dict[str, Known], changes: Changes, root: str
-) -> None:
+def _match_content(
+    files: list[File], pool: Pool, root: str, copies: bool
+) -> list[tuple[File, Known]]:
+    """Pair files with the members of a pool that have their content, and take those out of it.
+
+    Of several equal photos, the one with the most similar name is preferred. Unless `copies` is
+    set, a photo that is still in another folder has been copied, not moved.
+    """
+
+    def has_left(item: Known) -> bool:
+        inside = copies or _name_within(root, item)
+        return bool(inside) or not os.path.exists(os.path.join(item.folder, item.id))
+
+    rounds: list[tuple[Callable[[Known], str | None], Callable[[str], str]]] = [
+        (lambda item: _name_within(root, item), str),
+        (lambda item: item.id, str),
+        (lambda item: posixpath.basename(item.id) if has_left(item) else None, posixpath.basename),
+        (lambda item: "" if has_left(item) else None, lambda _: ""),
+    ]
+    pairs, keys = [], {file.key for file in files}
+    for name_of_item, name_of_file in rounds:
+        waiting, unmatched = defaultdict(deque), []
+        for item in (item for item in pool.values() if item.key in keys):
+            waiting[item.key, name_of_item(item)].append(item)
+        for file in files:
+            if equal := waiting.get((file.key, name_of_file(file.id))):
+                pairs.append((file, pool.pop(equal.popleft().number)))
+            else:
+                unmatched.append(file)
+        files = unmatched
+    return pairs
+
+
+def _refuse_clashes(changes: Changes, items: Pool, root: str) -> None:
     settled = {file.item for file in changes.fresh} | set(changes.gone)
-    for file in files:
-        if (other := loose.get(file.id)) and other not in settled:
+    others = {item.id: item for item in items.values() if item not in settled}
+    for file in changes.moved + changes.fresh:
+        if other := others.get(file.id):
             raise ValueError(
                 f"{file.id} in {root} has the id of another photo, from {other.folder}. Nothing "
                 "was changed. Add a folder that holds both, or remove that item first."

@@ -1,22 +1,34 @@
 """Photos, captions and their vectors, kept on disk and searched."""
 
-import warnings
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xmodal._captions.captions import skip_notes
-from xmodal._collection import features, models
-from xmodal._collection.gallery import Where
-from xmodal._collection.indexing import Added, Indexing
-from xmodal._collection.items import Hit, as_id, as_ids, number_of, read_hit
+import numpy as np
+
+from xmodal._collection import descriptions, filters, models
+from xmodal._collection.columns import Column
+from xmodal._collection.filters import Where
+from xmodal._collection.items import Hit, as_id, as_ids, find_number, number_of, read_hit
+from xmodal._collection.keywords import unquoted
 from xmodal._collection.learner import Learner
-from xmodal._collection.searching import best_items
-from xmodal._collection.terms import read_terms
+from xmodal._collection.report import Added
+from xmodal._collection.searching import MODES, Search
+from xmodal._collection.terms import Term, read_terms
 from xmodal._core.files import PathLike
-from xmodal._core.params import check_int
-from xmodal._core.pictures import list_pictures
-from xmodal.encoders import read_captions
+from xmodal._core.params import check_choice, check_int
+from xmodal.encoders import EncoderLike
+from xmodal.encoders._protocol import as_encoder, identity_of
+
+if TYPE_CHECKING:
+    from xmodal._collection.duplicates import Duplicates
+    from xmodal._collection.info import Info
+
+# Methods import the modules that only they need, so that a first search starts quickly.
+
+#: The number of results of a query, unless more or fewer are asked for.
+DEFAULT_K = 10
 
 
 class Collection(Learner):
@@ -28,9 +40,10 @@ class Collection(Learner):
     ----------
     path : str or path
         A folder, which the first addition makes.
-    encoder : str, path or xmodal.encoders.Encoder, optional
-        A model's name on the hub, or its folder. By default the one that the collection was made
-        with, or SigLIP for a new one. Any other is refused.
+    encoder : str, path or object, optional
+        A model's name on the hub, its folder, or an object with `name`, `shared_space`,
+        `encode_images(paths)` and `encode_texts(texts)`. By default the one that the collection was
+        made with, or `xmodal.encoders.Encoder()` for a new one. Any other is refused.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional
@@ -56,22 +69,32 @@ class Collection(Learner):
     def __iter__(self) -> Iterator[str]:
         """The ids, in the order in which they were added."""
         with self._store.reading() as db:
-            return iter([name for (name,) in db.execute("SELECT id FROM items ORDER BY number")])
+            return iter(db.ids())
 
     def __contains__(self, id: object) -> bool:
         with self._store.reading() as db:
-            return bool(db.value("SELECT 1 FROM items WHERE id = ?", as_id(id)))
+            return bool(find_number(db, as_id(id)))
 
     def __getitem__(self, id: Any) -> Hit:
         with self._store.reading() as db:
-            if not (number := db.value("SELECT number FROM items WHERE id = ?", as_id(id))):
+            if not (number := find_number(db, as_id(id))):
                 raise KeyError(id)
             return read_hit(db, number, None)
 
     def __repr__(self) -> str:
         return f"Collection({str(self.path)!r}, {len(self):,} items)"
 
-    def add(self, folder: PathLike, captions: Any = None, **reading: Any) -> Added:
+    def add(
+        self,
+        folder: PathLike,
+        captions: Any = None,
+        *,
+        prune: bool = False,
+        exclude: str | Iterable[str] = (),
+        include: str | Iterable[str] = (),
+        location: bool | None = None,
+        **reading: Any,
+    ) -> Added:
         """Follow a folder: encode its new and edited photos, rename the moved, drop the deleted.
 
         Work is saved batch by batch. A missing or empty folder is an error, and deletes nothing.
@@ -81,28 +104,39 @@ class Collection(Learner):
         folder : str or path
             A photo's id is its path within it.
         captions : str, path or dict, optional
-            What `xmodal.encoders.read_captions` reads, which also takes `**reading`. A photo that
-            it does not mention keeps the captions and metadata that it has.
+            What `xmodal.encoders.read_captions` reads, which also takes `**reading`. It changes
+            only the captions and metadata that it supplied itself.
+        prune : bool
+            Also drop the items of subfolders that are gone, empty or unreadable.
+        exclude : str or list of str
+            Patterns of files and subfolders to leave out, now and in later runs.
+        include : str or list of str
+            Patterns that were excluded, or that match removed photos, to take in again.
+        location : bool, optional
+            Whether to store where photos were taken, now and in later runs. At first, no.
 
         Returns
         -------
-        A report, with the counts `added`, `changed`, `renamed`, `removed`, `unchanged`,
-        `photos_encoded` and `captions_encoded`, the dict `skipped` and the list `notes`.
+        A report, which counts every change and lists them in `details`.
         """
-        if not (names := list_pictures(folder)):
-            raise ValueError(f"There are no photos in {folder}, so nothing was changed.")
-        said = read_captions(captions, folder, _photos=names, **reading)
+        from xmodal._captions.captions import Captions, read_captions
+        from xmodal._collection.indexing import Indexing, Request, list_photos
+
+        def read(present: list[str], gone: set[str]) -> Captions:
+            return read_captions(captions, folder, _photos=present, _gone=gone, **reading)
+
+        root = str(Path(folder).resolve())
+        request = Request(root, read, prune, as_ids(exclude), as_ids(include), location)
         with self._store.reading() as db:
-            _ = self._encoder_for(db).identity  # a wrong name or a missing extra makes no folder
-        for message in said.notes:  # now, as encoding may take hours
-            warnings.warn(message, stacklevel=2)
+            encoder = self._encoder_for(db)
+        if not self._store.exists():  # a mistake makes no folder
+            read(list_photos(root, request.exclude).pictures, set())
+            identity_of(encoder)
         with self._store.writing() as db:
-            encoder, root = self._encoder_for(db), Path(folder).resolve()
-            report = Indexing(db, root, said, encoder, self._work).run(names)
-            self._encoder = encoder
+            encoder = self._encoder_for(db)
+            report = Indexing(db, request, encoder, self._work).run()
+            self._named = db.setting("encoder"), encoder
             models.keep_embeddings(db, self._work)
-        for message in report.notes[len(said.notes) :] + skip_notes(report.skipped):
-            warnings.warn(message, stacklevel=2)
         return report
 
     def add_features(
@@ -117,6 +151,9 @@ class Collection(Learner):
     ) -> None:
         """Add or replace items from your own features, in a collection that has no encoder.
 
+        An item that is replaced keeps its texts if `text` is not given, and the columns that
+        `metadata` does not have.
+
         Parameters
         ----------
         ids : list
@@ -129,72 +166,175 @@ class Collection(Learner):
             The words behind each row of `text`.
         metadata : data frame, dict of columns or list of dicts, optional
         """
+        from xmodal._collection.features import put_features
+
         with self._store.writing() as db:
             if self._encoder is not None or db.setting("encoder"):
                 raise ValueError(f"{self.path} has an encoder, so it takes photos, not features.")
-            features.put_features(db, as_ids(ids), image, text, owner, metadata, captions)
+            put_features(db, as_ids(ids), image, text, owner, metadata, captions)
             models.keep_embeddings(db, self._work)
 
     def remove(self, ids: Any) -> None:
-        """Forget items. Their files stay, so adding their folder again brings them back."""
+        """Delete items, with their captions. Their files stay, and `add` leaves them out."""
         self._require()
         with self._store.writing() as db, db.change():
-            db.delete([number_of(db, name) for name in as_ids(ids)])
-            db.drop_unused_vectors()
+            for name in dict.fromkeys(as_ids(ids)):
+                if find_number(db, name) or not descriptions.erase(db, name):
+                    descriptions.retire(db, number_of(db, name), removed=True)
+
+    def forget(self, source: PathLike) -> Added:
+        """Take from every item what one source supplied. `info` lists the sources."""
+        self._require()
+        with self._store.writing() as db, db.change():
+            descriptions.forget(db, os.fspath(source), report := Added())
+        return report
+
+    def reencode(self, encoder: PathLike | EncoderLike) -> Added:
+        """Change the encoder. Captions, metadata and verdicts stay, but learned models go.
+
+        Every photo and caption is encoded again. Until all are, search uses the old vectors, and a
+        run that was cut short goes on where it stopped.
+        """
+        from xmodal._collection.reencoding import reencode
+
+        self._require()
+        new = as_encoder(encoder, **self._options)
+        with self._store.writing() as db:
+            if db.setting("image_width"):
+                raise ValueError(
+                    f"{self.path} holds your own features: it has no photos to encode."
+                )
+            report, self._encoder = reencode(db, new, self._work), new
+        return report
 
     def search(
         self,
         text: Any = None,
         image: Any = None,
-        k: int = 10,
+        k: int | None = None,
         where: Where | None = None,
         *,
         item: Any = None,
         learned: bool = True,
+        mode: str = "both",
+        sort: str | None = None,
     ) -> list[Hit]:
-        """The k best items, best first, each with `id`, `score`, `metadata`, `captions`, `path`.
+        """The best items first, with `id`, `score`, `metadata`, `captions`, `path` and `matched`.
 
         `text`, `image` and `item` may be combined. Each is one term, a dict from term to weight, or
-        a list of terms and (term, weight) pairs. A negative weight means "less like this".
+        a list of terms and (term, weight) pairs. A negative weight means "less like this". With no
+        terms, `where` or `sort` alone lists the items.
 
         Parameters
         ----------
         text : str or vector
         image : path, bytes, Pillow image, array of pixels, or vector
-        k : int
+        k : int, optional
+            By default 10 results of a query, or the whole of a list.
         where : dict, optional
-            From column to value, or to a list of values. It applies before the top k.
+            From column to a value, a list of them, or a dict such as ``{">=": 2020, "!=": 2022}``.
+            It applies before the top k.
         item : str
             The id of a stored item, which is left out of the results.
         learned : bool
-            Use the learned model, if there is one. Photos alone are always compared without it.
+            Use the learned model and verdicts. Photos alone are always compared without them.
+        mode : {"both", "visual", "keywords"}
+            Whether words are compared with the pictures; looked up in captions, metadata and file
+            names; or both.
+        sort : str, optional
+            A column, or "-column" for high to low. It orders a list, or the top k of a query.
         """
-        check_int("k", k)
+        check_choice("mode", mode, MODES)
+        k = None if k is None else check_int("k", k)
         terms = read_terms(text=text, image=image, item=item)
+        if not terms and where is None and sort is None:
+            raise ValueError("There is nothing to search for: give words, a photo or a filter.")
         self._require()
-        terms = [t if t.kind == "item" else t._replace(value=self._encoded(t)) for t in terms]
+        typed = [
+            t.value for t in terms if t.kind == "text" and isinstance(t.value, str) and t.weight > 0
+        ]
+        only_words, words = len(typed) == len(terms), " ".join(typed) if mode != "visual" else ""
+        if mode == "keywords" and not only_words:
+            raise ValueError("A search by keywords takes only words, with positive weights.")
+        with self._store.reading() as db:
+            edition = db.setting("edition")
+            space = db.shared_space() or (learned and models.in_use(db) is not None)
+            can_look = bool(space and not db.setting("image_width"))
+
+        def searching(db: Any, gallery: Any) -> Search:
+            count = k or (DEFAULT_K if terms else len(gallery.numbers))
+            return Search(db, gallery, count, filters.matching(db, gallery, where), sort)
+
+        if only_words and (not terms or mode == "keywords" or (words and not can_look)):
+            with self._view() as view:
+                search = searching(*view)
+                hits = search.by_keywords(words) if terms else search.listing()
+            if hits or not terms or mode == "keywords":  # or else say why pictures are no help
+                return hits
+        vectors = [self._vector(term) for term in terms]
         with self._view() as (db, gallery):
-            return best_items(db, gallery, terms, k, gallery.matching(db, where), learned)
+            if db.setting("encoder") and gallery.edition != edition:  # it has a new encoder
+                vectors = [self._vector(term) for term in terms]
+            return searching(db, gallery).by_pictures(terms, vectors, learned, words)
+
+    def _vector(self, term: Term) -> np.ndarray | None:
+        if term.kind == "text" and isinstance(term.value, str):
+            return self._encoded(term._replace(value=unquoted(term.value)))
+        return None if term.kind == "item" else self._encoded(term)
+
+    def encode(self, image: Any) -> np.ndarray:
+        """The vector of a photo, to pass as `image` to any number of searches."""
+        (term,) = read_terms(image=[image])
+        return self._encoded(term)
+
+    def count(self, where: Where | None = None) -> int:
+        """How many items pass a filter."""
+        with self._view() as (db, gallery):
+            return int(np.count_nonzero(filters.matching(db, gallery, where)))
+
+    def columns(self, most: int = 20) -> dict[str, Column]:
+        """Each column's `type`, `n_items`, `n_values`, `low`, `high` and `most` common `values`."""
+        with self._view() as (db, gallery):
+            return {name: cells.summary(most) for name, cells in gallery.columns(db).items()}
+
+    def prepare(self) -> None:
+        """Load the encoder, the index and the columns now, so that no search waits for them."""
+        self.columns()
+        if encoder := self.encoder:
+            encoder.encode_texts(["a photo"])
+        with self._view() as (db, gallery):
+            gallery.prepare(db, models.space(db, self._work))
+
+    def duplicates(self) -> "list[Duplicates]":
+        """The groups of copies of one photo: exact ones, and resized or recompressed ones.
+
+        Each group is a list of ids, the largest picture first, whose `exact` says whether all the
+        files are equal. This reads every photo. Of own features, only equal rows are found.
+        """
+        from xmodal._collection.duplicates import find_duplicates
+
+        self._require()
+        with self._store.reading() as db:
+            rows = db.execute("SELECT id, folder, key FROM items ORDER BY number").fetchall()
+        return find_duplicates(rows, self._work)
+
+    def info(self) -> "Info":
+        """What the collection holds. The whole file is checked, and damage is a ValueError."""
+        from xmodal._collection.info import check, summarise
+
+        self._require()
+        with self._store.reading() as db:
+            check(db, self._work)
+        columns = self.columns(5)
+        with self._store.reading() as db:
+            return summarise(db, columns)
 
     def export(self, path: PathLike) -> None:
         """Write ids, folders, captions, metadata and vectors to a Parquet file."""
+        from xmodal._collection.features import export
+
         self._require()
         if Path(path).resolve().name.startswith(self._store.file.name):
             raise ValueError(f"{path} is the name of a collection's own file. Choose another.")
         with self._store.reading() as db:
-            features.export(db, path, self._work)
-
-    def _browse(self, k: int, where: Where | None = None) -> list[Hit]:
-        """The first k items that pass a filter, with no query."""
-        with self._view() as (db, gallery):
-            numbers = gallery.numbers[gallery.matching(db, where)][:k]
-            return [read_hit(db, number, None) for number in numbers.tolist()]
-
-    def _choices(self, most: int) -> dict[str, dict[str, int]]:
-        """For each column of at most so many values, how many items have each value."""
-        with self._view() as (db, gallery):
-            return {
-                name: {value: len(values[value]) for value in sorted(values)}
-                for name, values in gallery.columns(db).items()
-                if len(values) <= most
-            }
+            export(db, path, self._work)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from xmodal._collection import models
-from xmodal._collection.gallery import Stored
-from xmodal._collection.store import Connection, key_of
+from xmodal._collection.connection import Caption, Connection, key_of
+from xmodal._collection.gallery import StoredRows
+from xmodal._collection.values import plain_record, valid_text
 from xmodal._core.extras import import_extra
 from xmodal._core.files import PathLike, atomic_write
 from xmodal._core.rows import BLOCK_ROWS, Rows, dense
@@ -29,46 +30,41 @@ def put_features(
     records = _records(metadata, len(ids))
     n_texts = 0 if text is None else len(views["text"])
     owners = [] if text is None else _owners(owner, n_texts, len(ids))
-    captions = [None] * n_texts if captions is None else [str(caption) for caption in captions]
+    captions = [None] * n_texts if captions is None else [valid_text(str(c)) for c in captions]
     if len(captions) != n_texts:
         raise ValueError(f"There are {len(captions):,} captions for {n_texts:,} rows of text.")
     with db.change():
         keys = {name: _put_rows(db, name, rows) for name, rows in views.items()}
-        owned: list[list[tuple[str | None, bytes]]] = [[] for _ in ids]
+        owned: list[list[Caption]] = [[] for _ in ids]
         for row, caption, key in zip(owners, captions, keys.get("text", ()), strict=True):
             owned[row].append((caption, key))
-        edition = db.setting("edition")
         for name, key, record, its in zip(ids, keys["image"], records, owned, strict=True):
             if number := db.value("SELECT number FROM items WHERE id = ?", name):
-                db.execute("UPDATE items SET key = ? WHERE number = ?", (key, number))
-                db.edited()
+                db.release(db.keys(number))
+                record = db.record(number).metadata | record
+                db.update(number, key=key)
             else:
-                number = db.execute(
-                    "INSERT INTO items (id, key) VALUES (?, ?)", (name, key)
-                ).lastrowid
-            if its:
+                number = db.insert(name, key, None, None)
+            if text is not None:
                 db.set_captions(number, its)
             if record:
-                db.set_metadata(number, record)
-        if db.setting("edition") != edition:
-            db.drop_unused_vectors()
+                db.set_metadata(number, plain_record(record))
 
 
-def _records(metadata: Any, n_items: int) -> list[Mapping[str, Any]]:
-    """One dict an item, without missing values, from a data frame, columns or dicts."""
+def _records(metadata: Any, n_items: int) -> list[dict[str, Any]]:
+    """One dict an item, with None for missing values, from a data frame, columns or dicts."""
     if metadata is None:
         return [{}] * n_items
     import pandas as pd
 
-    records = pd.DataFrame(metadata, dtype=object).rename(columns=str).to_dict("records")
+    if isinstance(metadata, list) and all(isinstance(each, Mapping) for each in metadata):
+        records = metadata
+    else:
+        records = pd.DataFrame(metadata, dtype=object).to_dict("records")
     if len(records) != n_items:
         raise ValueError(f"metadata has {len(records):,} rows, for {n_items:,} items.")
     return [
-        {
-            name: value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-            for name, value in record.items()
-            if pd.isna(value) is not True
-        }
+        {str(name): None if pd.isna(value) is True else value for name, value in record.items()}
         for record in records
     ]
 
@@ -108,23 +104,22 @@ def export(db: Connection, path: PathLike, work: Work) -> None:
     """One row an item, written block by block."""
     pa = import_extra("pyarrow", "files", "Writing Parquet")
     parquet = import_extra("pyarrow.parquet", "files", "Writing Parquet")
-    numbers = np.array([n for (n,) in db.execute("SELECT number FROM items ORDER BY number")])
-    if not len(numbers):
+    if not len(numbers := db.numbers("SELECT number AS n FROM items")):
         raise ValueError("The collection is empty: there is nothing to export.")
-    spaces = {"vector": Stored(db, numbers, None)}
+    spaces = {"vector": StoredRows(db, numbers, None)}
     about = {"encoder": db.setting("encoder")}
-    if (number := models.latest(db)) is not None:
-        spaces["learned"] = Stored(db, numbers, model := models.read_model(db, number, work))
-        about["learned_metric"] = model.metric
+    if models.in_use(db) is not None:
+        spaces["learned"] = StoredRows(db, numbers, space := models.space(db, work))
+        about["learned_metric"] = space.metric
     text, texts = pa.string(), pa.list_(pa.string())
     fields = {"id": text, "folder": text, "captions": texts, "metadata": text}
     fields |= {name: pa.list_(pa.float32(), rows.shape[1]) for name, rows in spaces.items()}
     schema = pa.schema(fields, {"xmodal": json.dumps(about)})
-    items = db.execute("SELECT number, id, folder, metadata FROM items ORDER BY number")
     with atomic_write(path) as file, parquet.ParquetWriter(file, schema) as writer:
         for block in split(len(numbers), BLOCK_ROWS):
-            rows, ids, folders, metadata = zip(*items.fetchmany(len(numbers[block])), strict=True)
-            captions = [[text for text, _ in db.captions(row) if text] for row in rows]
+            records = map(db.record, numbers[block].tolist())
+            ids, folders, _, values, captions = zip(*records, strict=True)
+            metadata = list(map(json.dumps, values))
             vectors = [
                 pa.FixedSizeListArray.from_arrays(space[block].ravel(), space.shape[1])
                 for space in spaces.values()

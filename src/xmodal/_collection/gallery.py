@@ -1,128 +1,152 @@
-"""The items as search needs them in memory: an index for each space, and the filters."""
+"""The items as search needs them in memory: an index for each space, and the columns."""
 
 import json
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xmodal._collection import models
-from xmodal._collection.store import Connection, matrix
+from xmodal._collection.columns import Cells, replace_cells
+from xmodal._collection.connection import Connection, DamageError, decoded, matrix, verified
+from xmodal._collection.models import Space
 from xmodal._core.work import Work
-from xmodal._search.index import Index
 
-#: The filter that every photo below the top of its folder has, unless a column takes the name.
-FOLDER = "folder"
+if TYPE_CHECKING:
+    from xmodal._search.index import Index
 
-Where = Mapping[str, Any]
+#: Vectors are read from the file this many at a time.
+BLOCK = 1024
+_LISTED = "number IN (SELECT value FROM json_each(?))"
 
 
 class Gallery:
-    """It follows one edition of a collection, and reads only the items that are new to it."""
+    """It follows one edition of a collection, and reads again only the items that change.
 
-    def __init__(self, edition: Any, work: Work) -> None:
-        self.edition, self.work = edition, work
-        self.numbers = np.zeros(0, np.int64)
-        self._spaces: dict[int | None, tuple[Any, Index | None]] = {}
-        self._columns: dict[str, dict[str, array]] = defaultdict(dict)
-        self._n_described = 0
+    Each item has a place, which it keeps: `numbers` is sorted, and `present` is False at the places
+    of items that have since been deleted.
+    """
+
+    def __init__(self, db: Connection, work: Work) -> None:
+        db.check_rows()
+        self.work, self.edition, self._turn = work, db.setting("edition"), _last_turn(db)
+        self.numbers = db.numbers("SELECT number AS n FROM items")
+        if (np.diff(self.numbers, prepend=0) <= 0).any():
+            raise DamageError("an item has no number")
+        self.present = np.ones(len(self.numbers), bool)
+        self._columns: dict[str, Cells] | None = None
+        #: By the number of a space, its index and the turn that the index has reached.
+        self._indexes: dict[int | None, tuple[Index, int, np.ndarray]] = {}
+        #: Building an index costs more than one search, so the first search goes without.
+        self.wants_index = False
+
+    def follows(self, db: Connection) -> bool:
+        """Whether `catch_up` can reach this state: the file may have been replaced."""
+        return db.setting("edition") == self.edition and _last_turn(db) >= self._turn
 
     def catch_up(self, db: Connection) -> None:
-        last = int(self.numbers[-1]) if len(self.numbers) else 0
-        rows = db.execute("SELECT number FROM items WHERE number > ? ORDER BY number", (last,))
-        if new := [number for (number,) in rows]:
+        if (turn := _last_turn(db)) == self._turn:
+            return
+        changed = _changed_since(db, self._turn)
+        there = db.numbers(f"SELECT number AS n FROM items WHERE {_LISTED}", _listed(changed))
+        if len(new := there[there > self.numbers.max(initial=0)]):
             self.numbers = np.concatenate([self.numbers, new])
+            self.present = np.concatenate([self.present, np.ones(len(new), bool)])
+        self.present[self.places(changed)] = False
+        self.present[self.places(there)] = True
+        if (columns := self._columns) is not None:
+            self._columns = None  # until they are whole again
+            self._read_cells(db, columns, self.places(changed))
+        self._turn = turn
 
-    def model(self, db: Connection, number: int | None) -> Any:
-        """The model of a space. None stands for the encoder's own."""
-        if number not in self._spaces:
-            model = None if number is None else models.read_model(db, number, self.work)
-            self._spaces = {n: space for n, space in self._spaces.items() if None in (n, number)}
-            self._spaces[number] = model, None
-        return self._spaces[number][0]
+    def places(self, numbers: np.ndarray) -> np.ndarray:
+        """The places of those of these items that have one."""
+        places = np.searchsorted(self.numbers, numbers)
+        within = places < len(self.numbers)
+        return places[within][self.numbers[places[within]] == numbers[within]]
 
-    def index(self, db: Connection, number: int | None) -> Index:
-        model, index = self.model(db, number), self._spaces[number][1]
-        if index is None:
-            rows, metric = Stored(db, self.numbers, model), model.metric if model else "cosine"
-            index = Index(rows, metric, n_threads=self.work.n_threads, verbose=False)
-        elif len(index) < len(self.numbers):
-            index.add(Stored(db, self.numbers[len(index) :], model))
-        self._spaces[number] = model, index
-        return index
+    def columns(self, db: Connection) -> dict[str, Cells]:
+        if self._columns is None:
+            self._read_cells(db, {}, np.arange(len(self.numbers)))
+        assert self._columns is not None
+        return self._columns
 
-    def columns(self, db: Connection) -> dict[str, dict[str, array]]:
-        """For each column and each of its values as text, the places of the items that have it."""
-        if self._n_described < len(self.numbers):
-            query = "SELECT id, metadata FROM items WHERE number >= ? ORDER BY number"
-            rows = db.execute(query, (int(self.numbers[self._n_described]),))
-            for place, (name, metadata) in enumerate(rows, self._n_described):
-                above = list(accumulate(name.split("/")[:-1], "{}/{}".format))
-                for column, value in ({FOLDER: above} | json.loads(metadata)).items():
-                    for text in as_texts(value):
-                        self._columns[column].setdefault(text, array("i")).append(place)
-            self._n_described = len(self.numbers)
-        return dict(self._columns)
+    def _read_cells(self, db: Connection, columns: dict[str, Cells], places: np.ndarray) -> None:
+        changed = np.zeros(len(self.numbers), bool)
+        changed[places] = True
+        places = places[self.present[places]]
+        rows = db.execute(
+            f"SELECT id, metadata FROM items WHERE {_LISTED} ORDER BY number",
+            (_listed(self.numbers[places]),),
+        ).fetchall()
+        if len(rows) != len(places):
+            raise DamageError("an item's record is missing")
+        read = zip(places.tolist(), rows, strict=True)
+        replace_cells(columns, changed, ((at, name, decoded(text)) for at, (name, text) in read))
+        self._columns = columns
 
-    def matching(self, db: Connection, where: Where | None) -> np.ndarray:
-        """Which items have, in every column of `where`, one of the values that it gives."""
-        if not isinstance(where, Mapping | None):
-            raise TypeError(f"A filter is a dict from column to value, not {where!r:.60}.")
-        matches = np.ones(len(self.numbers), bool)
-        for name, value in (where or {}).items():
-            if name not in (columns := self.columns(db)):
-                known = f"The columns are {', '.join(columns)}." if columns else "There are none."
-                raise ValueError(f"No item has a column {name!r}. {known}")
-            allowed = np.zeros_like(matches)
-            for text in as_texts(value) & columns[name].keys():
-                allowed[np.array(columns[name][text])] = True
-            matches &= allowed
-        return matches
+    def prepare(self, db: Connection, space: Space) -> None:
+        """Build the index now, and load the code that searches it."""
+        self.wants_index = True
+        if self.present.any():
+            index, places = self.index(db, space)
+            index.search(read_rows(db, self.numbers[places[:1]], space), 1)
 
+    def index(self, db: Connection, space: Space) -> tuple["Index", np.ndarray]:
+        """An index that is up to date, and the place of each of its rows."""
+        from xmodal._search.index import Index
 
-def read_where(filters: Iterable[str]) -> dict[str, list[str]]:
-    """Filters as people type them, COLUMN=VALUE. Those of one column are alternatives."""
-    where = defaultdict(list)
-    for each in filters:
-        name, equals, value = each.partition("=")
-        if not (name and equals):
-            raise ValueError(f"A filter is COLUMN=VALUE, as in label=harbor, not {each!r}.")
-        where[name].append(value)
-    return dict(where)
+        held = self._indexes.pop(space.number, None)
+        self._indexes = {n: kept for n, kept in self._indexes.items() if None in (n, space.number)}
+        if held is None or held[1] != self._turn:
+            places = np.flatnonzero(self.present)
+            rows = StoredRows(db, self.numbers[places], space)
+            index = Index(rows, space.metric, n_threads=self.work.n_threads, verbose=False)
+        else:
+            index, _, places = held
+        self._indexes[space.number] = index, self._turn, places
+        return index, places
 
 
-def as_texts(value: Any) -> set[str]:
-    """A value, or several, as filters compare them: 2020, 2020.0 and "2020" are the same."""
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-        return {text for each in value for text in as_texts(each)}
-    if isinstance(value, float | np.floating) and value.is_integer():
-        value = int(value)
-    text = "" if value is None else str(value)
-    return {text.lower() if text.lower() in ("true", "false") else text} - {""}
+def _last_turn(db: Connection) -> int:
+    return int(db.value("SELECT max(turn) FROM changes") or 0)
 
 
-class Stored:
-    """Items' vectors in one space, as a matrix that `Index` reads block by block."""
+def _changed_since(db: Connection, turn: int) -> np.ndarray:
+    return db.numbers("SELECT item AS n FROM changes WHERE turn > ?", turn)
+
+
+def _listed(numbers: np.ndarray) -> str:
+    return json.dumps(numbers.tolist())
+
+
+def read_rows(db: Connection, numbers: np.ndarray, space: Space | None = None) -> np.ndarray:
+    """The vectors of some items, in the order given: in a space, or as the encoder made them."""
+    table = "vectors" if space is None or space.number is None else "embeddings"
+    distinct, order = np.unique(numbers, return_inverse=True)
+    found = db.execute(
+        f"SELECT key, vector, {table}.crc FROM items LEFT JOIN {table} USING (key) "
+        f"WHERE {_LISTED} ORDER BY number",
+        (_listed(distinct),),
+    ).fetchall()
+    if len(found) != len(distinct):
+        raise DamageError("an item's record is missing")
+    # A writer may have yet to store the embeddings of a new model, or of new photos.
+    late = [key for key, blob, _ in found if blob is None and table == "embeddings"]
+    made = {}
+    if space and late:
+        rows = space.embed(db.vectors(late), "image").astype("<f4")
+        made = {key: row.tobytes() for key, row in zip(late, rows, strict=True)}
+    rows = matrix([made.get(key) or verified(blob, crc) for key, blob, crc in found])
+    return rows if np.array_equal(distinct, numbers) else rows[order]
+
+
+class StoredRows:
+    """Items' vectors in one space, as a matrix that is read block by block."""
 
     dtype = np.dtype(np.float32)
 
-    def __init__(self, db: Connection, numbers: np.ndarray, model: Any) -> None:
-        self.db, self.numbers, self.model = db, numbers, model
+    def __init__(self, db: Connection, numbers: np.ndarray, space: Space | None) -> None:
+        self.db, self.numbers, self.space = db, numbers, space
         self.shape = len(numbers), self[:1].shape[1]
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        wanted, table = self.numbers[rows], "embeddings" if self.model else "vectors"
-        found = self.db.execute(
-            f"SELECT key, vector FROM items LEFT JOIN {table} USING (key) "
-            "WHERE number IN (SELECT value FROM json_each(?)) ORDER BY number",
-            (json.dumps(wanted.tolist()),),
-        )
-        keys, blobs = map(list, zip(*found, strict=True))
-        if late := [row for row, blob in enumerate(blobs) if blob is None]:  # a writer is at work
-            made = models.embed(self.model, self.db.vectors(keys[row] for row in late), "image")
-            for row, vector in zip(late, made.astype("<f4"), strict=True):
-                blobs[row] = vector.tobytes()
-        return matrix(blobs)
+        return read_rows(self.db, self.numbers[rows], self.space)

@@ -1,40 +1,55 @@
 """An item as users see it, and its id."""
 
-import json
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from xmodal._collection.store import Connection
+from xmodal._collection.connection import Connection
+from xmodal._collection.values import valid_text
 
 
 @dataclass(frozen=True)
 class Hit:
-    """An item. `score` is None outside a search, and `path` for a user's own features."""
+    """An item. `path` is None for a user's own features.
+
+    `score` says how well the picture fits the query, and is None if pictures were not compared.
+    `matched` goes from each field in which the query's words were found ("caption", "file name" or
+    a column) to its text. It is empty for an item that was found by its picture alone.
+    """
 
     id: str
     score: float | None
     metadata: dict[str, Any]
     captions: list[str]
     path: Path | None
+    matched: dict[str, str] = field(default_factory=dict)
 
 
 def as_id(name: Any) -> str:
-    return name.as_posix() if isinstance(name, Path) else str(name)
+    return valid_text(name.as_posix() if isinstance(name, Path) else str(name))
 
 
 def as_ids(ids: Any) -> list[str]:
-    return [as_id(name) for name in ([ids] if isinstance(ids, str | Path | int) else ids)]
+    return [as_id(name) for name in ([ids] if isinstance(ids, str | Path | Integral) else ids)]
+
+
+def find_number(db: Connection, name: str) -> int | None:
+    """The item with this id. Accents may be typed composed, though macOS lists them decomposed."""
+    for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+        if number := db.value("SELECT number FROM items WHERE id = ?", spelling):
+            return int(number)
+    return None
 
 
 def number_of(db: Connection, name: str) -> int:
-    if not (number := db.value("SELECT number FROM items WHERE id = ?", name)):
+    if not (number := find_number(db, name)):
         raise ValueError(f"No item has the id {name!r}. An id is a photo's path within its folder.")
-    return int(number)
+    return number
 
 
 def read_hit(db: Connection, number: int, score: float | None) -> Hit:
-    query = "SELECT id, folder, metadata FROM items WHERE number = ?"
-    name, folder, metadata = db.execute(query, (number,)).fetchone()
-    captions = [text for text, _ in db.captions(number) if text is not None]
-    return Hit(name, score, json.loads(metadata), captions, Path(folder, name) if folder else None)
+    record = db.record(number)
+    path = Path(record.folder, record.id) if record.folder else None
+    return Hit(record.id, score, record.metadata, record.captions, path)

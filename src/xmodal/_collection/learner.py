@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
+import numpy as np
+
 from xmodal._collection import learning, models
 from xmodal._collection.base import BaseCollection
-from xmodal._collection.gallery import Gallery, Where
+from xmodal._collection.filters import Where
 from xmodal._collection.learning import Learned, Suspect
-from xmodal._collection.searching import space_of
 
 
 class Learner(BaseCollection):
@@ -49,9 +50,7 @@ class Learner(BaseCollection):
         """
         self._require()
         with self._store.writing() as db:
-            gallery = Gallery(None, self._work)
-            gallery.catch_up(db)
-            report = learning.learn(db, gallery, model, where, test)
+            report = learning.learn(db, self._work, model, where, test)
             models.keep_embeddings(db, self._work)
             if models.latest(db) or db.shared_space():
                 report.suspects = self.suspects()
@@ -73,5 +72,6 @@ class Learner(BaseCollection):
         """
         self._require()
         with self._store.reading() as db:
-            model = Gallery(None, self._work).model(db, space_of(db, True))
+            if (model := models.space(db, self._work).model) is None:
+                models.space(db, self._work).embed(np.zeros((0, 0)), "text")
             return learning.find_suspects(db, model, self._work)

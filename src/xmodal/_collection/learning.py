@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xmodal._collection import models
-from xmodal._collection.gallery import Gallery, Where
+from xmodal._collection.filters import Where, column_values, passing
 from xmodal._collection.store import Connection
 from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
@@ -105,7 +105,7 @@ class _Untrained:
 
 
 def learn(
-    db: Connection, gallery: Gallery, model: Any, where: Where | None, test: Where | None
+    db: Connection, work: Work, model: Any, where: Where | None, test: Where | None
 ) -> Learned:
     """Fit `model`, and put it in use if it beats the one that is."""
     from sklearn.base import clone
@@ -113,13 +113,13 @@ def learn(
     from xmodal._evaluation.evaluate import evaluate
     from xmodal._models.contrastive import Contrastive
 
-    pairs, number, work = Pairs(db), models.latest(db), gallery.work
+    pairs, number = Pairs(db), models.latest(db)
     if late := db.value("SELECT count(*) FROM captions WHERE key NOT IN (SELECT key FROM vectors)"):
         warnings.warn(
             f"Indexing was cut short, so {late:,} captions are left out: add the folder again.",
             stacklevel=3,
         )
-    train, held, how = _divide(pairs, gallery, models.seen_by(db, number), where, test)
+    train, held, how = _divide(pairs, models.seen_by(db, number), where, test)
     if model is None:  # an encoder's own space is the start, however wrong the captions are
         init = "identity" if db.setting("shared_space") else "auto"
         model = Contrastive(init=init, n_threads=work.n_threads, verbose=work.verbose)
@@ -132,7 +132,7 @@ def learn(
         return float(evaluate(each, views, n_threads=work.n_threads, verbose=False).mean_recall)
 
     untrained, candidate = score(_Untrained(db.shared_space())), score(model)
-    before = untrained if number is None else score(gallery.model(db, number))
+    before = untrained if number is None else score(models.read_model(db, number, work))
     to_beat = before + 1e-9
     if db.shared_space() and not getattr(model, "aligned_", False):
         # With useless captions all scores are near chance, and luck must not replace a good space.
@@ -155,15 +155,16 @@ def learn(
 
 
 def _divide(
-    pairs: Pairs, gallery: Gallery, seen: set[bytes], where: Where | None, test: Where | None
+    pairs: Pairs, seen: set[bytes], where: Where | None, test: Where | None
 ) -> tuple[list[bytes], list[bytes], str]:
     """The photos to learn from, those to hold out, and how these were chosen."""
 
     def chosen(condition: Where | None) -> list[bytes]:
-        return pairs.among(gallery.numbers[gallery.matching(pairs.db, condition)])
+        return pairs.among(passing(pairs.db, condition))
 
     pool = chosen(where)
-    parts = [part for part in gallery.columns(pairs.db).get("split", ()) if part.lower() == "test"]
+    splits = column_values(pairs.db, "split", required=False).values()
+    parts = list({part for its in splits for part in its if part.lower() == "test"})
     if test is None and where is None and parts and 0 < len(chosen({"split": parts})) < len(pool):
         test = {"split": parts[0] if len(parts) == 1 else parts}
     if test:

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-#: The most terms in a query.
-MAX_TERMS = 64
+from xmodal._collection.values import valid_text
+from xmodal._core.tensors import from_tensor
+
+#: The most terms in a query, and letters in a term.
+MAX_TERMS, MAX_LETTERS = 64, 100_000
 #: The weight of a "without" term on the command line and the page.
 MINUS = -0.5
 
@@ -33,12 +36,27 @@ def read_terms(**given: Any) -> list[Term]:
             value, weight = term if isinstance(term, tuple) and len(term) == 2 else (term, 1)
             if not (isinstance(weight, Real) and math.isfinite(weight)):
                 raise ValueError(f"A term's weight must be a finite number, not {weight!r}.")
-            terms.append(Term(kind, value, float(weight)))
+            terms.append(Term(kind, _checked(kind, value), float(weight)))
     if len(terms) > MAX_TERMS:
         raise ValueError(f"A query may have {MAX_TERMS} terms, and this one has {len(terms):,}.")
-    if not (terms := [term for term in terms if term.weight]):
-        raise ValueError("There is nothing to search for: give words, a photo or an item.")
-    return terms
+    return [term for term in terms if term.weight]
+
+
+def _checked(kind: str, value: Any) -> Any:
+    """A term's value, with a tensor or a matrix of one row as a vector."""
+    if kind == "text" and isinstance(value, str):
+        if not value.strip():
+            raise ValueError("The text is empty.")
+        if len(value) > MAX_LETTERS:
+            raise ValueError(f"A text may have {MAX_LETTERS:,} letters, not {len(value):,}.")
+        return valid_text(value)
+    value = from_tensor(value)
+    if kind != "item" and hasattr(value, "shape"):
+        value = np.asarray(value)
+        return (
+            value[0] if value.ndim == 2 and len(value) == 1 and value.dtype.kind == "f" else value
+        )
+    return value
 
 
 def is_vector(value: Any) -> bool:

@@ -32,7 +32,7 @@ def serve(
             words = ENCODING.submit(encoder.encode_texts, ["a photo"]).result()[0]
             with suppress(ValueError):  # the page explains a collection that has yet to learn
                 collection.search(words)
-        collection._choices(0)
+        collection.prepare()
         app = create_app(collection, [host, *names], any_address=exposed)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # thumbnails always queue
         # Between the two limits, a refusal is the page's own, which says what the limit is.

@@ -143,7 +143,7 @@ class _Site:
         }
         where = read_where(filter(None, ask.getlist("where")))
         if not any(query.values()):
-            return self.collection._browse(int(k), where), int(k)
+            return self.collection.search(k=int(k), where=where), int(k)
         search, learned = self.collection.search, ask.get("model") != "untrained"
         found = ENCODING.submit(lambda: search(**query, k=int(k), where=where, learned=learned))
         return found.result(), int(k)
@@ -170,7 +170,11 @@ class _Site:
 
     def _render(self, **shown: Any) -> str:
         collection, ask = self.collection, request.args
-        menus = {name: v for name, v in collection._choices(MAX_CHOICES).items() if "=" not in name}
+        menus = {
+            name: dict(sorted(column.values.items()))
+            for name, column in collection.columns(MAX_CHOICES).items()
+            if "=" not in name and column.n_values <= MAX_CHOICES
+        }
         filters = list(filter(None, ask.getlist("where")))
         in_menus = {
             name: next((f"{name}={v}" for v in values if f"{name}={v}" in filters), None)

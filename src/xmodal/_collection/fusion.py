@@ -1,0 +1,144 @@
+"""One ranking from two: the items whose text has the query's words, and those that look like it.
+
+Scores of the two kinds have no common scale, and only some photos have text at all. So the visual
+ranking stands, and each match is only promised a place in it that it will not fall below.
+
+- Quoted phrases, numbers and names are promised the first places. Pictures cannot tell them.
+- Other words are promised every nth place, where one in n of the photos that look like the query
+  has text of the kind that matched. Photos with and without captions then get their fair shares.
+- A name counts as an ordinary word if the photos that have it also look like it, as with a class
+  named Harbor.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from xmodal._collection.keywords import Fit, Keywords, Matches, has_number, matched
+from xmodal._collection.visual import Visual
+from xmodal._collection.words import Tokens, fields_of
+
+#: Matches are compared with at most so many of the photos that look most like the query.
+DEPTH = 60
+#: Pictures confirm the matches if they make up this share of those that have text, and this many
+#: times the share that chance would give.
+CONFIRMING_SHARE, CONFIRMING_RATIO = 0.3, 2.0
+#: So few exact matches cannot bury anything, and come first.
+FEW = 5
+#: The least spacing of matches that pictures do not confirm, of those that lack some of the words,
+#: and the greatest spacing of any.
+UNCONFIRMED, PARTIAL, WIDEST = 2.0, 4.0, 10.0
+
+
+class Ranked(NamedTuple):
+    """An item's place in the gallery, and the phrases by which it was found, if any."""
+
+    place: int
+    phrases: tuple[Tokens, ...] = ()
+
+
+class Fusion:
+    """One search. `exact_only` promises nothing to ordinary words."""
+
+    def __init__(
+        self, visual: Visual, query: np.ndarray, keywords: Keywords, exact_only: bool
+    ) -> None:
+        self.visual, self.query, self.keywords = visual, query, keywords
+        self.db, self.gallery, self.exact_only = visual.db, visual.gallery, exact_only
+        self._fields: dict[int, set[str]] = {}
+
+    def best(self, k: int, among: np.ndarray) -> list[Ranked]:
+        """The k best of the places that `among` marks. They are the first k for any larger k."""
+        looks = self.visual.best(self.query, max(k, DEPTH), among)
+        found_by: dict[int, tuple[Tokens, ...]] = {}
+        promised = list(self._promises(k, among, looks, found_by))[::-1]
+        order: dict[int, None] = {}
+        for place in looks.tolist():
+            while promised and promised[-1][0] <= len(order):
+                order[promised.pop()[1]] = None
+            order[place] = None
+        return [Ranked(place, found_by.get(place, ())) for place in list(order)[:k]]
+
+    def _promises(
+        self, k: int, among: np.ndarray, looks: np.ndarray, found_by: dict[int, tuple[Tokens, ...]]
+    ) -> Iterator[tuple[float, int]]:
+        """Each match's latest rank and its place, in order. Closer fits never come later."""
+        free, due, spacing = among.copy(), 0.0, 0.0
+        for matches in self.keywords.matches(loosely=False):
+            marks = np.zeros_like(among)
+            marks[self.gallery.places(matches.numbers)] = True
+            if not (new := marks & free).any():
+                continue
+            free &= ~new
+            best = looks[new[looks]]
+            found_by |= dict.fromkeys(best.tolist(), tuple(matches.phrases))
+            if due >= k:
+                continue
+            example = int(best[0] if len(best) else new.argmax())
+            spacing = max(spacing, self._spacing(matches, marks & among, among, looks, example))
+            if spacing and self.exact_only:
+                due = k
+                continue
+            if spacing and matches.fit in (Fit.NAMES, Fit.SOME):
+                due = max(due, spacing - 1)
+            count = min(math.ceil((k - due) / spacing) if spacing else k, np.count_nonzero(new))
+            best = best[:count] if len(best) >= count else self.visual.best(self.query, count, new)
+            for place in best.tolist():
+                found_by[place] = tuple(matches.phrases)
+                yield due, place
+                due += spacing
+
+    def _spacing(
+        self,
+        matches: Matches,
+        marks: np.ndarray,
+        among: np.ndarray,
+        looks: np.ndarray,
+        example: int,
+    ) -> float:
+        """The ranks from one of these matches to the next. With 0 they all come first."""
+        keywords, fit, count = self.keywords, matches.fit, np.count_nonzero(marks)
+        exact = fit in (Fit.WHOLE, Fit.PHRASE)
+        if fit is Fit.QUOTED or (exact and has_number(matches.phrases)):
+            return 0
+        names = [] if fit is Fit.SOME else list(filter(keywords.is_name, keywords.words))
+        is_name = fit in (Fit.WHOLE, Fit.NAMES) or 0 < len(names) == len(keywords.words)
+        if exact and count <= FEW and (is_name or len(keywords.tokens) >= 3):
+            return 0
+        share, confirmed = self._compare(matches, marks, np.count_nonzero(among), looks, example)
+        if confirmed:
+            return min(max(1 / share, 1 if fit is not Fit.SOME else PARTIAL), WIDEST)
+        if fit is Fit.WHOLE or self._means_a_name(names):
+            return 0
+        least = PARTIAL if fit in (Fit.NAMES, Fit.SOME) else UNCONFIRMED
+        return least if is_name else min(max(1 / share, least), WIDEST)
+
+    def _means_a_name(self, names: list[Tokens]) -> bool:
+        """Typed alone and in small letters, forest is not just the first name of a donor."""
+        typed = self.keywords.words
+        in_small_letters = (typed[name].islower() and not has_number([name]) for name in names)
+        return not all(in_small_letters) or 1 < len(names) == len(typed)
+
+    def _compare(
+        self, matches: Matches, marks: np.ndarray, n_items: int, looks: np.ndarray, example: int
+    ) -> tuple[float, bool]:
+        """The share of the best-looking photos that have the field that matched; and whether
+        enough of those are matches themselves."""
+        fields = matched(self.db.record(int(self.gallery.numbers[example])), matches.phrases).keys()
+        top = looks[:DEPTH].tolist()
+        rivals = [place for place in top if marks[place] or fields & self._fields_at(place)]
+        share, count = max(len(rivals), 1) / len(top), np.count_nonzero(marks)
+        if not (rivals := rivals[:count]):
+            return share, False
+        chance = count / max(share * n_items, count)
+        least = min(max(CONFIRMING_SHARE, CONFIRMING_RATIO * chance), (1 + chance) / 2)
+        return share, bool(marks[rivals].mean() >= least)
+
+    def _fields_at(self, place: int) -> set[str]:
+        if place not in self._fields:
+            record = self.db.record(int(self.gallery.numbers[place]))
+            fields = fields_of(record.id, record.captions, record.metadata)
+            self._fields[place] = {field for field, _ in fields}
+        return self._fields[place]
