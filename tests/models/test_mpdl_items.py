@@ -48,6 +48,7 @@ def test_neighbours_belong_to_as_many_other_items():
 
 
 def test_each_dask_partition_knows_its_items(monkeypatch):
+    monkeypatch.setattr("xmodal._solvers.mpdl.pairs.MIN_PARTITION_ROWS", 1)
     seen = []
     monkeypatch.setattr(
         fit, "neighbour_graph", lambda *a: seen.append(a[-1]) or neighbour_graph(*a)

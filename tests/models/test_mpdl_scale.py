@@ -14,12 +14,17 @@ import xmodal as xm
 from bench.accuracy_mpdl import mismatched
 from tests.samples import paired
 from xmodal._core.files import read_archive, write_archive
-from xmodal._solvers.mpdl import algorithm, checkpoint
+from xmodal._solvers.mpdl import algorithm, checkpoint, pairs
 
 VIEWS, LABELS = paired(900, noise=1.5)
 TRAIN, TEST = VIEWS[:600], VIEWS[600:]
 SHORT = {"n_components": 4, "pace_rounds": 3, "max_iter": 6, "tol": 0}
 WARY = {"pace": "agreement", "keep": 0.7}
+
+
+@pytest.fixture(autouse=True)
+def small_partitions(monkeypatch):
+    monkeypatch.setattr(pairs, "MIN_PARTITION_ROWS", 1)
 
 
 def in_round(monkeypatch, number, action):

@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import xmodal as xm
+from tests.models.test_contract import scores
 from tests.samples import paired
 from xmodal._solvers import wide
 
@@ -76,7 +77,9 @@ def test_a_model_can_be_used_between_batches():
     assert model.n_unlabelled_ == 12
     with pytest.raises(ValueError, match="different numbers of columns"):
         model.partial_fit(VIEWS[300:], LABELS[300:, :4])
-    assert_same(xm.MDLL().fit(VIEWS, LABELS), model.partial_fit(VIEWS[300:], LABELS[300:]))
+    whole = xm.MDLL().fit(VIEWS, LABELS)
+    model.partial_fit(VIEWS[300:], LABELS[300:])
+    assert_allclose(scores(model, VIEWS), scores(whole, VIEWS), atol=1e-6)
     assert model.n_unlabelled_ == 24
 
 

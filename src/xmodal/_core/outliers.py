@@ -6,7 +6,7 @@ The limit grows with the tail of the other rows, so counts and other heavy-taile
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -19,12 +19,14 @@ from xmodal._core.work import Work
 
 #: Among fewer rows than this, none can be called an outlier.
 MIN_ROWS = 8
-#: The rows from which the columns' centres and spreads are estimated.
+#: The first rows, from which the columns' centres and spreads are estimated.
 SAMPLE_ROWS = 128
 #: An outlier is at least this many times as far out as the farthest ordinary rows.
 FACTOR = 20
 #: Outliers would raise the view's variance by more than this factor.
 INFLATION = 1.5
+#: Among batches: the rows that fix the scale, and the distances that are kept to judge others by.
+SETTLED_ROWS, KEPT_SQUARES = 32, 2048
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ class RobustScale:
     @classmethod
     def of(cls, sample: Matrix) -> Self:
         """From medians. A spread counts only the values that differ from the centre."""
-        sample, filled = dense(sample), _filled(sample)
-        columns = np.sort(np.ascontiguousarray((sample if filled.all() else sample[~filled]).T))
+        sample = dense(sample)[~_filled(sample)]
+        if not len(sample):
+            return cls(np.zeros(sample.shape[1]), np.ones(sample.shape[1]))
+        columns = np.sort(np.ascontiguousarray(sample.T))
         n = columns.shape[1]
         centre = columns[:, (n - 1) // 2].astype(np.float64)
         gaps = np.sort(np.abs(columns - centre[:, None]), axis=1)
@@ -102,13 +106,11 @@ def outliers(view: Rows, work: Work, variances: np.ndarray | None = None) -> np.
     items, index = view.stored.distinct()
     if len(items) < MIN_ROWS:
         return np.zeros(0, np.intp)
-    size = int(np.clip(BLOCK_VALUES // items.shape[1], MIN_ROWS, SAMPLE_ROWS))
-    if variances is not None:  # the first rows are cheap to read, and at worst raise a false alarm
-        scale, typical = _sampled(items, np.arange(min(size, len(items))), work)
-        if np.sum(variances / scale.spread / scale.spread) <= INFLATION * typical:
-            return np.zeros(0, np.intp)
-    drawn = np.random.default_rng(0).choice(len(items), min(size, len(items)), replace=False)
-    far = far_rows(*survey(items, _sampled(items, np.sort(drawn), work)[0], work))
+    scale, typical = _from_first_rows(items, work)
+    spread = scale.spread
+    if variances is not None and np.sum(variances / spread / spread) <= INFLATION * typical:
+        return np.zeros(0, np.intp)
+    far = far_rows(*survey(items, scale, work))
     return np.flatnonzero(view.mask)[far if index is None else far[index]]
 
 
@@ -127,15 +129,18 @@ def survey(rows: Rows, scale: RobustScale, work: Work) -> tuple[np.ndarray, np.n
     return squares, filled > 0
 
 
-def far_rows(squares: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """Which rows are outliers, from a `survey`. Only rows of one fill value may be many."""
+def far_rows(squares: np.ndarray, filled: np.ndarray, rest: float = 0) -> np.ndarray:
+    """Which rows are outliers, from a `survey`. Only rows of one fill value may be many.
+
+    Together they must outweigh all the others, whose squares include `rest`.
+    """
     ordinary = _ordinary(squares, filled)
-    if not len(ordinary):
+    if len(squares) < MIN_ROWS or not len(ordinary):
         return np.zeros(len(squares), bool)
     with np.errstate(over="ignore"):
         tail = ordinary[-1] / ordinary[len(ordinary) // 2]
         far = squares > FACTOR**2 * tail * ordinary[-1]
-        return far & (squares[far].sum() > squares[~far].sum())
+        return far & (squares[far].sum() > squares[~far].sum() + rest)
 
 
 def _ordinary(squares: np.ndarray, filled: np.ndarray) -> np.ndarray:
@@ -156,8 +161,8 @@ def _filled(block: Matrix) -> np.ndarray:
     return filled
 
 
-def _sampled(rows: Rows, numbers: np.ndarray, work: Work) -> tuple[RobustScale, float]:
-    """The scale of some rows, and their mean squared distance without the far ones."""
+def _from_first_rows(rows: Rows, work: Work) -> tuple[RobustScale, float]:
+    """Their scale, and their mean squared distance without the far ones."""
 
     def partition(views: Sequence[Rows], _: Labels | None, __: Work) -> list:
         scale = RobustScale.of(sample := views[0][:])
@@ -165,4 +170,60 @@ def _sampled(rows: Rows, numbers: np.ndarray, work: Work) -> tuple[RobustScale, 
         capped = np.minimum(ordinary, 25 * np.median(ordinary)) if len(ordinary) else ordinary
         return [(scale, capped.sum() / sample.shape[0])]
 
-    return reduce_partitions(partition, [rows.take(numbers).in_one_partition()], None, work)[0]
+    size = min(np.clip(BLOCK_VALUES // rows.shape[1], MIN_ROWS, SAMPLE_ROWS), len(rows))
+    return reduce_partitions(
+        partition, [rows.take(np.arange(size)).in_one_partition()], None, work
+    )[0]
+
+
+@dataclass
+class BatchScreen:
+    """Finds the outliers of one view batch by batch, against the batches before.
+
+    Attributes
+    ----------
+    first : array or None
+        The first rows, until there are enough to fix the scale.
+    scale : pair of arrays, or None
+        The fields of the `RobustScale`.
+    squares : array
+        The squared distances of some earlier rows.
+    rest : float
+        The sum of those of the other earlier rows.
+    """
+
+    first: np.ndarray | None = None
+    scale: tuple[np.ndarray, np.ndarray] | None = None
+    squares: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    rest: float = 0.0
+
+    def add(self, view: Rows, work: Work) -> Rows:
+        """The next batch, with its outliers marked as missing."""
+        items, index = view.stored.distinct()
+        if not len(items):
+            return view
+        earlier = np.zeros((0, items.shape[1])) if self.first is None else self.first
+        few = self.scale is None and len(earlier) + len(items) < SETTLED_ROWS
+        if self.scale is not None:
+            scale = RobustScale(*self.scale)
+        elif len(items) >= SETTLED_ROWS:
+            scale = _from_first_rows(items, work)[0]
+        else:
+            scale = RobustScale.of(np.vstack([earlier, dense(items[:])]))
+        squares, filled = survey(items, scale, work)
+        squares = np.r_[scale.squares(earlier), self.squares, squares]
+        filled = np.r_[_filled(earlier), np.zeros(len(self.squares), bool), filled]
+        far = far_rows(squares, filled, self.rest)
+        if far[: len(earlier)].any():
+            raise ValueError(
+                f"{view.what} had values far beyond all its others in row {far.argmax()} of the "
+                "first batches, which were too small to show it. Start again without that row."
+            )
+        kept, far = squares[~far & ~filled], far[-len(items) :]
+        if few:
+            self.first = np.vstack([earlier, dense(items[:])[~far]])
+        else:
+            self.first, self.scale = None, (scale.centre, scale.spread)
+            self.squares = kept[-KEPT_SQUARES:].copy()
+            self.rest += float(kept[:-KEPT_SQUARES].sum())
+        return leave_out(view, np.flatnonzero(view.mask)[far if index is None else far[index]])

@@ -30,14 +30,21 @@ def constant(value: Any) -> Any:
     return delayed(value, traverse=False)
 
 
-def partitions(views: Sequence[Any], size: int | None = None) -> list[tuple[slice, list[Any]]]:
+def partitions(
+    views: Sequence[Any], size: int | None = None, *, least: int = 1
+) -> list[tuple[slice, list[Any]]]:
     """Each non-empty partition's rows, and a delayed local `Rows` for each view.
 
-    The first Dask view decides where partitions end. Without one, they have `size` rows.
+    The first Dask view decides where partitions end. Without one, they have `size` rows. Chunks
+    are joined until they have the `least` rows.
     """
     chunks = next((view.data.chunks[0] for view in views if view.distributed), None)
     ends = np.cumsum(chunks) if chunks else [*range(0, len(views[0]), size or 1), len(views[0])]
-    bounds = [slice(a, b) for a, b in pairwise(np.union1d(0, ends).tolist())]
+    cuts, n_rows = [0], len(views[0])
+    for end in map(int, ends):
+        if end - cuts[-1] >= least and n_rows - end >= least:
+            cuts.append(end)
+    bounds = [slice(a, b) for a, b in pairwise([*cuts, n_rows]) if b > a]
     columns = []
     for view in views:
         if view.distributed:

@@ -15,7 +15,6 @@ from importlib import import_module
 from operator import call
 from typing import TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
 from threadpoolctl import LibController, ThreadpoolController
 
 from xmodal._core.params import check_int
@@ -40,6 +39,7 @@ def _cores(n_allowed: int | None) -> int:
 @cache
 def _blas() -> tuple[ThreadpoolController, ThreadpoolController]:
     """The libraries with one limit in all, and those with one a thread (MKL, OpenMP builds)."""
+    import_module("scipy.linalg")  # loads SciPy's BLAS before the libraries are listed
     blas = ThreadpoolController().select(user_api="blas")
     local = blas.select(internal_api="mkl", threading_layer="openmp")
     paths = [each.filepath for each in blas.lib_controllers if each not in local.lib_controllers]

@@ -19,7 +19,7 @@ from xmodal._core.threads import resolve_threads, single_threaded_blas, split
 from xmodal._core.work import Work
 from xmodal._solvers.distances import Distances, chi_squared, squared_euclidean
 from xmodal._solvers.linalg import principal_axes
-from xmodal._solvers.scaling import SCALINGS, Columns, rescale, signed_root
+from xmodal._solvers.scaling import SCALINGS, ColumnStatistics, rescale, signed_root
 
 KERNELS = ("auto", "chi2", "hellinger", "rbf", "linear")
 #: The fewest rows from which the bandwidth is taken, where there are that many.
@@ -155,13 +155,15 @@ class KernelMap(TransformerMixin, BaseEstimator):
     def _fit_labelled(self, rows: Rows, labels: Labels | None) -> Self:
         """Fit on the rows that have a label, or on all the rows without `labels`."""
         self._check_params()
+        if rows.present is not None:
+            rows, labels = rows.stored, None if labels is None else labels[rows.present]
         if not len(rows):
             raise ValueError(f"{rows.what} has no rows.")
         pool = None if labels is None else np.flatnonzero(labels.index >= 0)
         # Fitting a copy leaves this map as it was if the fit fails.
         fitted = type(self)(**self.get_params())
         with single_threaded_blas():
-            fitted._fit(rows, Columns.of(rows, self._work, labels), pool)
+            fitted._fit(rows, ColumnStatistics.of(rows, self._work, labels), pool)
         self.__dict__ = vars(fitted) | {k: v for k, v in vars(self).items() if not k.endswith("_")}
         return self
 
@@ -170,7 +172,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
         self._mixing_ = self._mixing_ @ basis
         self.n_components_ = basis.shape[1]
 
-    def _fit(self, rows: Rows, columns: Columns, pool: np.ndarray | None = None) -> Self:
+    def _fit(self, rows: Rows, columns: ColumnStatistics, pool: np.ndarray | None = None) -> Self:
         automatic = "chi2" if columns.counts else "rbf"
         self.kernel_ = automatic if self.kernel == "auto" else self.kernel
         self._strict_ = self.kernel in ("chi2", "hellinger")
@@ -232,7 +234,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     def _features(self, rows: Rows) -> Rows:
         """``transform(rows)``, computed as it is read if it would be large."""
-        size = len(rows.distinct()[0]) * self.n_components_ * rows.dtype.itemsize
+        size = len(rows.stored.distinct()[0]) * self.n_components_ * rows.dtype.itemsize
         if size <= HELD_BYTES or self._keeps_sparse(rows):
             return rows.by_item(self.transform)
         return rows.map(self._mapping(rows), self.n_components_)

@@ -11,7 +11,7 @@ from xmodal._core.params import check_float
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.work import Work
-from xmodal._solvers.lasso import Encoder, tile_rows
+from xmodal._solvers.lasso import SparseCoder, tile_rows
 
 
 def lasso_codes(
@@ -74,7 +74,7 @@ def lasso_codes(
         "Use fewer atoms.",
     )
     with single_threaded_blas():
-        encoder = Encoder(dense(atoms.load()), alpha, rows.dtype)
+        encoder = SparseCoder(dense(atoms.load()), alpha, rows.dtype)
     failures: list[int] = []
     # A lazy result is computed after this call has returned, so its blocks warn for themselves.
     report = _warn_unsolved if rows.distributed else failures.append

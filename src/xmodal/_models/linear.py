@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -11,14 +10,16 @@ import numpy as np
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
-from xmodal._core.groups import without_copies
+from xmodal._core.groups import complete, complete_pairs, selected, without_copies
 from xmodal._core.labels import Labels
+from xmodal._core.outliers import without_outliers
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Matrix, Rows
 from xmodal._models.base import Model
+from xmodal._models.batches import Batches
 from xmodal._solvers.linalg import Scaling, project
-from xmodal._solvers.moments import Moments, accumulate
-from xmodal._solvers.summary import Summary, from_moments, summarize
+from xmodal._solvers.summary import Summary, from_totals, summarize
+from xmodal._solvers.totals import Totals
 from xmodal._solvers.wide import MAX_FEATURES
 
 _SOLVING = threading.RLock()
@@ -46,13 +47,15 @@ class LinearModel(Model):
     means_, weights_ : list of arrays, one a view
     n_components_ : int
     n_unlabelled_ : int
-        The training rows that a supervised fit left out for having no label.
+        The training rows of a supervised fit that had no label.
     """
 
     _saved = "means_ weights_ n_components_ n_unlabelled_"
-    capabilities = Capabilities(labels="ignored")
+    capabilities = Capabilities(labels="ignored", missing_views=True)
     #: `_solve` reads the covariances between views.
     _needs_cross: ClassVar[bool] = True
+    #: Each component is the prediction of one label.
+    _predicts_labels: ClassVar[bool] = False
 
     means_: list[np.ndarray]
     weights_: list[np.ndarray]
@@ -65,14 +68,17 @@ class LinearModel(Model):
 
         Any batch may bring new labels. The model is solved when it is next used, so a batch costs
         only its own reading. Keep the rows of an item in one batch, or it is taken for several.
+
+        Once the model has been used, later solutions are rotated onto its space, so the vectors
+        that it gave stay valid. If new labels add components, pad those vectors with zeros.
         """
         with self._undone_on_failure():
             if not self.__sklearn_is_fitted__():
-                rows, earlier = self._start(views), None
+                rows, batches = self._start(views), Batches()
             elif "_batches_" in vars(self):
                 self._check_params()
                 rows = with_items(self._known_views(views), self._work)
-                earlier = self._batch_moments()
+                batches = Batches.from_state(self._batches_)
             else:
                 raise ValueError(
                     "fit keeps no statistics for partial_fit to add to. "
@@ -86,21 +92,23 @@ class LinearModel(Model):
             if not len(rows[0]):
                 raise ValueError("The batch has no rows.")
             labels = self._read_labels(y, len(rows[0]))
-            if earlier and (earlier.labels is None) != (labels is None):
+            if batches.totals and (batches.totals.pairs.labels is None) != (labels is None):
                 raise ValueError("Give labels with every batch or with none.")
-            moments = accumulate(*without_copies(rows, labels), self._work, cross=self._needs_cross)
-            moments = earlier + moments if earlier else moments
+            rows = batches.screen(rows, self._work)
+            self._add_batch(batches, rows, labels)
+            batches.space = vars(self).get("weights_", batches.space)
             self._forget(keep=_INPUT)
-            self._batches_ = vars(moments) | {
-                "products": [[i, j, product] for (i, j), product in moments.products.items()],
-                "within": [[i, j, product] for (i, j), product in moments.within.items()],
-                "labels": None if moments.labels is None else dict(vars(moments.labels)),
-            }
+            self.n_incomplete_ += int(np.count_nonzero(~complete(rows)))
+            self._batches_ = batches.state()
         return self
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. After `partial_fit`, the batches are solved again with them."""
         if "_batches_" in vars(self):
+            batches = Batches.from_state(self._batches_)
+            space = vars(self).get("weights_", batches.space)
+            batches.space = [] if "n_components" in params else space
+            self._batches_ = batches.state()
             self._forget(keep=[*_INPUT, *(set(vars(self)) - set(self._fields))])
         return super().set_params(**params)
 
@@ -127,12 +135,26 @@ class LinearModel(Model):
     def _standardizes(self) -> Scaling:
         return getattr(self, "standardize", True)
 
+    def _screened(self, views: Sequence[Rows]) -> list[Rows]:
+        """`_fit` screens the rows, unless copies will be dropped first, which renumbers them."""
+        if any(view.index is None for view in views):
+            return list(views)
+        return super()._screened(views)
+
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
-        self._fit_summary(
-            summarize(
-                views, labels, self._work, cross=self._needs_cross, standardize=self._standardizes
-            )
-        )
+        # The variances show whether there may be outliers, so clean data is read only once.
+        summary = self._summarize(views, labels)
+        screened = without_outliers(views, self._work, [view.variances for view in summary.views])
+        self.n_incomplete_ += int(np.count_nonzero(complete(views) & ~complete(screened)))
+        if any((new.mask != old.mask).any() for new, old in zip(screened, views, strict=True)):
+            summary = self._summarize(screened, labels)
+        self._fit_summary(summary)
+
+    def _summarize(self, views: Sequence[Rows], labels: Labels | None) -> Summary:
+        if labels is None:
+            views = complete_pairs(views, None, type(self).__name__)[0]
+        cross, standardize = self._needs_cross, self._standardizes
+        return summarize(views, labels, self._work, cross=cross, standardize=standardize)
 
     def _fit_summary(self, summary: Summary) -> None:
         directions = self._solve(summary)
@@ -155,23 +177,42 @@ class LinearModel(Model):
 
         return map_rows(embed, rows, weights.shape[1], self._work, "Embedding")
 
-    def _batch_moments(self) -> Moments:
-        state = self._batches_
-        products = {(i, j): product for i, j, product in state["products"]}
-        within = {(i, j): product for i, j, product in state.get("within", ())}
-        labels = state["labels"] and Labels(**state["labels"])
-        return replace(Moments(**state), products=products, within=within, labels=labels)
+    def _add_batch(self, batches: Batches, views: Sequence[Rows], labels: Labels | None) -> None:
+        copied = batches.note_copies(views, labels, self._work)
+        if copied.any():
+            rows = selected([view.with_index(None) for view in views], labels, copied)
+            copies = Totals.of(*rows, self._work, cross=True)
+            batches.copies = batches.copies + copies if batches.copies else copies
+        totals = self._batch_totals(batches, *without_copies(*selected(views, labels, ~copied)))
+        batches.totals = batches.totals + totals if batches.totals else totals
+
+    def _batch_totals(
+        self, batches: Batches, views: Sequence[Rows], labels: Labels | None
+    ) -> Totals:
+        return Totals.of(views, labels, self._work, cross=self._needs_cross)
+
+    def _batch_summary(self, batches: Batches, subjects: Sequence[str]) -> Summary:
+        return from_totals(batches.counted, subjects, standardize=self._standardizes)
+
+    def _check_batches(self) -> None:
+        """Check loaded statistics by their shapes: they may be too few to solve yet."""
+        if not Batches.from_state(self._batches_).fits(self.n_features_):
+            raise ValueError("the statistics of its batches do not fit its views.")
+        self._check_params()
 
     def _solve_batches(self) -> None:
         """Solve on a copy, so that other threads never see half a model."""
         solved = object.__new__(type(self))
         solved.__dict__.update({k: v for k, v in vars(self).items() if k != "_batches_"})
-        moments = self._batch_moments()
-        if moments.labels is not None:
-            self._check_label_sets(len(moments.labels))
-        subjects = [f"View {name!r}" for name in self.view_names_]
+        batches = Batches.from_state(self._batches_)
+        if (labels := batches.counted.completed()[0].labels) is not None:
+            self._check_label_sets(len(labels))
         with solved._undone_on_failure():
-            solved._fit_summary(from_moments(moments, subjects, standardize=self._standardizes))
+            summary = self._batch_summary(batches, [f"View {name!r}" for name in self.view_names_])
+            solved._fit_summary(summary)
+            same_width = batches.space and batches.space[0].shape[1] == solved.n_components_
+            if batches.space and not (self._predicts_labels and same_width):
+                solved._rotate(batches.rotation(solved.weights_, summary))
         self.__dict__.update(vars(solved))
 
     if not TYPE_CHECKING:

@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from xmodal._core.contract import Capabilities
+from xmodal._core.groups import complete
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
+from xmodal._models.batches import Batches
 from xmodal._models.linear import LinearModel
 from xmodal._solvers.label_ridge import label_ridge
 from xmodal._solvers.linalg import Scaling, fix_signs
@@ -20,9 +23,12 @@ from xmodal._solvers.mdll.common_space import (
     faint_pairs,
     leading_pairs,
 )
+from xmodal._solvers.mdll.few_labels import FewLabels, FewLabelsSummary, lifted
 from xmodal._solvers.mdll.label_space import LabelSpace, relative_change
 from xmodal._solvers.mdll.reading import summarize_in_turn
+from xmodal._solvers.mdll.sample import LabelledSample
 from xmodal._solvers.summary import Summary, ViewSummary
+from xmodal._solvers.totals import Totals
 
 MAX_COMPONENTS = 100
 #: Retrieval likes a little more ridge than label prediction does.
@@ -32,6 +38,21 @@ MAX_EXACT_SETS = 50_000
 N_LANDMARKS = 1024
 #: Above this many label sets, float32 features get a float32 label similarity: twice as quick.
 FLOAT32_SETS = 2000
+#: By default unlabelled pairs are used if there is one for every four labelled items, and there
+#: are no more labelled items than this. Otherwise they would cost time and add nothing.
+UNLABELLED_SHARE, MANY_LABELLED = 0.25, 10_000
+
+
+@dataclass
+class Layers:
+    """What the two layers find. The directions are in the coordinates of their summary."""
+
+    directions: list[np.ndarray]
+    projection: np.ndarray
+    labels: LabelSpace
+    history: list[dict[str, float]]
+    ridges: list[float | None]
+    error: float | None
 
 
 class MDLL(LinearModel):
@@ -70,6 +91,10 @@ class MDLL(LinearModel):
     n_landmarks : int, "auto" or None
         Approximate the label similarity through this many label sets. "auto" does so, with 1,024,
         only above 50,000 distinct sets, and warns. None: always exact.
+    pair_weight : float or "auto"
+        Where some pairs have no label: the weight, from 0 to 1, of every pair's similarity to
+        itself, beside the similarity of labels. "auto" chooses it by validation. 0 leaves
+        unlabelled pairs out, as the paper does.
     random_state : ignored
         The fit is deterministic.
     n_threads : int, optional
@@ -87,6 +112,8 @@ class MDLL(LinearModel):
         For each "round": the "covariance" that the components capture (the sum of their singular
         values), the "loss" of the label projection per row, and its relative "change".
     n_iter_ : int
+    pair_weight_ : float
+        0 if unlabelled pairs were left out.
     ridges_ : list of float or None
         Each view's whitening ridge.
     similarity_error_ : float or None
@@ -103,9 +130,11 @@ class MDLL(LinearModel):
     (797, 9)
     """
 
-    _saved = "label_projection_ classes_ history_ n_iter_ ridges_ similarity_error_"
-    capabilities = Capabilities(labels="required", two_views=True)
+    _saved = "label_projection_ classes_ history_ n_iter_ ridges_ similarity_error_ pair_weight_"
     _needs_cross = False
+    #: For models saved before there was a `pair_weight`.
+    pair_weight: float | Literal["auto"] = 0.0
+    pair_weight_ = 0.0
 
     def __init__(
         self,
@@ -121,6 +150,7 @@ class MDLL(LinearModel):
         deflate: bool = False,
         standardize: Scaling = "soft",
         n_landmarks: int | Literal["auto"] | None = "auto",
+        pair_weight: float | Literal["auto"] = "auto",
         random_state: Any = None,
         n_threads: int | None = None,
         verbose: bool | None = None,
@@ -136,6 +166,7 @@ class MDLL(LinearModel):
         self.deflate = deflate
         self.standardize = standardize
         self.n_landmarks = n_landmarks
+        self.pair_weight = pair_weight
         self.random_state = random_state
         self.n_threads = n_threads
         self.verbose = verbose
@@ -154,8 +185,14 @@ class MDLL(LinearModel):
             "deflate": True,
             "standardize": True,
             "n_landmarks": None,
+            "pair_weight": 0.0,
         }
         return cls(**paper | params)
+
+    @property
+    def capabilities(self) -> Capabilities:  # type: ignore[override]
+        unlabelled = self.pair_weight != 0
+        return Capabilities("required", unlabelled, missing_views=True, two_views=True)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -172,11 +209,82 @@ class MDLL(LinearModel):
             check_float("anchor", self.anchor, most=1)
         if self.n_landmarks not in ("auto", None):
             check_int("n_landmarks", self.n_landmarks)
+        if self.pair_weight != "auto":
+            check_float("pair_weight", self.pair_weight, most=1)
 
-    def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
-        self._fit_summary(summarize_in_turn(views, labels, self._work, self._standardizes))
+    def _uses_unlabelled(self, n_labelled: int, n_unlabelled: float) -> bool:
+        if self.pair_weight != "auto":
+            return self.pair_weight > 0 and n_unlabelled > 0
+        return n_labelled <= min(MANY_LABELLED, n_unlabelled / UNLABELLED_SHARE)
+
+    def _summarize(self, views: Sequence[Rows], labels: Labels | None) -> Summary:
+        assert labels is not None
+        labelled = labels.index >= 0
+        n_labelled = max(np.sum(labelled & view.mask) for view in views)
+        if self._uses_unlabelled(n_labelled, np.sum(complete(views) & ~labelled)):
+            return FewLabelsSummary.read(views, labels, self._work, self._standardizes)
+        return summarize_in_turn(views, labels, self._work, self._standardizes)
+
+    def _batch_totals(
+        self, batches: Batches, views: Sequence[Rows], labels: Labels | None
+    ) -> Totals:
+        """While labels are few, prepare for unlabelled pairs, which any later batch may bring."""
+        assert labels is not None
+        earlier = batches.totals.pairs.count if batches.totals else 0
+        n_labelled = earlier + np.sum(complete(views) & (labels.index >= 0))
+        prepared = batches.totals is None or batches.sample is not None
+        if not (prepared and self._uses_unlabelled(n_labelled, np.inf)):
+            batches.sample = None
+            return super()._batch_totals(batches, views, labels)
+        sample = LabelledSample.of(views, labels, [None, None], earlier)
+        sample = LabelledSample.from_state(batches.sample) + sample if batches.sample else sample
+        batches.sample = sample.state()
+        return Totals.of(views, labels, self._work, cross=True, unlabelled=True)
+
+    def _batch_summary(self, batches: Batches, subjects: Sequence[str]) -> Summary:
+        totals = batches.counted
+        if batches.sample and totals.unlabelled:
+            n_labelled = max(totals.view(i).count for i in range(2))
+            if self._uses_unlabelled(n_labelled, totals.unlabelled.count):
+                sample, scalings = (
+                    LabelledSample.from_state(batches.sample),
+                    [self._standardizes] * 2,
+                )
+                return FewLabelsSummary.of(FewLabels(totals, sample, subjects, scalings))
+        return super()._batch_summary(batches, subjects)
 
     def _solve(self, summary: Summary) -> list[np.ndarray]:
+        if not isinstance(summary, FewLabelsSummary):
+            self.pair_weight_ = 0.0
+            return self._kept(self._layers(summary), summary).directions
+        problem = summary.problem
+        labelled = problem.labelled(problem.totals)
+        direct = self._kept(self._layers(labelled), labelled)
+        weights, shares = problem.solve(
+            lambda summary: self._layers(summary).directions,
+            lifted(labelled, direct.directions),
+            None if self.pair_weight == "auto" else self.pair_weight,
+            self.n_components or MAX_COMPONENTS,
+        )
+        self.pair_weight_ = float(shares[0])
+        sums = [v.sums @ v.directions(w) for v, w in zip(labelled.views, weights, strict=True)]
+        self.label_projection_ = direct.labels.regress(sums[0] + sums[1])
+        return summary.directions(weights)
+
+    def _kept(self, solution: Layers, summary: Summary) -> Layers:
+        self.label_projection_, self.classes_ = solution.projection, summary.names
+        self.history_, self.n_iter_ = solution.history, len(solution.history)
+        self.ridges_, self.similarity_error_ = solution.ridges, solution.error
+        if solution.error is not None and self.n_landmarks == "auto":
+            warnings.warn(
+                f"With {len(summary.counts):,} distinct label sets, their similarity was "
+                f"approximated, with a measured relative error of {solution.error:.1e}. "
+                "n_landmarks=None computes it exactly.",
+                stacklevel=2,
+            )
+        return solution
+
+    def _layers(self, summary: Summary) -> Layers:
         work = self._work
         ridges, sides = self._whiten(summary)
         labels = LabelSpace(summary, sides, None if self.mu == "auto" else self.mu, self.anchor)
@@ -222,20 +330,8 @@ class MDLL(LinearModel):
             projection, _ = labels.solve(directions)
 
         weights = [side.axes @ columns for side, columns in zip(sides, directions, strict=True)]
-        self.label_projection_, *weights = fix_signs(projection, *weights)
-        self.classes_ = summary.names
-        self.history_ = history
-        self.n_iter_ = len(history)
-        self.ridges_ = ridges
-        self.similarity_error_ = None if n_landmarks is None else error
-        if n_landmarks and self.n_landmarks == "auto":
-            warnings.warn(
-                f"With {len(summary.counts):,} distinct label sets, their similarity was "
-                f"approximated, with a measured relative error of {error:.1e}. "
-                "n_landmarks=None computes it exactly.",
-                stacklevel=2,
-            )
-        return weights
+        projection, *weights = fix_signs(projection, *weights)
+        return Layers(weights, projection, labels, history, ridges, error if n_landmarks else None)
 
     def _rotate(self, matrix: np.ndarray) -> None:
         super()._rotate(matrix)

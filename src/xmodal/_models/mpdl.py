@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities
+from xmodal._core.groups import complete, complete_pairs
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import SERIAL
 from xmodal._models.agreement import mean_cosines
@@ -122,7 +123,7 @@ class MPDL(Model):
 
     _saved = "dictionaries_ selected_ history_ n_components_ ridges_ standardize_ "
     _saved += "_means_ _weights_ _normalized_ _lasso_alpha_ tie_"
-    capabilities = Capabilities(labels="ignored")
+    capabilities = Capabilities(labels="ignored", missing_views=True)
 
     #: For models saved before there was a `tie`.
     tie: float | str = "auto"
@@ -201,13 +202,16 @@ class MPDL(Model):
         """
         with self._fitting(views, y) as (rows, _):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            paired = complete(rows)
+            groups = read_groups(pace_groups, paired)
+            rows = complete_pairs(rows, None, type(self).__name__)[0]
             settings = read_settings(self.get_params(), seed).for_views(rows)
-            groups = read_groups(pace_groups, len(rows[0]))
             checkpoint = Checkpoint(
                 self.checkpoint, any_seed=not isinstance(self.random_state, Integral)
             )
             result = fit(rows, groups, settings, checkpoint, self._work)
-            self.dictionaries_, self.selected_ = result.dictionaries, result.selected
+            self.dictionaries_, self.selected_ = result.dictionaries, paired.copy()
+            self.selected_[paired] = result.selected
             self.history_, self.n_components_ = result.history, len(result.dictionaries[0])
             self.ridges_, self.standardize_ = result.choice.ridges, result.choice.standardize
             self.tie_ = result.choice.tie
@@ -259,7 +263,7 @@ class MPDL(Model):
             warnings.warn(f"keep={self.keep} has no effect with pace=None.", stacklevel=3)
         if not result.paced_to_end:
             warnings.warn(
-                f"After max_iter={self.max_iter} rounds only {self.selected_.mean():.0%} of the "
+                f"After max_iter={self.max_iter} rounds only {result.selected.mean():.0%} of the "
                 "pairs were selected. Raise mu_step or max_iter.",
                 ConvergenceWarning,
                 stacklevel=3,

@@ -89,7 +89,7 @@ class ViewReader:
         self.project = projection[0] if projection else None
         self.width = projection[1] if projection else view.shape[1]
         self.held = self.width if view.sparse else view.shape[1]
-        first = 0 if labels is None else int(np.argmax(labels.index >= 0))
+        first = 0 if labels is None or not len(view) else int(np.argmax(labels.index >= 0))
         rows = slice(first, first + min(256, block_rows(self.held)))
         sample = dense(self._block(rows))
         if labels is not None:

@@ -16,7 +16,7 @@ from xmodal._solvers.lasso import Lasso, solve_lasso
 #: Early atoms are rough, and a sample moves them as well as all the rows would.
 FIRST_SAMPLE = 512
 SAMPLE_GROWTH = 1.2
-#: The share of its last step by which an atom is carried on, in passes over all the rows.
+#: The share of its last step by which an atom is carried on, in epochs over all the rows.
 MOMENTUM = 0.7
 #: While the atoms still move, rough codes from a warm start are enough.
 CODE_TOLERANCE = 1e-3
@@ -45,8 +45,8 @@ def learn_atoms(
     """The dictionary, atoms × features, in X's type.
 
     Codes and atoms are updated in turn: on growing samples, and then on all the rows, for
-    `max_iter` passes or until one gains less than `tol` of the objective. Unused atoms are
-    replaced. Atoms have length 1, as a shorter one would only make its codes dearer.
+    `max_iter` epochs or until one gains less than `tol` of the objective. Unused atoms are
+    replaced. Atoms have length 1, as a shorter one would only raise its codes' penalty.
     """
     n_rows = X.shape[0]
     atoms = _unit(random.standard_normal((n_atoms, X.shape[1]), X.dtype))

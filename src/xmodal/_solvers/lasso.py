@@ -98,7 +98,7 @@ def solve_lasso(
     return codes
 
 
-class Encoder:
+class SparseCoder:
     """Exact lasso codes of blocks of rows against one dictionary, whatever its scale.
 
     A float32 row whose code is in doubt is solved again in float64.

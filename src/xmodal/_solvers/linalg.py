@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -50,16 +51,32 @@ def fix_signs(first: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     return [weights * np.where(largest < 0, -1.0, 1.0) for weights in (first, *others)]
 
 
+def procrustes(cross: np.ndarray) -> np.ndarray:
+    """The R with orthonormal rows that brings A R nearest to B, given AᵀB.
+
+    If B is narrower than A, it is taken to have columns of zeros at its end.
+    """
+    cross = np.pad(cross, ((0, 0), (0, max(len(cross) - cross.shape[1], 0))))
+    left, _, right = np.linalg.svd(cross, full_matrices=False)
+    return left @ right
+
+
+def as_factors(weights: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """Weights in the float type of the rows that they will multiply, unless they overflow it."""
+    if dtype == np.float32 and np.abs(weights).max(initial=0) > MAX_FLOAT32_WEIGHT:
+        return weights
+    return weights.astype(dtype, copy=False)
+
+
 def project(block: Matrix, mean: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """``(block − mean) @ weights``, without making a sparse block dense or losing digits."""
     if sparse.issparse(block):
         scores = block @ weights
         scores -= mean @ weights
         return scores
-    if block.dtype == np.float32 and np.abs(weights).max(initial=0) > MAX_FLOAT32_WEIGHT:
-        return ((block - mean) @ weights).astype(np.float32)
+    factors = as_factors(weights, block.dtype)
     rounded = mean.astype(block.dtype)
-    scores = (block - rounded) @ weights.astype(block.dtype, copy=False)
+    scores = ((block - rounded) @ factors).astype(block.dtype, copy=False)
     if block.dtype != mean.dtype:
         scores -= ((mean - rounded) @ weights).astype(block.dtype)
     return scores

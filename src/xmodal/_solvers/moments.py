@@ -1,7 +1,7 @@
 """One pass over paired rows, reduced to statistics that can be added."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -75,6 +75,7 @@ class Moments:
                 + other.products[i, j]
                 + np.outer(self.count * share * gaps[i], gaps[j])
                 for (i, j), mine in self.products.items()
+                if (i, j) in other.products
             },
             single=self.single or other.single,
             repeats=self.repeats + other.repeats,
@@ -97,6 +98,95 @@ class Moments:
                     sums[places[sets]] += part.sums[i][sets] + np.outer(part.counts[sets], gap)
         return total
 
+    def without(self, other: "Moments") -> "Moments":
+        """The moments once some of the rows, those of `other`, are taken away."""
+        negative = replace(
+            other,
+            count=-other.count,
+            products={key: -product for key, product in other.products.items()},
+            counts=-other.counts,
+            sums=[-sums for sums in other.sums],
+        )
+        rest = self + negative
+        share = rest.count / self.count
+        rest.repeats = int(share * self.repeats)
+        rest.within = {key: share * product for key, product in self.within.items()}
+        for i in range(len(rest.means)):
+            # What is left of a column that varied only in those rows is rounding error.
+            gone = np.diag(rest.products[i, i]) < 1e-5 * np.diag(self.products[i, i])
+            rest.products[i, i][gone] = rest.products[i, i][:, gone] = 0
+        if rest.labels is not None:
+            used = np.flatnonzero(rest.counts)
+            rest.labels, rest.counts = rest.labels[used], rest.counts[used]
+            rest.sums = [sums[used] for sums in rest.sums]
+        return rest
+
+    def only(self, position: int) -> "Moments":
+        """The moments of one view."""
+        key = position, position
+        return replace(
+            self,
+            means=[self.means[position]],
+            products={(0, 0): self.products[key]},
+            sums=[self.sums[position]],
+            within={(0, 0): self.within[key]} if key in self.within else {},
+        )
+
+    def embedded(self, weights: Sequence[np.ndarray], centres: Sequence[np.ndarray]) -> "Moments":
+        """The moments of one view: the sum over these of ``(row − centre) @ weights``."""
+
+        def joined(products: dict[tuple[int, int], np.ndarray]) -> dict[tuple[int, int], Any]:
+            parts = {(i, j): weights[i].T @ p @ weights[j] for (i, j), p in products.items()}
+            terms = [part if i == j else part + part.T for (i, j), part in parts.items()]
+            return {(0, 0): sum(terms)} if terms else {}
+
+        views = range(len(weights))
+        return replace(
+            self,
+            means=[np.sum([(self.means[i] - centres[i]) @ weights[i] for i in views], axis=0)],
+            products=joined(self.products),
+            sums=[np.sum([self.sums[i] @ weights[i] for i in views], axis=0)],
+            within=joined(self.within),
+        )
+
+    def state(self) -> dict[str, Any]:
+        """Plain values that can be saved."""
+        return vars(self) | {
+            "products": [[i, j, product] for (i, j), product in self.products.items()],
+            "within": [[i, j, product] for (i, j), product in self.within.items()],
+            "labels": None if self.labels is None else dict(vars(self.labels)),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Moments":
+        """The reverse of `state`. Other entries are passed over."""
+        known = {each.name: state[each.name] for each in fields(cls) if each.name in state}
+        for name in ("products", "within"):
+            known[name] = {(i, j): product for i, j, product in state.get(name, ())}
+        return cls(**known | {"labels": state["labels"] and Labels(**state["labels"])})
+
+    def fits(self, widths: Sequence[int]) -> bool:
+        """Every part has the type and shape that views of these widths give."""
+        expected: list[tuple[Any, tuple[int, ...]]] = []
+        expected += [(mean, (n,)) for mean, n in zip(self.means, widths, strict=True)]
+        products = [*self.products.items(), *self.within.items()]
+        expected += [(p, (widths[i], widths[j])) for (i, j), p in products]
+        if (labels := self.labels) is not None:
+            n_sets = len(labels)
+            expected += [
+                (self.counts, (n_sets,)),
+                (labels.index, (n_sets,)),
+                (labels.sets, (n_sets, len(labels.names))),
+                *((sums, (n_sets, n)) for sums, n in zip(self.sums, widths, strict=True)),
+            ]
+        return (
+            isinstance(self.single, bool)
+            and all(type(n) is int and n >= 0 for n in (self.count, self.skipped, self.repeats))
+            and all((i, i) in self.products for i in range(len(widths)))
+            and all(a.shape == shape and a.dtype.kind in "bif" for a, shape in expected)
+            and (labels is None or (labels.names.ndim == 1 and sparse.issparse(labels.sets)))
+        )
+
 
 def accumulate(
     views: Sequence[Rows],
@@ -112,6 +202,9 @@ def accumulate(
     """
     projections = projections or [None] * len(views)
     function = partial(_accumulate, cross=cross, projections=projections)
+    if not len(views[0]):
+        empty = [Rows(np.zeros(view.shape), view.what) for view in views]
+        return function(empty, labels, work)
     groups = item_groups(views, labels)
     if groups is None or groups.max() + 1 > (1 - MATERIAL) * len(groups):
         return reduce_partitions(function, views, labels, work)
@@ -203,7 +296,9 @@ def _accumulate(
         skipped=n_rows - count,
         means=[each.shift + gap for each, gap in zip(reader.views, gaps, strict=True)],
         products=products,
-        labels=labels and replace(labels, index=np.arange(len(counts), dtype=np.int32)),
+        labels=None
+        if labels is None
+        else replace(labels, index=np.arange(len(counts), dtype=np.int32)),
         counts=counts,
         sums=sums,
         single=any(each.dtype == np.float32 for each in reader.views),

@@ -66,7 +66,8 @@ class Pairs:
         """
         banks, groups = [], []
         for position, view in enumerate(self.views):
-            rows = random.permutation(self.distinct(position)[0])
+            rows = self.distinct(position)[0]
+            rows = random.permutation(rows[view.mask[rows]])
             by_group = np.argsort(self.groups[rows], kind="stable")
             ordered = self.groups[rows][by_group]
             turn = np.empty(len(rows), np.intp)

@@ -11,7 +11,7 @@ from xmodal._core.labels import Labels
 from xmodal._core.matrices import squared_lengths
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.work import Work
-from xmodal._solvers.linalg import column_scales
+from xmodal._solvers.linalg import as_factors, column_scales
 
 SCALINGS = (None, "standard", "soft", "unit", "pearson", "tfidf")
 #: Below this share of non-zeros a view counts as sparse, however it is stored.
@@ -19,7 +19,7 @@ SPARSE_DENSITY = 0.1
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnStatistics:
     """The statistics of each column of a view."""
 
     n_rows: int
@@ -29,11 +29,13 @@ class Columns:
     signed: bool
 
     @classmethod
-    def of(cls, rows: Rows, work: Work, labels: Labels | None = None) -> "Columns":
+    def of(cls, rows: Rows, work: Work, labels: Labels | None = None) -> "ColumnStatistics":
         """Read, and so check, every row. With `labels`, only the labelled ones count.
 
         An item counts once, however many rows it stands in.
         """
+        if rows.present is not None:
+            return cls.of(rows.stored, work, None if labels is None else labels[rows.present])
         if rows.index is not None:
             if labels is not None:
                 rows = rows.take(np.flatnonzero(labels.index >= 0))
@@ -84,6 +86,9 @@ class Columns:
         return None
 
 
+Columns = ColumnStatistics
+
+
 def rescale(
     block: Matrix, scaling: str | None, centre: np.ndarray | None, scales: np.ndarray | None
 ) -> Matrix:
@@ -96,7 +101,7 @@ def rescale(
         if scaling == "pearson":
             block -= block.mean(axis=1, keepdims=True)
     if scales is not None:
-        block = _times(block, scales.astype(dtype))
+        block = _times(block, as_factors(scales, dtype)).astype(dtype, copy=False)
     return damp_lengths(block) if scaling in ("unit", "pearson", "tfidf") else block
 
 

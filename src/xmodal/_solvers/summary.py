@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.groups import complete, selected
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, column_scales, principal_axes
-from xmodal._solvers.moments import Moments, accumulate
-from xmodal._solvers.wide import Reduction, reduce_if_wide
+from xmodal._solvers.moments import Moments
+from xmodal._solvers.totals import Totals
+from xmodal._solvers.wide import Reduction, is_wide, reduce_wide
 
 
 @dataclass
@@ -23,6 +25,8 @@ class ViewSummary:
     ----------
     mean, scales : arrays of shape (n_features,)
         What is taken off the raw features, and what they are then multiplied by.
+    variances : array of shape (n_features,)
+        Of the raw features.
     covariance : array of shape (r, r)
         With divisor n.
     sums : array of shape (G, r)
@@ -34,13 +38,14 @@ class ViewSummary:
     lift : function
         Turns r × k directions into the n_features × k weights that act on raw, centred rows.
     repeats : int
-        The rows less their groups.
+        The summary's count less this view's independent rows.
     within : array of shape (r, r) or None
         The part of `covariance` that lies within groups, if there is any.
     """
 
     mean: np.ndarray
     scales: np.ndarray
+    variances: np.ndarray
     covariance: np.ndarray
     sums: np.ndarray
     total_variance: float
@@ -71,6 +76,15 @@ class ViewSummary:
             kept = np.flatnonzero(values > noise * values[0])
             self._axes = values[kept], vectors[:, kept]
         self.noise = noise
+
+    def directions(self, weights: np.ndarray) -> np.ndarray:
+        """The reverse of `lift`, for a view that was not rotated."""
+        scales = self.scales[:, None]
+        return np.divide(weights, scales, out=np.zeros(weights.shape), where=scales > 0)
+
+    def between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The covariance between two weights' embeddings, for a view that was not rotated."""
+        return self.directions(left).T @ (self.covariance @ self.directions(right))
 
     def whitener(self, ridge: float) -> np.ndarray:
         """W, of shape (r, rank), with Wᵀ (covariance + ridge × mean eigenvalue × I) W = I."""
@@ -128,26 +142,68 @@ def summarize_with_rows(
     views: Sequence[Rows], labels: Labels | None, work: Work, *, cross: bool, standardize: Scaling
 ) -> tuple[Summary, list[Rows]]:
     """The summary, and the rows that it read: for a wide view of few rows, their coordinates."""
-    reductions = [
-        reduce_if_wide(views, position, labels, work, standardize=standardize)
-        for position in range(len(views))
-    ]
-    rows = [r.rows if r else view for r, view in zip(reductions, views, strict=True)]
+    if labels is None:
+        views = selected(views, None, complete(views))[0]
+    else:
+        _require_rows([np.sum(labels.index[v.mask] >= 0) for v in views], [v.what for v in views])
+    rows, reductions = reduced(views, labels, work, standardize, by_pairs=labels is None)
     projections = [r.projection if r else None for r in reductions]
-    moments = accumulate(rows, labels, work, cross=cross, projections=projections)
+    totals = Totals.of(rows, labels, work, cross=cross, projections=projections)
     subjects = [view.what for view in views]
-    return from_moments(moments, subjects, standardize=standardize, reductions=reductions), rows
+    return from_totals(totals, subjects, standardize=standardize, reductions=reductions), rows
+
+
+def reduced(
+    views: Sequence[Rows], labels: Labels | None, work: Work, scaling: Scaling, *, by_pairs: bool
+) -> tuple[list[Rows], list[Reduction | None]]:
+    """The rows to read, and the reduction of each wide view. `by_pairs`, the others guide it."""
+    reductions = []
+    for i, view in enumerate(views):
+        others = [*views[:i], *views[i + 1 :]] if by_pairs else []
+        wide = is_wide(view)
+        reductions.append(reduce_wide(view, others, labels, work, scaling) if wide else None)
+    return [r.rows if r else view for r, view in zip(reductions, views, strict=True)], reductions
+
+
+def from_totals(
+    totals: Totals,
+    subjects: Sequence[str],
+    *,
+    standardize: Scaling | Sequence[Scaling],
+    reductions: Sequence[Reduction | None] | None = None,
+) -> Summary:
+    """As `from_moments`, where each view may have rows that the others lack."""
+    moments, independent = totals.completed()
+    _require_rows(independent if totals.unpaired else [moments.count] * len(subjects), subjects)
+    summary = from_moments(moments, subjects, standardize=standardize, reductions=reductions)
+    if totals.unpaired:
+        for i, view in enumerate(summary.views):
+            view.repeats = summary.count - independent[i]
+            if reductions and reductions[i]:
+                shift = view.directions(view.directions(view.lift(moments.means[i][:, None])))
+                view.mean = view.mean + shift[:, 0]
+    return summary
+
+
+def _require_rows(counts: Sequence[int], subjects: Sequence[str]) -> None:
+    for count, subject in zip(counts, subjects, strict=True):
+        if count < 2:
+            raise ValueError(
+                f"{subject} has {count} row{'' if count else 's'} to learn from, and needs 2. "
+                "A row counts if it has a label or, for a model without labels, every other view."
+            )
 
 
 def from_moments(
     moments: Moments,
     subjects: Sequence[str],
     *,
-    standardize: Scaling,
+    standardize: Scaling | Sequence[Scaling],
     reductions: Sequence[Reduction | None] | None = None,
 ) -> Summary:
     """Scale the moments. `subjects` name the views in messages."""
     n = moments.count
+    scalings: Any = standardize if np.ndim(standardize) else [standardize] * len(subjects)
     views = []
     scales: list[np.ndarray] = []
 
@@ -158,11 +214,12 @@ def from_moments(
         covariance = moments.products[i, i] / n
         if reduction:
             scale = np.ones(len(covariance))
-            mean, variances, lift = reduction.mean, reduction.variances, reduction.lift
+            mean, raw, lift = reduction.mean, reduction.variances, reduction.lift
+            variances = raw * reduction.scales**2
         else:
-            mean, variances = moments.means[i], np.diag(covariance)
-            scale = column_scales(mean, variances, standardize=standardize)
-            variances, lift = variances * scale**2, partial(np.multiply, scale[:, None])
+            mean, raw = moments.means[i], np.diag(covariance).copy()
+            scale = column_scales(mean, raw, standardize=scalings[i])
+            variances, lift = raw * scale**2, partial(np.multiply, scale[:, None])
         if not variances.any():
             raise ValueError(f"{subjects[i]} is the same in every training row: nothing to learn.")
         covariance *= scale
@@ -172,6 +229,7 @@ def from_moments(
             ViewSummary(
                 mean=mean,
                 scales=reduction.scales if reduction else scale,
+                variances=raw,
                 covariance=covariance,
                 sums=moments.sums[i] * scale,
                 total_variance=float(variances.sum()),

@@ -6,7 +6,7 @@ which are the ones that retrieval needs and which an SVD alone may miss.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -45,28 +45,32 @@ class Reduction:
     lift: Callable[[np.ndarray], np.ndarray]
 
 
-def reduce_if_wide(
-    views: Sequence[Rows], position: int, labels: Labels | None, work: Work, *, standardize: Scaling
-) -> Reduction | None:
-    """Coordinates for one view, or None if it is narrow enough as it is."""
-    view = views[position]
+def is_wide(view: Rows) -> bool:
+    """The view is better reduced than summed as it is."""
+    n_rows, width = view.stored.distinct()[0].shape
+    few_rows = n_rows <= MAX_ROWS and not view.distributed
+    return width > MAX_FEATURES or (few_rows and width > max(1000, 2 * n_rows))
+
+
+def reduce_wide(
+    view: Rows, others: Sequence[Rows], labels: Labels | None, work: Work, standardize: Scaling
+) -> Reduction:
+    """Coordinates for the view's labelled rows. The labels and `others` guide approximate ones."""
+    if view.present is not None:
+        labels = None if labels is None else labels[view.present]
+        reduction = reduce_wide(view.stored, [], labels, work, standardize)
+        return replace(reduction, rows=reduction.rows.among(view.present))
     items, index = view.distinct()
-    n_rows, width = items.shape
-    few_rows = n_rows <= MAX_ROWS and not any(v.distributed for v in views)
-    if width <= MAX_FEATURES and not (few_rows and width > max(1000, 2 * n_rows)):
-        return None
     mean, variances = _column_moments(view, labels, work)
     scales = column_scales(mean, variances, standardize=standardize)
-    if few_rows:
+    if len(items) <= MAX_ROWS:
         kept = np.ones(len(view), bool) if labels is None else labels.index >= 0
         kept = kept if index is None else np.bincount(index, kept) > 0
         rows, lift = _row_span(items, kept, mean, scales, work)
-        return Reduction(mean, scales, variances * scales**2, rows.repeat(index), None, lift)
-    weights = _guided_svd(views, position, labels, mean, scales, work)
+        return Reduction(mean, scales, variances, rows.repeat(index), None, lift)
+    weights = _guided_svd(view, others, labels, mean, scales, work)
     projection = (partial(project, mean=mean, weights=weights), weights.shape[1])
-    return Reduction(
-        mean, scales, variances * scales**2, view, projection, partial(np.matmul, weights)
-    )
+    return Reduction(mean, scales, variances, view, projection, partial(np.matmul, weights))
 
 
 def _labelled(block: Matrix, labels: Labels | None) -> Matrix:
@@ -127,23 +131,21 @@ def _row_span(
 
 
 def _guided_svd(
-    views: Sequence[Rows],
-    position: int,
+    view: Rows,
+    others: Sequence[Rows],
     labels: Labels | None,
     mean: np.ndarray,
     scales: np.ndarray,
     work: Work,
 ) -> np.ndarray:
     """Raw-feature weights of the coordinates."""
-    view = views[position]
     require_memory(
         7 * 8 * view.shape[1] * (N_SINGULAR + N_GUIDES),
         f"{view.what}, with {view.shape[1]:,} features,",
         "Drop its rarest features.",
     )
     random = np.random.default_rng(0)
-    others = [other for i, other in enumerate(views) if i != position and labels is None]
-    widths = [other.shape[1] for other in others] if labels is None else [len(labels.names)]
+    widths = [other.shape[1] for other in others] + ([] if labels is None else [len(labels.names)])
     share = max(N_GUIDES // max(len(widths), 1), 1)
     mixers = [np.eye(w) if w <= share else random.standard_normal((w, share)) for w in widths]
     scales = scales[:, None]
@@ -156,9 +158,9 @@ def _guided_svd(
         return product
 
     def guide_terms(blocks: list[Matrix], labels: Labels | None) -> list[np.ndarray]:
-        guides = blocks[1:] if labels is None else [_labelled(labels.matrix(), labels)]
+        guides = blocks[1:] + ([] if labels is None else [labels.matrix()])
         columns = [guide @ mixer for guide, mixer in zip(guides, mixers, strict=True)]
-        return [covariance(_labelled(blocks[0], labels), np.hstack(columns))]
+        return [covariance(_labelled(blocks[0], labels), _labelled(np.hstack(columns), labels))]
 
     def times_scatter(directions: np.ndarray) -> np.ndarray:
         weights = directions * scales

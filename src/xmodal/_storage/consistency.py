@@ -30,7 +30,7 @@ def check_loaded(content: dict[str, Any]) -> Any:
     if isinstance(model, Model):
         _check_views(model)
     if "_batches_" in vars(model):
-        _check_batches(model)
+        model._check_batches()
     try:
         same = content["widths"] is None or _embed_trial(model) == content["widths"]
     except ValueError as error:
@@ -82,31 +82,3 @@ def _check_views(model: Model) -> None:
     for width, header in zip(widths, columns, strict=True):
         if check_int("a view's width", width) != (width if header is None else len(header)):
             raise ValueError("the columns and widths of its views do not agree.")
-
-
-def _check_batches(model: Any) -> None:
-    """The statistics of `partial_fit` are checked by shape: they may be too few to solve yet."""
-    moments, widths = model._batch_moments(), model.n_features_
-    check_int("the number of rows", moments.count, 0)
-    check_int("the number of unlabelled rows", moments.skipped, 0)
-    expected: list[tuple[Any, tuple[int, ...]]] = []
-    expected += [(mean, (n,)) for mean, n in zip(moments.means, widths, strict=True)]
-    check_int("the number of repeated rows", moments.repeats, 0)
-    products = [*moments.products.items(), *moments.within.items()]
-    expected += [(p, (widths[i], widths[j])) for (i, j), p in products]
-    if (labels := moments.labels) is not None:
-        n_sets = len(labels)
-        expected += [
-            (moments.counts, (n_sets,)),
-            (labels.index, (n_sets,)),
-            (labels.sets, (n_sets, len(labels.names))),
-            *((sums, (n_sets, n)) for sums, n in zip(moments.sums, widths, strict=True)),
-        ]
-    if not (
-        isinstance(moments.single, bool)
-        and all((i, i) in moments.products for i in range(len(widths)))
-        and all(a.shape == shape and a.dtype.kind in "bif" for a, shape in expected)
-        and (labels is None or (labels.names.ndim == 1 and sparse.issparse(labels.sets)))
-    ):
-        raise ValueError("the statistics of its batches do not fit its views.")
-    model._check_params()

@@ -33,7 +33,7 @@ class CFA(LinearModel):
     """
 
     _saved = "covariances_"
-    capabilities = Capabilities(labels="ignored", two_views=True)
+    capabilities = Capabilities(labels="ignored", missing_views=True, two_views=True)
 
     def __init__(
         self,

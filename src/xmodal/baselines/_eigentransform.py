@@ -30,7 +30,7 @@ class Eigentransform(LinearModel):
         As in `CCA`.
     """
 
-    capabilities = Capabilities(labels="ignored", two_views=True)
+    capabilities = Capabilities(labels="ignored", missing_views=True, two_views=True)
 
     def __init__(
         self,

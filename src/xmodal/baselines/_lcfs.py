@@ -39,7 +39,7 @@ class LCFS(SupervisedLinearModel):
     """
 
     _saved = "alphas_"
-    _selects_features = True
+    _selects_features = _predicts_labels = True
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ class LGCFL(SupervisedLinearModel):
 
     _saved = "alphas_"
     _needs_cross = False
-    _selects_features = True
+    _selects_features = _predicts_labels = True
 
     def __init__(
         self,

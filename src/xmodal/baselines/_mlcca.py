@@ -49,7 +49,7 @@ class MLCCA(SupervisedLinearModel):
     """
 
     _saved = "ridges_ correlations_"
-    capabilities = Capabilities(labels="required", two_views=True)
+    capabilities = Capabilities(labels="required", missing_views=True, two_views=True)
     _needs_cross = False
 
     def __init__(

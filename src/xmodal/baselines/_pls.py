@@ -30,7 +30,7 @@ class PLS(LinearModel):
         As in `CCA`.
     """
 
-    capabilities = Capabilities(labels="ignored", two_views=True)
+    capabilities = Capabilities(labels="ignored", missing_views=True, two_views=True)
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class PLS(LinearModel):
         check_choice("mode", self.mode, ("canonical", "regression"))
 
     def _solve(self, summary: Summary) -> list[np.ndarray]:
-        first, second = (_Deflation(*view.axes) for view in summary.views)
+        first, second = (_Residuals(*view.axes) for view in summary.views)
         cross = first.basis.T @ summary.cross[0, 1] @ second.basis
         floor = RANK_TOLERANCE * np.linalg.norm(cross)
         predicted = []
@@ -70,7 +70,7 @@ class PLS(LinearModel):
         return fix_signs(first.basis @ first.weights, second.basis @ np.linalg.pinv(predicted))
 
 
-class _Deflation:
+class _Residuals:
     """One view, on its principal axes, less the scores that were taken from it."""
 
     def __init__(self, values: np.ndarray, basis: np.ndarray) -> None:

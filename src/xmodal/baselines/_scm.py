@@ -46,7 +46,7 @@ class SCM(Model):
     """
 
     _saved = "matching_ n_components_ n_unlabelled_"
-    capabilities = Capabilities(labels="required")
+    capabilities = Capabilities(labels="required", missing_views=True)
 
     def __init__(
         self,

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from xmodal._core.contract import Capabilities
+from xmodal._core.groups import complete_pairs
 from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
 from xmodal._models.linear import LinearModel
-from xmodal._solvers.moments import accumulate
-from xmodal._solvers.summary import Summary, from_moments, summarize
+from xmodal._solvers.summary import Summary, from_totals
+from xmodal._solvers.totals import Totals
 from xmodal._solvers.wide import MAX_FEATURES
 
 
@@ -25,7 +26,7 @@ class SummaryWithRows(Summary):
 class SupervisedLinearModel(LinearModel):
     """A linear model whose `_solve`, when called by `fit`, gets a `SummaryWithRows`."""
 
-    capabilities = Capabilities(labels="required")
+    capabilities = Capabilities(labels="required", missing_views=True)
     #: The method treats features one by one, so views are rotated only if they must be.
     _selects_features = False
 
@@ -50,11 +51,13 @@ class SupervisedLinearModel(LinearModel):
         super()._check_params()
         check_choice("unit_labels", self.unit_labels, (True, False))
 
-    def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
-        cross, standardize = self._needs_cross, self._standardizes
+    def _summarize(self, views: Sequence[Rows], labels: Labels | None) -> Summary:
+        if self._rereading_setting:
+            name = f"{type(self).__name__} with {self._rereading_setting}"
+            views, labels = complete_pairs(views, labels, name)
         if self._selects_features and max(self.n_features_) <= MAX_FEATURES:
-            moments = accumulate(views, labels, self._work, cross=cross)
-            summary = from_moments(moments, [v.what for v in views], standardize=standardize)
+            totals = Totals.of(views, labels, self._work, cross=self._needs_cross)
+            summary = from_totals(totals, [v.what for v in views], standardize=self._standardizes)
         else:
-            summary = summarize(views, labels, self._work, cross=cross, standardize=standardize)
-        self._fit_summary(SummaryWithRows(**vars(summary), rows=views, labels=labels))
+            summary = super()._summarize(views, labels)
+        return SummaryWithRows(**vars(summary), rows=views, labels=labels)

@@ -65,6 +65,10 @@ class LabelSpace:
         )
         return projection, float(energy - np.vdot(projection, targets) / self.counts.sum()) / 2
 
+    def regress(self, sums: np.ndarray) -> np.ndarray:
+        """P by eq. 10, from the sums by label set of both views' embeddings."""
+        return self.inverse @ (self.sets.T @ sums)
+
     def _spread(self, points: np.ndarray, mean_square: float) -> np.ndarray:
         """The points, centred and scaled to this mean squared distance between two items."""
         shares = self.counts / self.counts.sum()

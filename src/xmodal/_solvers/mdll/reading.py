@@ -36,7 +36,8 @@ def summarize_in_turn(
     views: Sequence[Rows], labels: Labels | None, work: Work, standardize: Scaling
 ) -> Summary:
     """`summarize` for two views, without the covariance between them."""
-    if len(views[0]) <= BLOCK_ROWS or any(v.distributed or v.index is not None for v in views):
+    plain = all(v.index is None and v.present is None and not v.distributed for v in views)
+    if len(views[0]) <= BLOCK_ROWS or not plain:
         return summarize(views, labels, work, cross=False, standardize=standardize)
     order = 1 if views[0].shape[1] >= views[1].shape[1] else -1
     wide, narrow = views[::order]

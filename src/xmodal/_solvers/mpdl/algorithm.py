@@ -10,7 +10,7 @@ from xmodal._solvers.mpdl.codes import CodeSums, update_codes
 from xmodal._solvers.mpdl.dictionaries import update_dictionaries
 from xmodal._solvers.mpdl.pacing import raise_threshold, score_pairs
 from xmodal._solvers.mpdl.pairs import TrainingPairs
-from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
+from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, MPDLSettings
 
 
 @dataclass
@@ -42,7 +42,7 @@ def learn(pairs: TrainingPairs, now: Progress, after_round: Callable[[], Any]) -
         after_round()
 
 
-def objective(sums: CodeSums, now: Progress, settings: Settings) -> dict[str, Any]:
+def objective(sums: CodeSums, now: Progress, settings: MPDLSettings) -> dict[str, Any]:
     """Eq. 7 and its terms, as the next entry of the history."""
     views = zip(now.dictionaries, sums.grams, sums.products, strict=True)
     explained = sum(np.vdot(atoms, 2 * product - gram @ atoms) for atoms, gram, product in views)
@@ -57,7 +57,7 @@ def objective(sums: CodeSums, now: Progress, settings: Settings) -> dict[str, An
     return {**first, **terms, "mu": now.mu, "n_selected": sums.n_selected}
 
 
-def starts_afresh(history: list[dict[str, Any]], n_rows: int, settings: Settings) -> bool:
+def starts_afresh(history: list[dict[str, Any]], n_rows: int, settings: MPDLSettings) -> bool:
     """Whether pairs were left out for disagreeing, with rounds and enough pairs to go on."""
     return (
         settings.pace == "agreement"

@@ -18,8 +18,8 @@ from xmodal._core.files import PathLike, read_archive, write_archive
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.mpdl.algorithm import Progress
-from xmodal._solvers.mpdl.pairs import Partition, Source, TrainingPairs
-from xmodal._solvers.mpdl.settings import VERSION, Settings
+from xmodal._solvers.mpdl.pairs import Partition, PartitionInput, TrainingPairs
+from xmodal._solvers.mpdl.settings import VERSION, MPDLSettings
 from xmodal._solvers.mpdl.whitening import Space
 
 KIND = "checkpoint"
@@ -44,8 +44,8 @@ class Checkpoint:
         self.written: int | None = None
 
     def claim(
-        self, views: Sequence[Rows], groups: np.ndarray | None, settings: Settings, work: Work
-    ) -> Settings:
+        self, views: Sequence[Rows], groups: np.ndarray | None, settings: MPDLSettings, work: Work
+    ) -> MPDLSettings:
         """Refuse a folder that holds another fit. With `any_seed`, take over the seed it has."""
         if not self.folder:
             return settings
@@ -59,10 +59,10 @@ class Checkpoint:
             path, {"data": (), "settings": tuple(n for n in vars(settings) if n not in ADDED)}
         )
         before = ADDED | saved["settings"]
-        if before["version"] == 1:
-            settings = replace(
-                settings, version=1, tie=0.0 if settings.tie == "auto" else settings.tie
-            )
+        if before["version"] in (1, 2):
+            settings = replace(settings, version=before["version"])
+        if settings.version == 1:
+            settings = replace(settings, tie=0.0 if settings.tie == "auto" else settings.tie)
             if before["neighbors"] == "exact" and settings.neighbors == "auto":  # without faiss
                 settings = replace(settings, neighbors="exact")
         if self.any_seed:
@@ -151,7 +151,7 @@ def _axes(spaces: list[Space]) -> np.ndarray:
     return np.concatenate([np.cos(np.arange(len(w))) @ w for w in weights])
 
 
-def _digests(source: Source, work: Work) -> list[str]:
+def _digests(source: PartitionInput, work: Work) -> list[str]:
     digest = hashlib.sha256(b"" if source.groups is None else source.groups.tobytes())
     digest.update(b"" if source.items is None else source.items.astype("<i8").tobytes())
     for view in source.views:

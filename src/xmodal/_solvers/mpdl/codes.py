@@ -13,7 +13,7 @@ from xmodal._kernels import fista, pacing
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.mpdl.graph import Graph, no_graph
 from xmodal._solvers.mpdl.pairs import Partition
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.settings import MPDLSettings
 from xmodal._solvers.mpdl.whitening import add_up, among
 
 #: The code values in one block of rows.
@@ -67,7 +67,7 @@ class CodeSums:
 
 
 def update_codes(
-    state: Partition, dictionaries: list[np.ndarray], mu: float, settings: Settings, work: Work
+    state: Partition, dictionaries: list[np.ndarray], mu: float, settings: MPDLSettings, work: Work
 ) -> tuple[Partition, CodeSums]:
     """Select by eq. 14 if the pairs were just scored, then update the codes by eq. 10."""
     codes, selected, blocks = state.codes.copy(), state.selected.copy(), code_blocks(state.codes)
@@ -149,7 +149,7 @@ def fit_each_pair(
     correlations: np.ndarray,
     atoms: Atoms,
     gamma: float,
-    settings: Settings,
+    settings: MPDLSettings,
     work: Work,
 ) -> np.ndarray:
     """The codes that each pair gets if it is selected and has no neighbours.

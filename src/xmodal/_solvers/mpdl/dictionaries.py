@@ -14,11 +14,11 @@ from xmodal._solvers.linalg import fix_signs
 from xmodal._solvers.mpdl.codes import Atoms, CodeSums
 from xmodal._solvers.mpdl.pacing import losses
 from xmodal._solvers.mpdl.pairs import SAMPLE_VALUES, Partition, TrainingPairs
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.settings import MPDLSettings
 from xmodal._solvers.mpdl.whitening import Space
 from xmodal._solvers.summary import Summary
 
-#: The most rows from which the first atoms are learned, and the rows in all the passes over them.
+#: The most rows from which the first atoms are learned, and the rows in all the epochs over them.
 SAMPLE_ROWS = 20_000
 ROW_VISITS = 30_000
 #: A sample of up to this many values is learned in float64, for one start from either type.
@@ -113,7 +113,7 @@ def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[
 
 
 def _learned_atoms(
-    sample: list[Matrix], spaces: list[Space], n_atoms: int, settings: Settings, work: Work
+    sample: list[Matrix], spaces: list[Space], n_atoms: int, settings: MPDLSettings, work: Work
 ) -> list[np.ndarray]:
     """A dictionary learned on each view alone, or one on the joined views and then cut up."""
     views = [space.whiten(block)[0] for space, block in zip(spaces, sample, strict=True)]
@@ -122,8 +122,8 @@ def _learned_atoms(
     def learn(rows: np.ndarray) -> np.ndarray:
         if rows.size <= DOUBLE_VALUES:
             rows = rows.astype(np.float64)
-        passes = min(max(ROW_VISITS // len(rows), 1), 50)
-        atoms = learn_atoms(rows, n_atoms, settings.alpha, work, random, max_iter=passes)
+        epochs = min(max(ROW_VISITS // len(rows), 1), 50)
+        atoms = learn_atoms(rows, n_atoms, settings.alpha, work, random, max_iter=epochs)
         return atoms.astype(np.float64)
 
     if settings.init == "separate":

@@ -9,7 +9,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.alignment import are_aligned
 from xmodal._solvers.mpdl.pairs import Partition, TrainingPairs
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.settings import MPDLSettings
 from xmodal._solvers.summary import Summary
 
 #: ``tie="auto"`` for aligned views whose rows span none of the features.
@@ -38,7 +38,7 @@ def _normal_equations(state: Partition, work: Work) -> Sums:
     return Sums(products(view) for view in range(len(state.features)))
 
 
-def choose_tie(views: Sequence[Rows], settings: Settings) -> float:
+def choose_tie(views: Sequence[Rows], settings: MPDLSettings) -> float:
     """For "auto": in proportion to the features that the items of aligned views don't span."""
     if settings.encoder == "lasso":
         return 0.0

@@ -17,9 +17,9 @@ from xmodal._solvers.mpdl.checkpoint import Checkpoint
 from xmodal._solvers.mpdl.dictionaries import first_dictionaries
 from xmodal._solvers.mpdl.encoders import choose_tie, regression_encoders, tied
 from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph, stack
-from xmodal._solvers.mpdl.pairs import Partition, Source, TrainingPairs
+from xmodal._solvers.mpdl.pairs import Partition, PartitionInput, TrainingPairs
 from xmodal._solvers.mpdl.ridges import Choice, choose
-from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
+from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, MPDLSettings
 from xmodal._solvers.mpdl.whitening import Space, WhitenedRows, held_width, normalize, whiten
 from xmodal._solvers.summary import Summary
 
@@ -52,7 +52,7 @@ class Solution:
 def fit(
     views: Sequence[Rows],
     groups: np.ndarray | None,
-    settings: Settings,
+    settings: MPDLSettings,
     checkpoint: Checkpoint,
     work: Work,
 ) -> Solution:
@@ -76,7 +76,7 @@ def fit(
 def _stages(
     views: Sequence[Rows],
     groups: np.ndarray | None,
-    settings: Settings,
+    settings: MPDLSettings,
     checkpoint: Checkpoint,
     work: Work,
 ) -> Solution:
@@ -136,7 +136,7 @@ def _stage(raw: TrainingPairs, checkpoint: Checkpoint) -> Solution:
 
 
 def _ready(view: Rows) -> Rows:
-    """Sparse rows are small, and dear to make again in each round."""
+    """Sparse rows are small, and slow to make again in each round."""
     return view.held() if view.sparse else view
 
 
@@ -151,7 +151,7 @@ def _group(pairs: TrainingPairs, spaces: list[Space], n_atoms: int) -> np.ndarra
         centres = pairs.on_rows(rows, pacing.find_centres, spaces, count, settings.seed)
     widths = [held_width(pairs.n_rows, len(space.gains), n_atoms) for space in spaces]
 
-    def prepare(source: Source, work: Work) -> tuple[Partition, np.ndarray]:
+    def prepare(source: PartitionInput, work: Work) -> tuple[Partition, np.ndarray]:
         each = zip(source.views, spaces, widths, strict=True)
         features = [WhitenedRows(view, space, width, dtype, work) for view, space, width in each]
         n, n_views = len(source.views[0]), len(features)
@@ -175,7 +175,7 @@ def _group(pairs: TrainingPairs, spaces: list[Space], n_atoms: int) -> np.ndarra
 
 
 def _connect(
-    state: Partition, sizes: np.ndarray, settings: Settings, work: Work
+    state: Partition, sizes: np.ndarray, settings: MPDLSettings, work: Work
 ) -> tuple[Partition, int]:
     """Note the groups' sizes, and link each row to its neighbours in this partition."""
     state = replace(state, sizes=sizes[state.groups].astype(np.float64))
@@ -229,7 +229,7 @@ def _solution(
 
 
 def _count_zero_codes(
-    state: Partition, dictionaries: list[np.ndarray], settings: Settings, work: Work
+    state: Partition, dictionaries: list[np.ndarray], settings: MPDLSettings, work: Work
 ) -> np.ndarray:
     if settings.encoder == "lasso":
         zero = np.abs(state.project(dictionaries, work)).max(axis=2) <= settings.alpha / 2

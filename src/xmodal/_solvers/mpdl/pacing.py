@@ -12,7 +12,7 @@ from xmodal._kernels import pacing
 from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair
 from xmodal._solvers.mpdl.encoders import regression_encoders
 from xmodal._solvers.mpdl.pairs import Partition, TrainingPairs
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.settings import MPDLSettings
 from xmodal._solvers.mpdl.whitening import N_LEADING, Space, WhitenedRows
 
 #: The rows that k-means sees.
@@ -69,7 +69,7 @@ def _score(
     state: Partition,
     dictionaries: list[np.ndarray],
     encoders: list[np.ndarray] | None,
-    settings: Settings,
+    settings: MPDLSettings,
     points: int,
     work: Work,
 ) -> tuple[Partition, Sketch]:
@@ -112,7 +112,7 @@ def agreements(codes: np.ndarray, work: Work) -> np.ndarray:
 
 
 def raise_threshold(
-    mu: float, scores: Sketch, round_: int, settings: Settings
+    mu: float, scores: Sketch, round_: int, settings: MPDLSettings
 ) -> tuple[float, bool]:
     """The μ of a round, counted from 0, that follows `mu`; and whether it has further to go."""
 

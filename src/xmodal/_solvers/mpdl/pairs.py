@@ -21,15 +21,17 @@ from xmodal._core.rows import Matrix, Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.work import SERIAL, Work
 from xmodal._solvers.mpdl.graph import Graph, turns
-from xmodal._solvers.mpdl.settings import Settings
+from xmodal._solvers.mpdl.settings import MPDLSettings
 from xmodal._solvers.mpdl.whitening import WhitenedRows
 
 #: The most values of a view in any sample.
 SAMPLE_VALUES = 1 << 24
+#: Smaller Dask chunks are joined, because a row's neighbours are sought within its partition.
+MIN_PARTITION_ROWS = 5000
 
 
 @dataclass(frozen=True)
-class Source:
+class PartitionInput:
     """A partition's first state: the number of its first row, its views, groups and items."""
 
     offset: int
@@ -87,20 +89,24 @@ class TrainingPairs:
     """The partitions of some views, and the settings of the fit that runs on them."""
 
     def __init__(
-        self, views: Sequence[Rows], groups: np.ndarray | None, settings: Settings, work: Work
+        self, views: Sequence[Rows], groups: np.ndarray | None, settings: MPDLSettings, work: Work
     ) -> None:
         self.views, self.groups, self.settings, self.work = views, groups, settings, work
         self.n_rows, self.distributed = len(views[0]), any(view.distributed for view in views)
         self.items = item_groups(views) if settings.version > 1 else None
         #: Each partition's state. With Dask it is delayed.
-        self.states: list[Any] = [Source(0, list(views), groups, self.items)]
+        self.states: list[Any] = [PartitionInput(0, list(views), groups, self.items)]
         if self.distributed:
             marks = (groups, self.items)
+            least = MIN_PARTITION_ROWS if settings.version > 2 else 1
             self.states = [
                 task(
-                    Source, rows.start, own, *(m if m is None else constant(m[rows]) for m in marks)
+                    PartitionInput,
+                    rows.start,
+                    own,
+                    *(m if m is None else constant(m[rows]) for m in marks),
                 )
-                for rows, own in partitions(views)
+                for rows, own in partitions(views, least=least)
             ]
 
     def step(self, function: Callable[..., tuple[Any, Any]], *args: Any) -> Any:
@@ -150,7 +156,7 @@ def _call(function: Callable[..., Any], args: tuple, state: Any) -> Any:
         return function(state, *args, SERIAL)
 
 
-def _take(source: Source, rows: np.ndarray, work: Work) -> Sums:
+def _take(source: PartitionInput, rows: np.ndarray, work: Work) -> Sums:
     """For each view, a list of this partition's part of the rows with these increasing numbers."""
     size = len(source.views[0])
     own = rows[(rows >= source.offset) & (rows < source.offset + size)] - source.offset

@@ -12,7 +12,8 @@ from xmodal._core.rows import Rows
 
 #: The version of checkpoints, which is not that of saved models. A fit that resumes from version 1
 #: keeps to its rules: every row is its own item, ranks are not blurred, and nothing is tied.
-VERSION = 2
+#: Up to version 2, every Dask chunk is a partition.
+VERSION = 3
 #: The most atoms when their number is not given.
 DEFAULT_ATOMS = 32
 #: With ``normalize="auto"``, views wider than this get rows of length 1 unless standardised.
@@ -29,7 +30,7 @@ _CHOICES = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class MPDLSettings:
     """The parameters of `xmodal.MPDL` that decide the result, checked, and the seed."""
 
     n_components: int | None
@@ -70,7 +71,7 @@ class Settings:
         """Whether a view of that width has its rows scaled to length 1."""
         return width > WIDE and not standardize if self.normalize == "auto" else self.normalize
 
-    def for_views(self, views: Sequence[Rows]) -> "Settings":
+    def for_views(self, views: Sequence[Rows]) -> "MPDLSettings":
         """With a ridge for each view."""
         ridge = self.ridge
         if ridge != "auto" and not isinstance(ridge, list):
@@ -82,7 +83,10 @@ class Settings:
         return replace(self, ridge=ridge)
 
 
-def read_settings(params: dict[str, Any], seed: int = 0) -> Settings:
+Settings = MPDLSettings
+
+
+def read_settings(params: dict[str, Any], seed: int = 0) -> MPDLSettings:
     """The model's parameters as plain values, or a ValueError that names the bad one."""
     values: dict[str, Any] = {"seed": seed, "ridge": _ridges(params["ridge"])}
     for name, choices in _CHOICES.items():
@@ -98,14 +102,14 @@ def read_settings(params: dict[str, Any], seed: int = 0) -> Settings:
     values["mu_step"] = None if step is None else check_float("mu_step", step, positive=True)
     values["keep"] = _share("keep", params["keep"], positive=True, most=1)
     values["tie"] = _share("tie", params["tie"], most=0.5)
-    return Settings(**values)
+    return MPDLSettings(**values)
 
 
-def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """Each pair's group as a number from 0."""
+def read_groups(groups: Any, paired: np.ndarray) -> np.ndarray | None:
+    """The group of each row that is `paired`, as a number from 0."""
     if groups is None:
         return None
-    labels = encode_labels(groups, n_rows, "pace_groups")
+    labels = encode_labels(groups, len(paired), "pace_groups")[paired]
     if (labels.index < 0).any() or (labels.sets.sum(axis=1) > 1).any():
         raise ValueError("pace_groups must put each pair in exactly one group.")
     return labels.index

@@ -15,7 +15,7 @@ from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._solvers.block_reader import SPARSE_DENSITY
-from xmodal._solvers.linalg import project
+from xmodal._solvers.linalg import as_factors, project
 from xmodal._solvers.summary import Summary, ViewSummary, summarize_with_rows
 
 #: The regression encoder's ridge as a share of the whitening ridge, and without whitening in mean
@@ -133,7 +133,7 @@ class WhitenedRows:
         self.view, self.held = view, n_held == len(space.gains)
         # Sparse rows cannot be centred before they are multiplied, so they need the digits.
         exact = np.float64 if view.sparse and self.held else view.dtype
-        self.space = replace(space, weights=np.ascontiguousarray(space.weights, exact))
+        self.space = replace(space, weights=np.ascontiguousarray(as_factors(space.weights, exact)))
         self.leading = np.empty((len(view), n_held), dtype)
         self.factors, self.squares = np.empty((len(view), 1), dtype), np.empty(len(view))
         width = len(space.gains) if view.sparse else view.shape[1]
