@@ -12,6 +12,7 @@ from typing import Any
 
 #: Former module → class → its module today. A package that is gone needs a row too.
 MOVED: dict[str, dict[str, str]] = {
+    "xmodal._models.auto.model": {"AutoModel": "xmodal._models.auto"},
     "xmodal._retrieval": {},
     "xmodal._retrieval.index": {"Index": "xmodal._search.index"},
     "xmodal.baselines._cca": {"CCA": "xmodal._models.cca"},

@@ -1,4 +1,4 @@
-from itertools import count
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from sklearn.base import clone
 import xmodal as xm
 from bench.data import real_split
 from tests.samples import paired
-from xmodal._models.auto.candidates import blend
+from xmodal._solvers.blends import blend
 
 
 def winner(model):
@@ -56,8 +56,8 @@ def test_labels_that_name_one_pair_each_are_not_learned_as_classes():
 
 
 def test_many_labels_go_to_mdll(monkeypatch):
-    monkeypatch.setattr("xmodal._models.auto.search.MAX_LABELS", 3)
-    monkeypatch.setattr("xmodal._models.auto.screening.N_TARGETS", 3)
+    monkeypatch.setattr("xmodal._models.selection.topics.MAX_LABELS", 3)
+    monkeypatch.setattr("xmodal._models.selection.screening.N_TARGETS", 3)
     table = xm.AutoModel(None).fit(*paired(noise=2)).leaderboard(None)
     assert "MDLL" in table and "SemanticMatching" not in table
 
@@ -86,19 +86,21 @@ def test_one_seed_gives_one_model_on_any_threads_within_any_ample_limit():
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-@pytest.mark.parametrize("limit", [1, 60, 110, 150])
+@pytest.mark.parametrize("limit", [1e-9, 25, 50])
 def test_the_search_stops_at_its_limit_with_a_usable_model(labelled, limit, monkeypatch):
-    monkeypatch.setattr("xmodal._models.auto.clock.monotonic", count().__next__)  # a second a look
+    eigh = Mock(wraps=np.linalg.eigh)  # a second a decomposition
+    monkeypatch.setattr(np.linalg, "eigh", eigh)
+    monkeypatch.setattr("xmodal._models.selection.contest.monotonic", lambda: eigh.call_count)
     views, labels = paired(noise=2)
     model = xm.AutoModel(limit).fit(views, labels if labelled else None)
-    assert model.timed_out_ and model.search_time_ <= limit + 4
+    assert model.timed_out_ and model.search_time_ <= limit + 8
     assert any(row["score"] for row in model.leaderboard_) == (limit > 1)
     assert model.score(views, labels) > 0.6 and "*" in model.leaderboard()
 
 
 def test_large_data_is_searched_in_part_and_refitted_whole(monkeypatch):
-    monkeypatch.setattr("xmodal._models.auto.sample.MAX_ROWS", 200)
-    monkeypatch.setattr("xmodal._models.auto.sample.TOTAL_WIDTH", 100)
+    monkeypatch.setattr("xmodal._models.selection.sample.MAX_ROWS", 200)
+    monkeypatch.setattr("xmodal._models.selection.sample.TOTAL_WIDTH", 100)
     views, labels = paired(700, (3, 2), noise=1)
     columns = 500 * labels.argmax(axis=1) + np.arange(700) // 4 % 20
     tags = sparse.csr_array((np.ones(700), (np.arange(700), columns)), shape=(700, 6000))

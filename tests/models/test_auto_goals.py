@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import xmodal as xm
 from tests.models.test_aligned import towers, untrained
 from tests.models.test_auto import winner
+from xmodal._validation.scores import pair_ndcg
 
 # Four topics in three broad directions, and fainter detail that tells the pairs apart.
 RANDOM, LABELS = np.random.default_rng(0), np.arange(400) % 4
@@ -50,8 +51,8 @@ def test_a_bad_goal_is_named():
 
 
 def test_the_final_learns_from_rows_that_the_search_never_saw(monkeypatch):
-    monkeypatch.setattr("xmodal._models.auto.sample.MAX_ROWS", 30)
-    monkeypatch.setattr("xmodal._models.auto.sample.MIN_ROWS", 30)
+    monkeypatch.setattr("xmodal._models.selection.sample.MAX_ROWS", 30)
+    monkeypatch.setattr("xmodal._models.selection.sample.MIN_ROWS", 30)
     image, text = towers(500, 24, noise=0.5).arrays
     views = xm.Views(image=image, text=text[:, :20][:, ::-1])
     model = xm.AutoModel(None, goal="pairs", n_threads=1).fit(views[:300])
@@ -61,15 +62,15 @@ def test_the_final_learns_from_rows_that_the_search_never_saw(monkeypatch):
 
 
 def test_hubs_are_corrected_inside_saved_embeddings(tmp_path):
-    image, text = towers(500, 24, noise=0.6).arrays
-    common = np.random.default_rng(0).exponential(0.5, (2, 500, 1))  # the more, the more a hub
-    views = xm.Views(image=image + common[0], text=text + common[1])
+    # Items near the mean have no direction of their own, and crowd together.
+    hidden = np.random.default_rng(0).exponential(1, (500, 12)) ** 2
+    noise = 0.3 * np.random.default_rng(1).standard_normal((2, 500, 12))
+    views = xm.Views(image=hidden + noise[0], text=(hidden + noise[1])[:, ::-1])
     xm.save(xm.AutoModel(None, n_threads=1).fit(views[:200]), tmp_path / "model")
     model = xm.load(tmp_path / "model")
-    assert model.hubs_ and "hubs" in winner(model)["model"]
+    assert model.hubs_ and model.capabilities.hub_columns == 2
     a, b = model.transform(views[200:])
-    without = xm.metrics.pair_recall(a[:, :-2], b[:, :-2], metric="dot", k=1)
-    assert xm.metrics.pair_recall(a, b, metric="dot", k=1) > without
+    assert pair_ndcg([a, b]).mean() > pair_ndcg([a[:, :-2], b[:, :-2]]).mean()
 
 
 @pytest.mark.parametrize("n_rows", [2, 7, 25, 60])

@@ -81,7 +81,7 @@ def test_without_a_model_the_features_are_the_embeddings():
 
 @pytest.mark.parametrize("model", [xm.baselines.CCA(4), xm.SemanticMatching()], ids=str)
 def test_large_features_are_never_held(model, monkeypatch):
-    monkeypatch.setattr("xmodal._models.semantic_matching.CALIBRATION_ROWS", 500)
+    monkeypatch.setattr("xmodal._solvers.label_regression.CALIBRATION_ROWS", 500)
     views, labels = paired(60_000)
     step = xm.KernelMap(n_components=64)
     pipeline = xm.ViewPipeline({0: step}, model.set_params(n_threads=1))

@@ -72,7 +72,7 @@ def test_a_label_that_no_row_has_and_one_that_all_have():
 def test_calibrating_on_a_sample_loses_little(monkeypatch):
     views, labels = paired(3000, noise=3)
     whole = xm.SemanticMatching().fit_transform(views, labels)
-    monkeypatch.setattr("xmodal._models.semantic_matching.CALIBRATION_ROWS", 600)
+    monkeypatch.setattr("xmodal._solvers.label_regression.CALIBRATION_ROWS", 600)
     gap = np.abs(np.subtract(whole, xm.SemanticMatching().fit_transform(views, labels))).mean()
     assert 0 < gap < 0.03
 
@@ -142,7 +142,7 @@ def test_an_interrupt_ends_the_calibration_of_every_view(monkeypatch):
 
 
 def test_memory_is_bounded_however_many_the_classes(monkeypatch):
-    monkeypatch.setattr("xmodal._models.semantic_matching.CALIBRATION_SCORES", 1 << 18)
+    monkeypatch.setattr("xmodal._solvers.label_regression.CALIBRATION_SCORES", 1 << 18)
     random, labels = np.random.default_rng(0), np.arange(6000) % 3000
     centres = random.standard_normal((3000, 7))
     views = [centres[labels, :d] + 0.1 * random.standard_normal((6000, d)) for d in (6, 7)]

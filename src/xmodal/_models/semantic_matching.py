@@ -1,7 +1,8 @@
 """Ranking by the chance of sharing a label."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -10,36 +11,29 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
-from xmodal._core.contract import Capabilities
-from xmodal._core.groups import item_groups, shuffled
+from xmodal._core.contract import Capabilities, Estimator, check_estimator
+from xmodal._core.groups import complete
 from xmodal._core.labels import Labels
-from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.views import view_position
-from xmodal._core.work import Work
 from xmodal._models.base import Model
-from xmodal._solvers.classifier import Block, Classifier, classify, classify_views
+from xmodal._models.cca import CCA
+from xmodal._models.estimators import embed_rows, fit_rows
+from xmodal._models.unlabelled import PartlyLabelled, embedded
+from xmodal._solvers.blends import SPREAD_ROWS, blend_rows, blend_weights
+from xmodal._solvers.classifier import Block, ViewClassifier
+from xmodal._solvers.label_regression import LabelRegression, label_groups, mostly_alone
 from xmodal._solvers.linalg import Scaling, project
-from xmodal._solvers.posteriors import Calibration, probabilities, row_blocks
-from xmodal._solvers.ridge_path import RIDGES, RidgePath, label_path, principal_coordinates
-from xmodal._solvers.summary import Summary, summarize
+from xmodal._solvers.posteriors import discounted, is_multilabel, probabilities
+from xmodal._solvers.summary import summarize
 from xmodal._validation.folds import partition
 
-#: The most rows on which the ridge is chosen and the scores are calibrated; of so many items
-#: or fewer, up to five times as many.
-CALIBRATION_ROWS = 8192
-#: The most scores that calibration holds for a view. Over 2,048 labels, it takes fewer rows.
-CALIBRATION_SCORES = 1 << 24
-#: Nothing is learned from held-out rows if over this share of them are alone in their labels.
-MAX_ALONE = 0.5
-#: The ridge in that case, as a multiple of the mean eigenvalue.
-PLAIN_RIDGE = 3.0
-#: A class of no more rows than this, on average, may be one photo with its captions.
-MAX_CAPTIONS = 10
 #: The times that an embedding is fitted again, each without some rows.
 N_FOLDS = 3
+#: Items that lack a view are passed over if this share of every label's items have them all.
+MOSTLY_PAIRS = 0.95
 
 
 class SemanticMatching(Model):
@@ -49,6 +43,9 @@ class SemanticMatching(Model):
     calibrated on held-out predictions: by a softmax if every row has one label, and otherwise by a
     sigmoid a label. With one label a row, the dot product of two items' posteriors is the chance
     that they share it.
+
+    Labelled items may lack views. Pairs with no label are used too: labels are propagated to them,
+    and while labels are few, the similarity is blended with that of a CCA of all the pairs.
 
     Parameters
     ----------
@@ -61,11 +58,15 @@ class SemanticMatching(Model):
     discount : float, default 0.5
         With several labels a row, the dot product counts shared labels, though one is enough. So
         `transform` divides the posteriors by their sum to this power, from 0 to 1.
+    label_share : "auto" or float, default "auto"
+        Where a tenth of the items or more are unlabelled pairs: the posteriors' share of the
+        similarity, above 0 and up to 1. "auto" sets it by the number of labels and by validation.
+        With 1, embeddings have only the posteriors' columns.
     standardize : bool or "soft", default "soft"
         Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
         Embeddings are left as they are.
     random_state : int, RandomState or None, default 0
-        Draws the rows for calibration, if there are more than 8,192, and an embedding's folds.
+        Draws the folds, and the rows for calibration if there are more than 8,192.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional
@@ -74,12 +75,15 @@ class SemanticMatching(Model):
     Attributes
     ----------
     classes_ : array of shape (n_labels,)
-        The label names, sorted: the columns of the embeddings.
+        The label names, sorted: the first columns of the embeddings.
     multilabel_ : bool
     ridges_ : list of float
     embedding_ : model or None
+    label_share_ : float
+    pair_model_ : CCA or None
+        The other member of the blend, if `label_share_` is under 1.
     n_unlabelled_ : int
-        The training rows that were left out for having no label.
+        The training rows that had no label.
 
     Examples
     --------
@@ -92,17 +96,24 @@ class SemanticMatching(Model):
     """
 
     _saved = "embedding_ ridges_ weights_ intercepts_ means_ "
-    _saved += "classes_ multilabel_ n_components_ n_unlabelled_"
-    capabilities = Capabilities(labels="required")
+    _saved += "classes_ multilabel_ n_components_ n_unlabelled_ "
+    _saved += "label_share_ pair_model_ _blend_weights_"
+    capabilities = Capabilities(labels="required", unlabelled_rows=True, missing_views=True)
 
-    embedding_: Any
+    embedding_: Estimator | None
+    # What a model from before these fields has.
+    label_share: float | Literal["auto"] = "auto"
+    label_share_ = 1.0
+    pair_model_: CCA | None = None
+    _blend_weights_: Sequence[float] = (1.0,)
 
     def __init__(
         self,
-        embedding: Any = None,
+        embedding: Estimator | None = None,
         *,
         ridge: float | Literal["auto"] = "auto",
         discount: float = 0.5,
+        label_share: float | Literal["auto"] = "auto",
         standardize: Scaling = "soft",
         random_state: Any = 0,
         n_threads: int | None = None,
@@ -111,6 +122,7 @@ class SemanticMatching(Model):
         self.embedding = embedding
         self.ridge = ridge
         self.discount = discount
+        self.label_share = label_share
         self.standardize = standardize
         self.random_state = random_state
         self.n_threads = n_threads
@@ -130,8 +142,10 @@ class SemanticMatching(Model):
 
     def _check_params(self) -> None:
         super()._check_params()
-        if self.embedding is not None and not isinstance(self.embedding, Model):
-            raise ValueError(f"embedding must be a model such as MDLL(), not {self.embedding!r}.")
+        if self.embedding is not None:
+            check_estimator(self.embedding, "embedding")
+        if not (isinstance(self.label_share, str) and self.label_share == "auto"):
+            check_float("label_share", self.label_share, positive=True, most=1)
         if not (isinstance(self.ridge, str) and self.ridge == "auto"):
             check_float("ridge", self.ridge, positive=True)
         check_float("discount", self.discount, most=1)
@@ -139,16 +153,15 @@ class SemanticMatching(Model):
 
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         assert labels is not None
-        labelled = np.flatnonzero(labels.index >= 0)
-        groups = _groups(views, labels)
-        order = shuffled(labelled, groups, check_random_state(self.random_state))
-        few = groups is not None and len(np.unique(groups[order])) <= CALIBRATION_ROWS
-        order = order[: CALIBRATION_ROWS * (5 if few and len(order) <= 5 * CALIBRATION_ROWS else 1)]
-        c = len(labels.names)
-        order = order[: max(2, CALIBRATION_SCORES // c)]
-        size = 8 * c * (3 * len(order) + 6 * sum(self.n_features_))
-        require_memory(size, f"Calibrating {c:,} labels")
-        if alone := _mostly_alone(labels, groups):
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self.classes_, self.multilabel_ = labels.names, is_multilabel(labels)
+        self.n_unlabelled_ = int(np.count_nonzero(labels.index < 0))
+        self.n_components_ = len(labels.names)
+        self.label_share_, self.pair_model_, self._blend_weights_ = 1.0, None, [1.0]
+        groups = label_groups(views, labels)
+        data = PartlyLabelled.of(views, labels, groups, self.standardize, seed, self._work)
+        alone = mostly_alone(labels, groups)
+        if alone and data is None:
             warnings.warn(
                 "Most items are alone in their class, so SemanticMatching cannot choose a ridge or "
                 "calibrate. It still ranks, but predict_proba is nearly flat. If the labels only "
@@ -156,101 +169,122 @@ class SemanticMatching(Model):
                 stacklevel=3,
             )
 
-        self.embedding_, features, summary = self._summarize(views, labels)
-        if self.embedding_ is None or len(order) < len(labelled) or alone:
-            self._fit_summary(summary, features, np.sort(order), labels, self._work)
-            return
-        # An embedding has seen its training rows, so leaving one out of the regression is not
-        # enough: the embedding is fitted again without each fold.
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        parts = partition(labelled if groups is None else groups[labelled], seed, N_FOLDS)
-        folds = [labelled[part.held] for part in parts]
-        try:
-            by_fold = [self._fold_scores(views, labels, fold, np.sort(order)) for fold in folds]
-        except ValueError:  # too few rows or labels remain without a fold
-            self._fit_summary(summary, features, np.sort(order), labels, self._work)
-            return
-        rule = _calibration(summary, labels, groups, np.sort(order))
+        self.embedding_ = self._fitted_embedding(views, labels)
+        found = self._from_labels(views, labels, seed)
+        if data and self.embedding is None:
+            found = data.improved(found, self.ridge, learn=not alone)
+        classifiers = [each for each in found if each is not None]
+        if len(classifiers) < len(views):
+            raise ValueError(
+                f"{views[found.index(None)].what} has too few labelled items to tell labels apart, "
+                "and no unlabelled pairs carried labels over to it."
+            )
+        self.ridges_ = [each.ridge for each in classifiers]
+        self.means_ = [each.mean for each in classifiers]
+        self.weights_ = [each.weights for each in classifiers]
+        self.intercepts_ = [each.intercepts for each in classifiers]
+        if data and self.label_share != 1:
+            self._blend_with_pairs(data, classifiers)
 
-        def solve(i: int) -> Classifier:
-            path, ridges = label_path(summary.views[i], summary), self._ridges(summary, i)
-            blocks = [block for of_fold in by_fold for block in of_fold[i]]
-            return classify(path, ridges, blocks, rule, self._work)
+    def _fitted_embedding(self, views: Sequence[Rows], labels: Labels) -> Estimator | None:
+        if self.embedding is None:
+            return None
+        named = dict(zip(self.view_names_, views, strict=True))
+        return fit_rows(clone(self.embedding), named, labels)
 
-        self._keep(summary, [solve(i) for i in range(len(views))])
+    def _from_labels(
+        self, views: Sequence[Rows], labels: Labels, seed: int
+    ) -> list[ViewClassifier | None]:
+        """Each view's classifier of its labelled rows, or None if they have nothing to teach."""
+        standardize = self.standardize if self.embedding is None else False
+        settings = self.multilabel_, self.ridge, standardize, seed, self._work
+        features = _features(self.embedding_, views)
 
-    def _summarize(
-        self, views: Sequence[Rows], labels: Labels
-    ) -> tuple[Any, Sequence[Rows], Summary]:
-        """The fitted embedding if any, the features that the regression reads, their summary."""
-        embedding, standardize = None, self.standardize
-        if self.embedding is not None:
-            embedding = clone(self.embedding)
-            named = dict(zip(self.view_names_, views, strict=True))
-            embedding.fit(named, labels)
-            views = [v.by_item(partial(embedding.transform, view=i)) for i, v in enumerate(views)]
-            standardize = False
-        summary = summarize(views, labels, self._work, cross=False, standardize=standardize)
-        return embedding, views, summary
+        def regression(positions: Sequence[int], rows: np.ndarray) -> LabelRegression:
+            chosen = [_some(features[position], rows) for position in positions]
+            return LabelRegression(chosen, labels[rows], *settings)
+
+        def renumbered(fits: list[ViewClassifier], rows: np.ndarray) -> list[ViewClassifier | None]:
+            return [replace(fit, rows=rows[fit.rows]) for fit in fits]
+
+        if _pairs_suffice(is_pair := complete(views), labels):
+            rows = np.flatnonzero(is_pair)
+            together = regression(range(len(views)), rows)
+            folds = self._fold_scores([_some(v, rows) for v in views], labels[rows], together, seed)
+            fits = together.by_folds(folds) if folds else together.by_left_out_rows()
+            return renumbered(fits, rows)
+        found: list[ViewClassifier | None] = []
+        for position, view in enumerate(views):
+            rows = np.flatnonzero(view.mask)
+            if labels[rows].sets.shape[0] < 2:
+                found.append(None)
+            else:
+                found += renumbered(regression([position], rows).by_left_out_rows(), rows)
+        return found
 
     def _fold_scores(
-        self, views: Sequence[Rows], labels: Labels, fold: np.ndarray, sample: np.ndarray
-    ) -> list[list[Block]]:
-        """For each view, the scores of a fold of the sample from a model of the other rows."""
-        rest = np.setdiff1d(np.arange(len(labels)), fold)
-        embedding, _, summary = self._summarize([view.take(rest) for view in views], labels[rest])
-        places, parts = np.searchsorted(sample, fold), row_blocks(len(fold), len(labels.names))
-        scores: list[list[Block]] = []
-        for i, view in enumerate(summary.views):
-            embedded = Rows(embedding.transform(views[i][fold], view=i), views[i].what)
-            coordinates = principal_coordinates(view, embedded, np.arange(len(fold)))
-            score = partial(_scores, label_path(view, summary), self._ridges(summary, i))
-            scores.append([(places[part], partial(score, coordinates[part])) for part in parts])
+        self, views: Sequence[Rows], labels: Labels, regression: LabelRegression, seed: int
+    ) -> list[list[list[Block]]]:
+        """An embedding has seen its training rows, so it is fitted again without each fold."""
+        sample, groups = regression.sample, regression.groups
+        if self.embedding is None or not regression.rule.learn or len(sample) < labels.counts.sum():
+            return []
+        scores = []
+        for fold in partition(sample if groups is None else groups[sample], seed, N_FOLDS):
+            rest = np.setdiff1d(np.arange(len(labels)), sample[fold.held])
+            train = [view.take(rest) for view in views]
+            try:
+                embedding = self._fitted_embedding(train, labels[rest])
+                features = _features(embedding, train)
+                summary = summarize(
+                    features, labels[rest], self._work, cross=False, standardize=False
+                )
+            except ValueError:  # too few rows or labels remain without the fold
+                return []
+            held = _features(embedding, [view.take(sample[fold.held]) for view in views])
+            scores.append(regression.fold_scores(summary, held, fold.held))
         return scores
 
-    def _fit_summary(
-        self,
-        summary: Summary,
-        features: Sequence[Rows],
-        sample: np.ndarray,
-        labels: Labels,
-        work: Work,
+    def _blend_with_pairs(
+        self, data: PartlyLabelled, classifiers: Sequence[ViewClassifier]
     ) -> None:
-        """Fit from statistics, calibrating on the left-out scores of a sample of their rows."""
-        rule = _calibration(summary, labels, _groups(features, labels), sample)
+        share = self.label_share
+        self.label_share_ = (
+            data.label_share(classifiers, self.discount) if isinstance(share, str) else float(share)
+        )
+        if self.label_share_ == 1:
+            return
+        rows = np.sort(data.unlabelled[:SPREAD_ROWS])
+        sample = list(enumerate(view.take(rows) for view in data.views))
+        members = [
+            [np.asarray(self._posteriors(view, i, self.discount)) for i, view in sample],
+            [embedded(data.pair_model, view, i) for i, view in sample],
+        ]
+        shares = self.label_share_, 1 - self.label_share_
+        self.pair_model_, self._blend_weights_ = (
+            data.pair_model,
+            blend_weights(members, shares, (0, 1)),
+        )
+        self.n_components_ += self.pair_model_.n_components_
 
-        def prepare(i: int) -> tuple[RidgePath, np.ndarray, np.ndarray]:
-            view = summary.views[i]
-            coordinates = principal_coordinates(view, features[i], sample)
-            return label_path(view, summary), self._ridges(summary, i, rule.learn), coordinates
-
-        paths, grids, coordinates = zip(*work.map(prepare, range(len(features))), strict=True)
-        self._keep(summary, classify_views(paths, grids, coordinates, rule, work))
-
-    def _ridges(self, summary: Summary, position: int, learn: bool = True) -> np.ndarray:
-        """What may be added to a view's covariance."""
-        view = summary.views[position]
-        if not isinstance(self.ridge, str):
-            return np.array([self.ridge * view.mean_eigenvalue])
-        if not learn:
-            return np.array([PLAIN_RIDGE * view.mean_eigenvalue])
-        return RIDGES * view.total_variance / summary.n_groups
-
-    def _keep(self, summary: Summary, classifiers: Sequence[Classifier]) -> None:
-        pairs = list(zip(summary.views, classifiers, strict=True))
-        self.ridges_ = [float(fit.ridge / view.mean_eigenvalue) for view, fit in pairs]
-        self.weights_ = [view.lift(view.axes[1] @ fit.weights) for view, fit in pairs]
-        self.intercepts_ = [fit.intercepts for fit in classifiers]
-        self.means_ = [view.mean for view in summary.views]
-        self.classes_, self.multilabel_ = summary.names, _multilabel(summary)
-        self.n_components_, self.n_unlabelled_ = len(summary.names), summary.skipped
+    def _narrow(self, position: int) -> np.ndarray:
+        """Read one view in an orthonormal basis of its weights, which is returned."""
+        assert self.embedding_ is None and self.pair_model_ is None
+        basis, self.weights_[position] = np.linalg.qr(self.weights_[position])
+        self.means_[position] = self.means_[position] @ basis
+        self.n_features_ = tuple(len(weights) for weights in self.weights_)
+        return basis
 
     def _embed(self, rows: Rows, position: int) -> Any:
-        return self._posteriors(rows, position, self.discount)
+        posteriors = self._posteriors(rows, position, self.discount)
+        if self.pair_model_ is None:
+            return posteriors
+        members = posteriors, self.pair_model_.transform(rows, view=position)
+        return blend_rows(members, self._blend_weights_, (0, 1), rows, self._work)
 
     def _posteriors(self, rows: Rows, position: int, discount: float) -> Any:
         if self.embedding_ is not None:
-            rows = rows.by_item(partial(self.embedding_.transform, view=position))
+            rows = rows.by_item(partial(embed_rows, self.embedding_, position=position))
         mean, weights = self.means_[position], self.weights_[position]
         intercepts, multilabel = self.intercepts_[position], self.multilabel_
 
@@ -258,43 +292,23 @@ class SemanticMatching(Model):
             logits = project(block, mean, weights)
             logits += intercepts
             posteriors = probabilities(logits, multilabel=multilabel)
-            if multilabel and discount:
-                posteriors /= posteriors.sum(axis=1, keepdims=True) ** discount
-            return posteriors
+            return discounted(posteriors, discount) if multilabel else posteriors
 
         return map_rows(embed, rows, len(intercepts), self._work, "Embedding")
 
 
-def _multilabel(summary: Summary) -> bool:
-    return bool(summary.sets.nnz > summary.sets.shape[0])
+def _features(embedding: Estimator | None, views: Sequence[Rows]) -> Sequence[Rows]:
+    """What the regression reads."""
+    if embedding is None:
+        return views
+    return [v.by_item(partial(embed_rows, embedding, position=i)) for i, v in enumerate(views)]
 
 
-def _groups(views: Sequence[Rows], labels: Labels) -> np.ndarray | None:
-    """A view's one item for a large class describes it. For a small class, it is a member."""
-    return item_groups(views, labels if len(labels) > MAX_CAPTIONS * labels.sets.shape[0] else None)
+def _pairs_suffice(is_pair: np.ndarray, labels: Labels) -> bool:
+    """Views teach each other on complete pairs, which is worth more than a few other items."""
+    sizes = [each.sets.T @ each.counts for each in (labels[is_pair], labels)]
+    return bool((sizes[0] >= MOSTLY_PAIRS * sizes[1]).all())
 
 
-def _calibration(
-    summary: Summary, labels: Labels, groups: np.ndarray | None, rows: np.ndarray
-) -> Calibration:
-    targets = labels.sets[labels.index[rows]].toarray()
-    shares, learn = (
-        summary.sets.T @ summary.counts / summary.count,
-        not _mostly_alone(labels, groups),
-    )
-    groups = None if groups is None else groups[rows]
-    return Calibration(targets, shares, _multilabel(summary), groups, learn)
-
-
-def _mostly_alone(labels: Labels, groups: np.ndarray | None) -> bool:
-    """An item that is left out takes its class along, if it is the only member."""
-    index = labels.index if groups is None else np.unique([groups, labels.index], axis=1)[1]
-    counts = np.bincount(index + 1, minlength=labels.sets.shape[0] + 1)[1:]
-    alone = ~(labels.sets @ (labels.sets.T @ counts > 1))
-    return bool(counts[alone].sum() > MAX_ALONE * counts.sum())
-
-
-def _scores(
-    path: RidgePath, ridges: np.ndarray, coordinates: np.ndarray, places: slice
-) -> Iterator[np.ndarray]:
-    return (coordinates @ path.weights(ridge) for ridge in ridges[places])
+def _some(view: Rows, rows: np.ndarray) -> Rows:
+    return view if len(rows) == len(view) else view.take(rows)

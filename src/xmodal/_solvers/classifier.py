@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from xmodal._core.work import SERIAL, Work
 from xmodal._solvers.posteriors import Calibration, probabilities, row_blocks
 from xmodal._solvers.ridge_path import RidgePath
+from xmodal._solvers.summary import ViewSummary
 
 #: The share of a view's targets that the other views' posteriors make up, when it learns from them.
 TAUGHT = 0.5
@@ -30,6 +31,31 @@ class Classifier:
     weights: np.ndarray
     intercepts: np.ndarray
     held_out: Callable[[Any], np.ndarray]
+
+
+@dataclass(frozen=True)
+class ViewClassifier:
+    """A classifier of a view's raw features. Logits are ``(x − mean) @ weights + intercepts``.
+
+    `ridge` is in mean eigenvalues, and `rows` are the increasing numbers of the calibration rows.
+    """
+
+    ridge: float
+    mean: np.ndarray
+    weights: np.ndarray
+    intercepts: np.ndarray
+    rows: np.ndarray
+    held_out: Callable[[Any], np.ndarray]
+
+    @classmethod
+    def of(cls, view: ViewSummary, fit: Classifier, rows: np.ndarray) -> Self:
+        """From a classifier of the view's principal coordinates."""
+        ridge, weights = fit.ridge / view.mean_eigenvalue, view.lift(view.axes[1] @ fit.weights)
+        return cls(float(ridge), view.mean, weights, fit.intercepts, rows, fit.held_out)
+
+    def posteriors(self, rows: np.ndarray) -> np.ndarray:
+        """Of some calibration rows, each from a fit without it."""
+        return self.held_out(np.searchsorted(self.rows, rows))
 
 
 def classify(
@@ -82,7 +108,7 @@ def classify_views(
         return solve(i, paths[i], grids[i], rule.targets.__getitem__)
 
     first = by_view.map(from_labels, views, "Calibrating")
-    if len(rule.targets) < n or not rule.learn:
+    if len(rule.targets) < n or not rule.learn or len(paths) == 1:
         return first
 
     def from_others(i: int) -> Classifier:

@@ -1,6 +1,6 @@
 """Turning held-out regression scores into calibrated label posteriors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from xmodal._core.labels import Labels
 from xmodal._core.threads import split
 from xmodal._core.work import SERIAL, Work
 
@@ -27,9 +28,21 @@ PLAIN_SLOPE = 0.1
 BLOCK_SCORES = 1 << 18
 
 
+def is_multilabel(labels: Labels) -> bool:
+    """Some row has more than one label."""
+    return bool(labels.sets.nnz > labels.sets.shape[0])
+
+
 def probabilities(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
     """Each label's own sigmoid, or a softmax over the labels."""
     return 1 / (1 + np.exp(np.minimum(-logits, 80))) if multilabel else softmax(logits, axis=1)
+
+
+def discounted(posteriors: np.ndarray, discount: float) -> np.ndarray:
+    """Posteriors over their sum to a power, since one shared label is as good as several."""
+    return (
+        posteriors / posteriors.sum(axis=1, keepdims=True) ** discount if discount else posteriors
+    )
 
 
 def row_blocks(n_rows: int, n_labels: int, groups: np.ndarray | None = None) -> list[Any]:
@@ -71,6 +84,11 @@ class Calibration:
     def dtype(self) -> type:
         """In which scores are held. Sums are in float64."""
         return np.float64 if len(self.shares) <= MAX_MIXED_LABELS else np.float32
+
+    def of_rows(self, rows: np.ndarray) -> "Calibration":
+        """The same rule, for the scores of only some rows."""
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, targets=self.targets[rows], groups=groups)
 
     def fit(self, scores: np.ndarray, work: Work = SERIAL) -> tuple[Any, np.ndarray]:
         """The matrix A (sparse if diagonal) and intercepts b of the logits ``scores @ A + b``."""

@@ -92,17 +92,25 @@ def pair_ranks(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> lis
 
 
 def average_precisions(
-    embeddings: Sequence[Matrix], labels: Labels, metric: str = "dot"
+    embeddings: Sequence[Matrix | Rows], labels: Labels, metric: str = "dot", *, own: bool = True
 ) -> np.ndarray:
-    """Each row's average precision, as the views search each other. It is 0 with no label."""
+    """Each row's average precision, as the views search each other. It is 0 with nothing to find.
+
+    Views may have gaps. Without `own`, a row of complete views does not meet its own pair, which
+    counts for far more among a few held-out rows than in a real gallery.
+    """
     views = [Rows(each, "An embedding") for each in embeddings]
+    leave_out = not own and len(labels) > 1 and all(view.present is None for view in views)
     if len(views) <= ALL_DIRECTIONS:
         directions = list(permutations(views, 2))
     else:
         directions = list(zip(views, views[1:] + views[:1], strict=True))
-    measure = measures.average_precision(len(labels))
-    values = [
-        Ranking(queries, gallery, labels, labels, metric, SERIAL).measure(measure)[1]
-        for queries, gallery in directions
-    ]
-    return np.nan_to_num(np.mean(values, axis=0))
+    totals, counts = np.zeros((2, len(labels)))
+    for queries, gallery in directions:
+        if len(queries.stored) and len(gallery.stored):
+            sides = queries.stored, gallery.stored, labels[queries.mask], labels[gallery.mask]
+            ranking = Ranking(*sides, metric, SERIAL, leave_out)
+            values = ranking.measure(measures.average_precision(ranking.n_items))[1]
+            totals[queries.mask] += np.nan_to_num(values)
+            counts += queries.mask
+    return totals / np.maximum(counts, 1)

@@ -16,7 +16,7 @@ from xmodal._core.work import Work
 from xmodal._solvers.linalg import column_scales, principal_axes
 from xmodal._solvers.mpdl.pacing import matched_share
 from xmodal._solvers.mpdl.pairs import TrainingPairs
-from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, Settings
+from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, MPDLSettings
 from xmodal._solvers.mpdl.whitening import normalize
 from xmodal._validation.folds import Fold, make_folds
 from xmodal._validation.gains import margin
@@ -58,7 +58,7 @@ def choose(pairs: TrainingPairs) -> Choice:
 
 
 def _choose(
-    views: list[Matrix], items: np.ndarray, sampled: float, settings: Settings, work: Work
+    views: list[Matrix], items: np.ndarray, sampled: float, settings: MPDLSettings, work: Work
 ) -> Choice:
     options = [True, False] if settings.standardize == "auto" else [settings.standardize]
     if items.max() + 1 < MIN_GROUPS:
@@ -92,7 +92,7 @@ class _RidgeSearch:
         items: np.ndarray,
         standardize: bool,
         sampled: float,
-        settings: Settings,
+        settings: MPDLSettings,
         work: Work,
     ) -> None:
         self.standardize, self.settings, self.work = standardize, settings, work
@@ -150,7 +150,9 @@ def _moves(places: list[int]) -> list[list[int]]:
     return moves[((moves >= 0) & (moves < len(RIDGES))).all(axis=1)].tolist()
 
 
-def _coordinates(view: Matrix, standardize: bool, settings: Settings) -> tuple[np.ndarray, float]:
+def _coordinates(
+    view: Matrix, standardize: bool, settings: MPDLSettings
+) -> tuple[np.ndarray, float]:
     """The rows on their leading principal axes, scaled so that the mean non-zero eigenvalue is 1.
 
     With them comes that eigenvalue in the unit of ridges, the mean variance of a feature.

@@ -1,20 +1,19 @@
-"""What the search chooses among, as plain descriptions."""
+"""What `AutoModel` chooses among, as plain descriptions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
+from xmodal._core.contract import Estimator
 from xmodal._core.work import Work
 from xmodal._models.cca import CCA
 from xmodal._models.contrastive import Contrastive
 from xmodal._models.kernel_map import KernelMap
 from xmodal._models.mdll import MDLL
 from xmodal._models.semantic_matching import SemanticMatching
-from xmodal._solvers.scaling import Columns, damp_lengths
+from xmodal._solvers.scaling import ColumnStatistics
 
-#: The ridge of a broad model's anchor view, as a share of its total variance.
+#: The ridge of a broad CCA's anchor view, as a share of its total variance.
 ANCHOR_RIDGE = 0.3
 CCA_COMPONENTS = 128
 MAX_LANDMARKS = 2048
@@ -41,7 +40,7 @@ class Features:
 LINEAR, AS_GIVEN = Features("linear", "soft"), Features("linear")
 
 
-def feature_options(columns: Columns) -> list[Features]:
+def feature_options(columns: ColumnStatistics) -> list[Features]:
     """The maps that suit a view, the most promising first."""
     if columns.sparse:
         options = [Features("linear", "unit"), LINEAR, Features("linear", "tfidf")]
@@ -72,7 +71,7 @@ class Recipe:
     weighting : float
         CCA's.
     anchor : int or None
-        The view that CCA barely whitens, so that only its broad directions count.
+        The view that a "broad" CCA barely whitens, so that only its main directions count.
     hidden : int
         The hidden units of `Contrastive`.
     """
@@ -94,73 +93,74 @@ class Recipe:
 
     @property
     def length_power(self) -> float:
-        """Embeddings are divided by their length to this power: 1 gives the cosine."""
+        """As `xmodal._solvers.blends` defines it."""
         if self.model == "SemanticMatching":
             return 0.0
         return 1.0 if self.anchor is None else 0.5
 
-    def build(self, n_rows: int, widths: Sequence[int], seed: int, work: Work) -> Any:
-        """The unfitted model, for mapped views with these numbers of varying columns."""
-        shared: dict[str, Any] = {"standardize": False, **vars(work)}
-        if self.model == "SemanticMatching":
-            return SemanticMatching(random_state=seed, **shared)
-        if self.model == "MDLL":
-            return MDLL(**shared)
-        if self.model == "Contrastive":
-            return Contrastive(hidden=self.hidden, hubs=0.0, random_state=seed, **vars(work))
-        if self.model == "no training":
-            return "passthrough"
-        ridges = [
+    def cca_ridges(self, n_rows: int, widths: Sequence[int]) -> list[float]:
+        """In mean eigenvalues, for mapped views with these numbers of varying columns."""
+        return [
             float(width * (ANCHOR_RIDGE if i == self.anchor else ridge / n_rows))
             for i, (ridge, width) in enumerate(zip(self.ridges, widths, strict=True))
         ]
-        return CCA(CCA_COMPONENTS, ridge=ridges, weighting=self.weighting, **shared)
+
+    def build(self, n_rows: int, widths: Sequence[int], seed: int, work: Work) -> Estimator | None:
+        """The unfitted model that follows the maps, if there is one."""
+        shared: dict[str, Any] = {"standardize": False, **vars(work)}
+        if self.model == "SemanticMatching":
+            return SemanticMatching(label_share=1.0, random_state=seed, **shared)
+        if self.model == "MDLL":
+            return MDLL(**shared)
+        if self.model == "Contrastive":
+            return Contrastive(hidden=self.hidden, random_state=seed, **vars(work))
+        if self.model == "CCA":
+            ridges = self.cca_ridges(n_rows, widths)
+            return CCA(CCA_COMPONENTS, ridge=ridges, weighting=self.weighting, **shared)
+        return None
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Recipes whose similarities are added, each with a weight, less a share of the hubs."""
+    """Recipes that each have a share of the similarity, and the strength of a hub correction."""
 
     recipes: tuple[Recipe, ...]
-    weights: tuple[float, ...] = (1.0,)
+    shares: tuple[float, ...] = (1.0,)
     hubs: float = 0.0
 
-    def with_share(self, recipe: Recipe, share: float) -> "Candidate":
-        """This candidate and one more recipe, which takes a share of the weight."""
-        weights = (*(weight * (1 - share) for weight in self.weights), share)
-        return Candidate((*self.recipes, recipe), weights)
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Candidate":
+        """One recipe alone."""
+        return cls((recipe,))
+
+    def mixed(self, other: "Candidate", share: float) -> "Candidate":
+        """This candidate, blended with another that takes a share. Hubs are left uncorrected."""
+        if share == 1 or other == self:
+            return other
+        shares = dict.fromkeys((*self.recipes, *other.recipes), 0.0)
+        for candidate, part in ((self, 1 - share), (other, share)):
+            for recipe, own in zip(candidate.recipes, candidate.shares, strict=True):
+                shares[recipe] += part * own
+        return Candidate(tuple(shares), tuple(shares.values()))
+
+    @property
+    def as_it_is(self) -> bool:
+        """It is one model whose embeddings need no change. `Contrastive` corrects its own hubs."""
+        models = [recipe.model for recipe in self.recipes]
+        return not self.hubs and models in (["Contrastive"], ["SemanticMatching"])
 
     @property
     def length_powers(self) -> list[float]:
         """That of each recipe."""
-        return [recipe.length_power for recipe in self.recipes]
+        return [0.0] if self.as_it_is else [recipe.length_power for recipe in self.recipes]
 
     def describe(self) -> dict[str, str]:
         """The models and the features, in words."""
         shares: dict[str, float] = {}
-        for recipe, weight in zip(self.recipes, self.weights, strict=True):
-            shares[str(recipe)] = shares.get(str(recipe), 0) + weight
+        for recipe, share in zip(self.recipes, self.shares, strict=True):
+            shares[str(recipe)] = shares.get(str(recipe), 0) + share
         models = [f"{w:.2g} {name}" if len(shares) > 1 else name for name, w in shares.items()]
         by_view = zip(*(recipe.features for recipe in self.recipes), strict=True)
         features = (" + ".join(map(str, dict.fromkeys(maps))) for maps in by_view)
         hubs = f", less {self.hubs:g} hubs" if self.hubs else ""
         return {"model": " + ".join(models) + hubs, "features": " | ".join(features)}
-
-
-def blend(
-    embeddings: Sequence[np.ndarray], weights: Sequence[float], length_powers: Sequence[float]
-) -> np.ndarray:
-    """One embedding whose dot products are the weighted similarities of several.
-
-    Posteriors, which have the power 0 and share their columns, are averaged. The rest are joined.
-    """
-    posteriors, parts = [], []
-    for rows, weight, power in zip(embeddings, weights, length_powers, strict=True):
-        if power:
-            parts.append(weight**0.5 * damp_lengths(rows, power))
-        else:
-            posteriors.append((weight, rows))
-    if posteriors:
-        total = sum(weight for weight, _ in posteriors)
-        parts.insert(0, sum(weight / total**0.5 * rows for weight, rows in posteriors))
-    return np.hstack(parts)

@@ -1,0 +1,1 @@
+"""How `AutoModel` chooses: one function for topics and one for pairs, and what they share."""

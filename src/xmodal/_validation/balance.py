@@ -1,0 +1,59 @@
+"""How much say a model of a few labels gets, beside a model of all the pairs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xmodal._core.labels import Labels
+from xmodal._validation.gains import surely_beats
+from xmodal._validation.thresholds import MIN_GROUPS
+
+#: Unlabelled pairs are passed over if they are less than this share of the groups.
+FEW_UNLABELLED = 0.1
+#: The two models start with equal say when a label has this many other examples, on average.
+EVEN_EXAMPLES = 7
+#: Validation multiplies or divides the odds by this factor, at most so many times.
+ODDS_STEP, MAX_STEPS = 3.0, 4
+#: With fewer held-out groups than this, luck could raise the odds, so they are only lowered.
+RAISING_GROUPS = 50
+#: The least share of the labels, and the share above which they have all the say.
+LEAST_SHARE, WHOLE_SHARE = 0.02, 0.9
+
+
+def worth_using(n_unlabelled: int, n_labelled: int) -> bool:
+    """So many groups of unlabelled pairs can add something to so many labelled groups."""
+    return n_unlabelled >= max(MIN_GROUPS, FEW_UNLABELLED * (n_unlabelled + n_labelled))
+
+
+def other_examples(labels: Labels) -> float:
+    """The mean, over each label of each row, of the other rows that have it."""
+    sizes = (labels.sets.T @ labels.counts).astype(float)
+    return float(sizes @ (sizes - 1) / max(sizes.sum(), 1))
+
+
+def label_share(examples: float, scores: Callable[[float], np.ndarray | None]) -> float:
+    """The share that so many `other_examples` suggest, moved while held-out labels surely gain.
+
+    A handful of held-out labels cannot choose a share, since luck would often give all the say to
+    a model that knows next to nothing. So the count of labels sets it, and they only correct it.
+    `scores` gives the held-out scores under a share, or None if there are none.
+    """
+    odds = max(examples / EVEN_EXAMPLES, LEAST_SHARE)
+    best = scores(_share(odds))
+    if best is None or len(best) < MIN_GROUPS:
+        return _share(odds)
+    start = odds = min(odds, ODDS_STEP * WHOLE_SHARE / (1 - WHOLE_SHARE))
+    for factor in [1 / ODDS_STEP] + [ODDS_STEP] * (len(best) >= RAISING_GROUPS):
+        for _ in range(MAX_STEPS):
+            found = scores(_share(odds * factor))
+            if found is None or not surely_beats(found, best):
+                break
+            odds, best = odds * factor, found
+        if odds != start:
+            break
+    return _share(odds)
+
+
+def _share(odds: float) -> float:
+    share = odds / (1 + odds)
+    return 1.0 if share > WHOLE_SHARE else max(round(share, 2), LEAST_SHARE)
