@@ -1,149 +1,174 @@
-"""The tables of docs/encoders.md: ``XMODAL_DATA=... python -m bench.encoders agreement|speed``.
+"""Tables of docs/encoders.md: ``XMODAL_DATA=... python -m bench.encoders agreement|index|find``.
 
-The rival is the loop of transformers' own documentation: its processor and its float32 model, on
-batches of the same photos, with the same threads.
+`agreement` compares vectors with transformers' own. `index` and `find` time this version and 0.2 in
+turn; `--released` is the src folder of a built checkout of commit b31e5e3.
 """
 
+import json
 import os
+import shutil
+import subprocess
+import sys
 import time
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
 
 import click
 import numpy as np
-import torch
-import transformers as tf
+import pandas as pd
 from PIL import Image
 
-import xmodal as xm
 from bench import pages
-from xmodal.encoders import Encoder, read_captions
-from xmodal.encoders._encoder import DEFAULT
-from xmodal.encoders._networks import has_bfloat16
+from bench.encoders_accuracy import LANGUAGES, MODELS, QUERIES
+from xmodal._core.cache import cache_folder
+from xmodal.encoders import Encoder
 
-DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
-PLAIN_BATCH = 16
+HERE = Path(__file__).parent
+LARGE = "4,000 × 3,000, no captions"
+TEXTS = [
+    'A RED Bus, "No. 73" (London) — it’s 5/5 <b>late</b>!',
+    "ΟΔΟΣ İstanbul ﬁne ＡＢＣ！ مرحبا नमस्ते 🎉",
+    *QUERIES.loc[7, LANGUAGES],
+]
+work = click.option(
+    "--work", type=Path, default=cache_folder() / "bench", help="Where inputs are made and kept."
+)
+released = click.option("--released", type=click.Path(exists=True), required=True)
+runs = click.option("--runs", default=3, help="Timed runs. With 0, only the inputs are made.")
 
 
-def write_photos(source, folder, count):
-    """Folders of UCM's photos as they are, and of mosaics of them, which have detail throughout."""
-    files, random = sorted(source.iterdir()), np.random.default_rng(0)
-    small, large = folder / "256 × 256", folder / "4,000 × 3,000"
-    small.mkdir(), large.mkdir()
+def photo_folders(work):
+    """A folder to warm up on, then the three that are timed. Captions lie beside their photos."""
+    data = Path(os.environ["XMODAL_DATA"])
+    corel = pd.read_csv(data / "corel5k/tags.csv").dropna().sample(25, random_state=0)
+    tagged = {data / "corel5k/images" / row.image: [row.tags] for row in corel.itertuples()}
+    lines = (data / "flickr8k/Flickr8k.token.txt").read_text().splitlines()
+    described = {
+        path: [line.split("\t")[1] for line in lines if line.startswith(f"{path.name}#")]
+        for path in sorted((data / "flickr8k/images").iterdir())[:12]
+    }
+    sets = {
+        "warm": dict([tagged.popitem()]),
+        "Corel5k, one line of tags each": tagged,
+        "Flickr8k, five captions each": described,
+    }
+    for title, photos in sets.items():
+        (work / title).mkdir(parents=True, exist_ok=True)
+        for path, texts in photos.items():
+            Path(shutil.copyfile(path, work / title / path.name)).with_suffix(".txt").write_text(
+                "\n".join(texts)
+            )
+    if not (work / LARGE).exists():
+        write_mosaics(sorted((data / "ucm/images").iterdir()), work / LARGE, 12)
+    return [work / title for title in (*sets, LARGE)]
+
+
+def write_mosaics(files, folder, count):
+    """Large photos with detail down to single pixels."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
     for number in range(count):
-        chosen = random.choice(files, 16 * 12)
-        (small / f"{number:03}.jpg").write_bytes(chosen[0].read_bytes())
         mosaic = Image.new("RGB", (4000, 3000))
-        for place, file in enumerate(chosen):
+        for place, file in enumerate(random.choice(files, 16 * 12)):
             mosaic.paste(Image.open(file), (250 * (place % 16), 250 * (place // 16)))
-        mosaic.save(large / f"{number:03}.jpg", quality=90)
-    return small, large
+        mosaic.save(folder / f"{number:03}.jpg", quality=90)
 
 
-class Plain:
-    """transformers alone."""
-
-    def __init__(self, name):
-        self.model = tf.AutoModel.from_pretrained(name, dtype=torch.float32)
-        self.processor = tf.AutoProcessor.from_pretrained(name)
-        self.name = name
-
-    @torch.inference_mode()
-    def images(self, files):
-        encode, parts = getattr(self.model, "get_image_features", self.model), []
-        for start in range(0, len(files), PLAIN_BATCH):
-            images = [Image.open(file).convert("RGB") for file in files[start:][:PLAIN_BATCH]]
-            parts.append(encode(**self.processor(images=images, return_tensors="pt")).pooler_output)
-        return torch.nn.functional.normalize(torch.cat(parts)).numpy()
-
-    @torch.inference_mode()
-    def texts(self, texts):
-        if self.name == DEFAULT:
-            inputs = self.processor(text=texts, padding="max_length", return_tensors="pt")
-            vectors = self.model.get_text_features(**inputs).pooler_output
-        else:
-            inputs = self.processor(texts, padding=True, return_tensors="pt")
-            states = self.model(**inputs).last_hidden_state
-            vectors = (states * inputs["attention_mask"][..., None]).sum(1)
-        return torch.nn.functional.normalize(vectors).numpy()
+def photos_in(folder):
+    return sorted(folder.glob("*.jp*g"))
 
 
-def lowest(ours, theirs):
-    return f"{np.floor(1e5 * np.sum(ours * theirs, axis=1, dtype=float).min() + 0.1) / 1e5:.5f}"
+def python(source, *arguments):
+    """Run Python on one version's source, and return what it printed."""
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    command = [sys.executable, "-P", "-W", "ignore", *map(str, arguments)]
+    return subprocess.check_output(command, env=environment, text=True)
 
 
-def agreement(plain, folders, captions, count):
-    files, rows = [sorted(folder.iterdir())[:count] for folder in folders], []
-    for title, rivals, encoders in (
-        ("SigLIP", (plain, plain), [Encoder(precision=p) for p in ("float32", "bfloat16")]),
-        (
-            "DINOv2, MiniLM",
-            map(Plain, (DINO, MINILM)),
-            [Encoder(DINO, MINILM, precision="float32")],
-        ),
-    ):
-        images, texts = rivals
-        expected = [*map(images.images, files), texts.texts(captions)]
-        for encoder in encoders:
-            found = [*map(encoder.encode_images, files), encoder.encode_texts(captions)]
-            rows.append([title, encoder.precision, *map(lowest, found, expected)])
-            print(*rows[-1], sep=" | ", flush=True)
-    header = ["Encoder", "Precision", *(f"Photos of {f.name}" for f in folders), "Captions"]
-    return f"{pages.table(rows, header)}\n\nEach is the lowest of {count}."
+def compared(before, now):
+    ratios = np.divide(before, now)
+    gain = f"{ratios.mean():.2f} × ({ratios.min():.2f} to {ratios.max():.2f})"
+    return [pages.seconds(np.mean(before)), pages.seconds(np.mean(now)), gain]
 
 
-def speed(plain, folders, runs, clock):
-    def index(encoder, folder):
-        xm.Collection(mkdtemp(dir=folder.parent), encoder).add(folder)
-
-    precisions = ["float32", *["bfloat16"] * has_bfloat16(torch.device("cpu"))]
-    encoders, rows = [Encoder(precision=precision) for precision in precisions], []
-    for folder in folders:
-        files = sorted(folder.iterdir())
-        for encoder in encoders:
-            encoder.encode_images(files[:1])
-        plain.images(files[:1])
-        cases = [partial(plain.images, files), *(partial(index, e, folder) for e in encoders)]
-        times = np.zeros((len(cases), runs))
-        for run, case in np.ndindex(runs, len(cases)):
-            start = clock()
-            cases[case]()
-            times[case, run] = (clock() - start) / len(files)
-        for precision, own in zip(precisions, times[1:], strict=True):
-            figures = [pages.seconds(each.mean()) for each in (times[0], own)]
-            ratios = times[0] / own
-            gain = f"{ratios.mean():.2f} × ({ratios.min():.2f} to {ratios.max():.2f})"
-            rows.append([folder.name, precision, *figures, gain])
-            print(*rows[-1], sep=" | ", flush=True)
-    header = ["JPEGs", "Our precision", "Plain loop, a photo", "`Collection.add`", "Speed (range)"]
-    lacking = " This CPU has no bfloat16 instructions, so that speed is not measured."
-    kind = "CPU time" if clock is time.process_time else "Elapsed time"
-    return (
-        f"{pages.table(rows, header)}\n\n{kind}: means of {runs} runs on {len(files)} photos, in "
-        f"turn, with torch on {torch.get_num_threads()} of the cores."
-        f"{lacking * (len(precisions) == 1)} {pages.machine('torch', 'transformers', 'pillow')}"
-    )
+def publish(name, rows, header, note):
+    print(text := f"{pages.table(rows, header)}\n\n{note}")
+    pages.fill("encoders.md", name, text)
 
 
-@click.command()
-@click.argument("part", type=click.Choice(["agreement", "speed"]))
-@click.option("--photos", default=16, help="How many of each size.")
-@click.option("--runs", default=3, help="Timed runs.")
-@click.option("--cpu-time", is_flag=True, help="For a busy machine: one thread, and its CPU time.")
-def main(part, photos, runs, cpu_time):
-    data, plain = Path(os.environ["XMODAL_DATA"], "ucm"), Plain(DEFAULT)
-    if cpu_time:
-        torch.set_num_threads(1)
-    with TemporaryDirectory() as scratch:
-        folders = write_photos(data / "images", Path(scratch), photos)
-        if part == "speed":
-            text = speed(plain, folders, runs, time.process_time if cpu_time else time.perf_counter)
-        else:
-            said = read_captions(data / "captions.csv", data / "images").texts.values()
-            captions = [texts[0] for texts in said][:: 2100 // photos][:photos]
-            text = agreement(plain, folders, captions, photos)
-    pages.fill("encoders.md", part, text)
+@click.group()
+def main():
+    pass
+
+
+@main.command()
+@work
+def agreement(work):
+    import torch
+    import transformers as tf
+
+    def lowest(ours, theirs):
+        cosines = np.sum(ours * theirs.numpy(), axis=1, dtype=float)
+        return f"{np.floor(1e5 * cosines.min() + 0.1) / 1e5:.5f}"
+
+    _, small, _, large = (photos_in(folder)[:4] for folder in photo_folders(work))
+    rows = []
+    for title, name in MODELS.items():
+        inputs = tf.AutoProcessor.from_pretrained(name)(
+            text=[text.lower() for text in TEXTS],
+            images=[Image.open(path).convert("RGB") for path in small + large],
+            **{"padding": "max_length", "max_length": 64, "return_tensors": "pt"},
+        )
+        with torch.inference_mode():
+            expected = tf.AutoModel.from_pretrained(name, dtype=torch.float32)(**inputs)
+        encoder = Encoder(name, precision="float32")
+        found = [*map(encoder.encode_images, (small, large)), encoder.encode_texts(TEXTS)]
+        theirs = [*expected.image_embeds.split(len(small)), expected.text_embeds]
+        rows.append([title, *map(lowest, found, theirs)])
+    header = ["Encoder", "Small photos", "Photos of 4,000 × 3,000", "Texts"]
+    note = f"Each is the lowest of {len(small)} photos, or of {len(TEXTS)} texts."
+    publish("agreement", rows, header, note)
+
+
+@main.command()
+@work
+@released
+@runs
+def index(work, released, runs):
+    folders, sources = photo_folders(work), (released, HERE.parent / "src")
+    job = [HERE / "encoders_jobs.py", "index", *folders]
+    if times := [[json.loads(python(source, *job)) for source in sources] for _ in range(runs)]:
+        counts = [len(photos_in(folder)) for folder in folders[1:]]
+        rows = [
+            [f"{folder.name} ({count})", *compared(*each / count)]
+            for folder, count, each in zip(folders[1:], counts, np.transpose(times), strict=True)
+        ]
+        machine = pages.machine("onnxruntime", "torch", "transformers", "pillow")
+        header = ["Photos", "0.2, a photo", "Now", "Speed (range)"]
+        publish("index", rows, header, f"Elapsed time, means of {runs} runs in turn. {machine}")
+
+
+@main.command()
+@work
+@released
+@runs
+def find(work, released, runs):
+    cases = [(released, "0.2", MODELS["SigLIP"])]
+    cases += [(HERE.parent / "src", title, name) for title, name in MODELS.items()]
+    work.mkdir(parents=True, exist_ok=True)
+    times = np.zeros((len(cases), runs + 1))  # the first run fills the system's file cache
+    for run, case in np.ndindex(runs + 1, len(cases)):
+        source, title, name = cases[case]
+        if not (work / title).exists():
+            python(source, HERE / "encoders_jobs.py", "fill", work / title, name)
+        start = time.perf_counter()
+        python(source, "-m", "xmodal", "find", work / title, "boats in a harbour")
+        times[case, run] = time.perf_counter() - start
+    if runs:
+        rows = [
+            [t, *compared(times[0, 1:], own[1:])] for t, own in zip(MODELS, times[1:], strict=True)
+        ]
+        header = ["Encoder", "0.2, with SigLIP", "Now", "Speed (range)"]
+        publish("find", rows, header, f"Elapsed time, means of {runs} runs in turn.")
 
 
 if __name__ == "__main__":

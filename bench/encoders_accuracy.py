@@ -19,11 +19,12 @@ from sklearn.metrics import average_precision_score
 from bench import pages
 from xmodal._core.cache import cache_folder
 from xmodal.encoders import Encoder
+from xmodal.encoders._protocol import text_vectors
 
 MODELS = {"SigLIP": "google/siglip-base-patch16-224", "SigLIP 2": "google/siglip2-base-patch16-224"}
 QUERIES = pd.read_csv(Path(__file__).with_name("encoder_queries.tsv"), sep="\t")
 LANGUAGES = list(QUERIES.columns[2:])
-FLICKR_PHOTOS = 400
+FLICKR_PHOTOS = 300
 
 
 @dataclass
@@ -87,6 +88,14 @@ class Vectors:
         keys = [f"{self.model} text {text}" for text in texts]
         return self._cached(dict(zip(keys, texts, strict=True)), keys, self.encoder.encode_texts)
 
+    def captions(self, texts):
+        """As a collection stores them."""
+        keys = [f"{self.model} {self.precision} caption {text}" for text in texts]
+        inputs = dict(zip(keys, texts, strict=True))
+        return self._cached(
+            inputs, keys, lambda some: text_vectors(self.encoder, some, lambda: 0)[0]
+        )
+
     def _cached(self, inputs, keys, encode):
         missing = [key for key in inputs if key not in self.store]
         for start in range(0, len(missing), 32):
@@ -120,21 +129,14 @@ def mean_and_error(values, sign=""):
 
 def precision_rows(title, full, rounded, sets):
     for photos in sets:
-        texts, exact, near = (
-            full.texts(photos.texts),
-            *(v.images(photos.paths) for v in (full, rounded)),
-        )
-        before, after = (figures(photos, texts @ images.T) for images in (exact, near))
-        cosines = np.sum(exact * near, axis=1)
-        yield [
-            *(
-                title,
-                f"{photos.title} ({len(exact)})",
-                mean_and_error(before),
-                f"{after.mean():.2f}",
-            ),
-            *(mean_and_error(after - before, "+"), f"{cosines.mean():.4f} ({cosines.min():.4f})"),
-        ]
+        exact, near = full.images(photos.paths), rounded.images(photos.paths)
+        texts, captions = full.texts(photos.texts), rounded.captions(photos.texts)
+        before = figures(photos, texts @ exact.T)
+        changes = [figures(photos, each @ near.T) - before for each in (texts, captions)]
+        cosines = [np.sum(a * b, axis=1).min() for a, b in ((exact, near), (texts, captions))]
+        row = [title, f"{photos.title} ({len(exact)})", mean_and_error(before)]
+        row += [mean_and_error(each, "+") for each in changes]
+        yield [*row, ", ".join(f"{each:.4f}" for each in cosines)]
 
 
 def language_rows(title, full, rounded, sets):
@@ -162,7 +164,8 @@ def main(cache, threads):
             pair = [Vectors(store, model, precision, threads) for precision in ("float32", "int8")]
             precisions += precision_rows(title, *pair, sets)
             languages += language_rows(title, *pair, sets)
-    header = ["Encoder", "Set (photos)", "float32", "int8", "Change", "Cosine (least)"]
+    header = ["Encoder", "Set (photos)", "float32", "Photos in int8", "Texts in int8 too"]
+    header += ["Least cosine: photos, texts"]
     pages.fill("encoders.md", "precision", pages.table(precisions, header))
     header = ["Encoder", "Set (queries)", *LANGUAGES]
     pages.fill("encoders.md", "languages", pages.table(languages, header))

@@ -170,9 +170,11 @@ def test_from_raw_files_to_a_fitted_model(xmodal, photos, tmp_path):
     assert "CCA" in xmodal("compare f.npz --models cca --repeats 1 --candidates 1").stdout
 
     said = xmodal("index photos --captions captions.csv --encoder v --text-encoder t -o c")
-    assert "run 'xmodal learn c'" in said.stderr and "run learn" in xmodal.error("find c red")
+    assert "run 'xmodal learn c'" in said.stderr and "run learn" in xmodal.error(
+        "find c red --mode visual"
+    )
     assert xmodal.json("learn c --threads 1")["kept"]
-    hits = xmodal.json("find c 'blue 5' -k 5")["hits"]
+    hits = xmodal.json("find c 'blue 5' -k 5 --mode visual")["hits"]
     assert [hit["metadata"].get("label") for hit in hits] == ["blue"] * 5
     assert "cannot be mixed" in xmodal.error("index photos --encoder v --text-encoder t2 -o c")
 

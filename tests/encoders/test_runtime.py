@@ -14,6 +14,7 @@ from tests.encoders import tiny
 from tests.encoders.tiny import PICTURES, TEXTS, drawn, unit
 from xmodal.encoders import Encoder, _graphs, _runtime
 from xmodal.encoders._encoder import DEFAULT
+from xmodal.encoders._protocol import text_vectors
 
 HARD_TEXTS = [
     "A RED Circle.",
@@ -53,7 +54,8 @@ def test_the_real_model_agrees_with_transformers(tf, siglip, photos):
 
     rounded = Encoder(precision="int8", n_threads=1)
     assert 0.997 < cosines(rounded.encode_images(paths[:1]), images[:1])[0] < 0.99999
-    assert _runtime.was_measured(rounded._image_tower().tower) and rounded.name == siglip.name
+    assert _runtime.was_measured(siglip._image_tower().tower) and rounded.name == siglip.name
+    assert _runtime.was_measured(siglip._text_tower().tower)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +86,9 @@ def test_each_family_gives_what_transformers_gives(tf, family, changes, tmp_path
     assert not encoder._networks and images.dtype == words.dtype == np.float32
 
     rounded = Encoder(folder, precision="int8")
-    assert 0 < np.abs(rounded.encode_images(pictures) - images).max() < 0.03
+    assert 1e-4 < np.abs(rounded.encode_images(pictures) - images).max() < 0.03
     assert np.array_equal(rounded.encode_texts(texts), Encoder(folder).encode_texts(texts))
+    assert 1e-4 < np.abs(text_vectors(rounded, texts, lambda: None)[0] - words).max() < 0.03
 
 
 def test_early_clip_files_pool_at_the_highest_token(tf, tmp_path):

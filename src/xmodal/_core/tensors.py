@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 
 def from_tensor(value: Any) -> Any:
@@ -21,6 +20,8 @@ def from_tensor(value: Any) -> Any:
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()
         if str(value.layout) != "torch.strided":
+            from scipy import sparse
+
             value = value.to_sparse().coalesce()
             places = tuple(value.indices().numpy())
             return sparse.coo_array((value.values().numpy(), places), tuple(value.shape))

@@ -15,7 +15,8 @@ from xmodal._core.params import check_choice, check_int
 from xmodal._core.pictures import PictureError
 from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
-from xmodal.encoders._identity import KINDS, Identity, described, name_of
+from xmodal.encoders import _runtime
+from xmodal.encoders._identity import KINDS, Identity, name_of
 from xmodal.encoders._sources import Source, default_prompt, locate
 from xmodal.encoders._tokenizers import Tokens
 
@@ -53,9 +54,6 @@ class ImageBatch(NamedTuple):
     skipped: dict[int, str]
 
 
-Batch = ImageBatch
-
-
 class Encoder:
     """Photos and text to vectors of unit length, by a pretrained model.
 
@@ -77,9 +75,9 @@ class Encoder:
     device : str
         A torch device, such as "cuda" or "mps".
     precision : {"auto", "int8", "float32", "bfloat16"}
-        On ONNX Runtime, "auto" encodes photos in int8 if the model was measured not to lose by it
-        and the processor gains, and texts in float32. On transformers it is bfloat16 where the
-        device has instructions for that.
+        On ONNX Runtime, "auto" is int8 if the model was measured not to lose by it and the
+        processor gains. int8 applies to photos and to a collection's captions: queries and
+        `encode_texts` stay in float32. On transformers, "auto" is bfloat16 where that is fast.
     batch_size : int
         The photos or texts encoded at once.
     n_threads : int, optional
@@ -118,7 +116,7 @@ class Encoder:
         self._sources: dict[tuple[str, str | None], Source] = {}
         self._networks: dict[Source, Network] = {}
         self._images: ImageTower | None = None
-        self._texts: TextTower | None = None
+        self._texts: dict[str, TextTower] = {}
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -147,8 +145,6 @@ class Encoder:
         encoder._prompted = "prompt" in text  # queries must be encoded as the stored texts were
         return encoder
 
-    _from_identity = from_identity
-
     @property
     def name(self) -> str:
         """Identifies the vectors, whatever the device and the precision."""
@@ -167,15 +163,6 @@ class Encoder:
     def shared_space(self) -> bool:
         """Whether a photo's and a text's vectors can be compared as they are."""
         return self._asked["image"] == self._asked["text"]
-
-    def _check(self, identity: Identity) -> None:
-        """Raise ValueError, naming both, if vectors with this `identity` are another encoder's."""
-        own = self.identity
-        if self.name != name_of(identity):
-            raise ValueError(
-                f"The vectors were made by {described(identity)}, and cannot be mixed with those "
-                f"of {described(own)}."
-            )
 
     def encode_images(self, images: Iterable[Any]) -> np.ndarray:
         """A float32 row for each path, bytes, binary file, Pillow image or array.
@@ -228,16 +215,19 @@ class Encoder:
                     "The text is empty." if len(texts) == 1 else f"Text {row} is empty."
                 )
         with Work(verbose=self.verbose).bar("Encoding text", len(set(texts))) as step:
-            vectors, n_cut = self._text_vectors(texts, step)
+            vectors, n_cut = self._text_vectors(texts, step, stored=False)
         if n_cut:
-            warnings.warn(self._cut_note(n_cut, len(texts)), stacklevel=2)
+            warnings.warn(self._cut_note(n_cut, len(texts), stored=False), stacklevel=2)
         return vectors
 
     def _text_vectors(
-        self, texts: Sequence[str], step: Callable[[], Any]
+        self, texts: Sequence[str], step: Callable[[], Any], *, stored: bool
     ) -> tuple[np.ndarray, int]:
-        """The vectors, and how many texts were cut. `step` is called for each one encoded."""
-        tower = self._text_tower()
+        """The vectors, and how many texts were cut. `step` is called for each one encoded.
+
+        The captions that a collection has `stored` may be encoded in int8, and queries never are.
+        """
+        tower = self._text_tower(stored)
         read = {text: tower.tokens(text) for text in dict.fromkeys(texts)}
         # In order of length, so that little is padded.
         distinct = sorted(dict.fromkeys(tokens for tokens, _ in read.values()), key=len)
@@ -250,10 +240,10 @@ class Encoder:
         vectors = np.concatenate(parts)[[place[read[text][0]] for text in texts]]
         return vectors, sum(read[text][1] for text in texts)
 
-    def _cut_note(self, n_cut: int, n_texts: int) -> str:
+    def _cut_note(self, n_cut: int, n_texts: int, *, stored: bool) -> str:
         return (
             f"{n_cut:,} of {n_texts:,} texts {'was' if n_cut == 1 else 'were'} cut to the "
-            f"encoder's {self._text_tower().limit} tokens."
+            f"encoder's {self._text_tower(stored).limit} tokens."
         )
 
     def __str__(self) -> str:
@@ -278,8 +268,6 @@ class Encoder:
         with self._lock:
             source = self._source("image")
             if self._images is None and self._may_use_onnx():
-                from xmodal.encoders import _runtime
-
                 self._images = _runtime.image_tower(source, self.precision)
             if self._images is None:
                 if self.precision == "int8":
@@ -290,19 +278,22 @@ class Encoder:
                 self._images = _networks.ImageTower(network)
             return self._images
 
-    def _text_tower(self) -> TextTower:
+    def _text_tower(self, stored: bool = False) -> TextTower:
+        precision = self.precision if stored else "float32"
         with self._lock:
-            source = self._source("text")
-            if self._texts is None and self._may_use_onnx() and not self._prompt():
-                from xmodal.encoders import _runtime
+            if precision not in self._texts:
+                self._texts[precision] = self._load_text_tower(precision)
+            return self._texts[precision]
 
-                self._texts = _runtime.text_tower(source, self.n_threads)
-            if self._texts is None:
-                network = self._network(source)
-                from xmodal.encoders import _networks
+    def _load_text_tower(self, precision: str) -> TextTower:
+        source, prompt = self._source("text"), self._prompt()
+        may_use_onnx = self._may_use_onnx() and not prompt
+        if may_use_onnx and (tower := _runtime.text_tower(source, precision, self.n_threads)):
+            return tower
+        network = self._network(source)
+        from xmodal.encoders import _networks
 
-                self._texts = _networks.TextTower(network, self._prompt())
-            return self._texts
+        return _networks.TextTower(network, prompt)
 
     def _may_use_onnx(self) -> bool:
         return str(self.device) == "cpu" and self.precision != "bfloat16"

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from xmodal._captions.captions import Captions, read_captions, skip_notes
-from xmodal._captions.layouts import plain
 from xmodal._core.files import PathLike
 from xmodal._core.pictures import scan_folder
 from xmodal._core.work import Work
+from xmodal._tables.names import plain
 from xmodal.encoders._encoder import Encoder
 from xmodal.encoders._protocol import (
     EncoderLike,

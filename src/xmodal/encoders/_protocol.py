@@ -87,9 +87,12 @@ def image_batches(encoder: EncoderLike, paths: Sequence[Path], work: Work) -> It
 def text_vectors(
     encoder: EncoderLike, texts: Sequence[str], step: Callable[[], Any]
 ) -> tuple[np.ndarray, int]:
-    """Captions' vectors, and how many were cut to the model's length. `step` counts them."""
+    """Vectors of captions to store, and how many were cut to the model's length.
+
+    They may be encoded in int8, so a query goes through `query_vector`. `step` counts them.
+    """
     if isinstance(encoder, Encoder):
-        return encoder._text_vectors(texts, step)
+        return encoder._text_vectors(texts, step, stored=True)
     vectors = checked_rows(encoder, "encode_texts", list(texts))
     for _ in texts:
         step()
@@ -99,7 +102,7 @@ def text_vectors(
 def cut_note(encoder: EncoderLike, n_cut: int, n_texts: int) -> str:
     """The sentence that reports the texts which `text_vectors` cut."""
     assert isinstance(encoder, Encoder), "no other encoder reports cuts"
-    return encoder._cut_note(n_cut, n_texts)
+    return encoder._cut_note(n_cut, n_texts, stored=True)
 
 
 def query_vector(encoder: EncoderLike, kind: str, query: Any) -> np.ndarray:

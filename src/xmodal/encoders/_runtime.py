@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 #: NumPy's names for the instructions with which int8 is faster than float32.
 _INT8_INSTRUCTIONS = {"AVX2", "X86_V3", "ASIMDDP"}
-#: The models whose retrieval was measured not to suffer in int8. They are known by a digest of one
+#: The towers whose retrieval was measured not to suffer in int8. They are known by a digest of one
 #: of their weights, so that a copy in a folder counts too, and a fine-tuned one does not.
 _MEASURED_IN_INT8 = {
-    "2f3118ae82f25055",  # google/siglip-base-patch16-224
-    "9ebe756607e84b3c",  # google/siglip2-base-patch16-224
+    *("2f3118ae82f25055", "ddf2c300487358fc"),  # google/siglip-base-patch16-224: image, text
+    *("9ebe756607e84b3c", "784dc7dffd5e547f"),  # google/siglip2-base-patch16-224: image, text
 }
 #: AVX2 adds two products of an unsigned and a signed byte in 16 bits: 2 × 180 × 90 just fits.
 _NARROW_LEVELS, _FULL_LEVELS = 90, 127
@@ -62,12 +62,14 @@ class ImageTower:
 class TextTower:
     """Text to vectors, tokenised, padded and pooled as in the model's training."""
 
-    def __init__(self, tower: Architecture, vocabulary: Path, n_threads: int | None) -> None:
+    def __init__(
+        self, tower: Architecture, vocabulary: Path, levels: int, n_threads: int | None
+    ) -> None:
         self.tower, self.tokenizer = tower, load_tokenizer(tower, vocabulary)
         self.limit = self.tokenizer.limit
-        # Prepacking would copy all the weights before the first query.
-        load = partial(_session, threads=resolve_threads(n_threads), prepack=False)
-        self.session = open_graph(tower, 0, load)
+        # Prepacking would copy all the weights before the first query, which is in float32.
+        load = partial(_session, threads=resolve_threads(n_threads), prepack=levels > 0)
+        self.session = open_graph(tower, levels, load)
         self.positions = tower.weight("text_model.embeddings.position_embedding.weight")
 
     def tokens(self, text: str) -> tuple[Tokens, bool]:
@@ -103,10 +105,12 @@ def image_tower(source: Source, precision: str) -> ImageTower | None:
     return ImageTower(tower, steps, _levels(tower, precision))
 
 
-def text_tower(source: Source, n_threads: int | None) -> TextTower | None:
+def text_tower(source: Source, precision: str, n_threads: int | None) -> TextTower | None:
     """None if only transformers can run the model."""
     tower, vocabulary = architecture_of(source, "text"), vocabulary_file(source.folder)
-    return TextTower(tower, vocabulary, n_threads) if tower and vocabulary else None
+    if tower is None or vocabulary is None:
+        return None
+    return TextTower(tower, vocabulary, _levels(tower, precision), n_threads)
 
 
 def _levels(tower: Architecture, precision: str) -> int:
@@ -119,7 +123,7 @@ def _levels(tower: Architecture, precision: str) -> int:
 
 
 def was_measured(tower: Architecture) -> bool:
-    weight = tower.weight("vision_model.encoder.layers.0.mlp.fc1.bias")
+    weight = tower.weight(f"{tower.prefix}.encoder.layers.0.mlp.fc1.bias")
     return hashlib.sha256(weight.tobytes()).hexdigest()[:16] in _MEASURED_IN_INT8
 
 
