@@ -191,7 +191,8 @@ def test_the_date_of_a_photo_is_stored_but_its_place_only_if_asked():
     for location in (True, None):
         collection.add("p", location=location)
         assert collection["a.jpg"].metadata == date | {"latitude": 48.5, "longitude": -2.25}
-    collection.add("p", location=False)
+    draw("other/b.png", "lime")
+    collection.add("other", location=False)
     assert collection["a.jpg"].metadata == date
 
 
@@ -222,6 +223,13 @@ class Reversed:
         if self.left == 0:
             raise KeyboardInterrupt
         return [[*row[::-1], 0] for row in StandIn().encode_texts(texts)]
+
+
+def test_an_own_encoder_may_read_files_that_pillow_cannot():
+    os.mkdir("p")
+    Path("p/scan.tif").write_text("3")
+    (encoder := Reversed()).encode_images = lambda paths: [[int(p.read_text())] for p in paths]
+    assert xm.Collection("c", encoder).add("p").added == 1
 
 
 def test_a_change_of_encoder_keeps_what_was_typed_and_can_be_resumed(colours, encoded):

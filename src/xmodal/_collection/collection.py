@@ -16,7 +16,6 @@ from xmodal._collection.learner import Learner
 from xmodal._collection.report import Added
 from xmodal._collection.searching import MODES, Search
 from xmodal._collection.terms import Term, read_terms
-from xmodal._core.files import PathLike
 from xmodal._core.params import check_choice, check_int
 from xmodal.encoders import EncoderLike
 from xmodal.encoders._protocol import as_encoder, identity_of
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
     from xmodal._collection.info import Info
 
 # Methods import the modules that only they need, so that a first search starts quickly.
+
+PathLike = str | os.PathLike[str]
 
 #: The number of results of a query, unless more or fewer are asked for.
 DEFAULT_K = 10

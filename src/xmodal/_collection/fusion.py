@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmodal._collection.keywords import Fit, Keywords, Matches, has_number, matched
+from xmodal._collection.keywords import SHORTEST_NUMBER, Fit, Keywords, Matches, has_number, matched
 from xmodal._collection.visual import Visual
 from xmodal._collection.words import Tokens, fields_of
 
@@ -101,7 +101,9 @@ class Fusion:
         """The ranks from one of these matches to the next. With 0 they all come first."""
         keywords, fit, count = self.keywords, matches.fit, np.count_nonzero(marks)
         exact = fit in (Fit.WHOLE, Fit.PHRASE)
-        if fit is Fit.QUOTED or (exact and has_number(matches.phrases)):
+        is_long = len("".join(keywords.tokens)) >= SHORTEST_NUMBER  # 3d is in many a file name
+        is_number = has_number([keywords.tokens]) and (is_long or fit is Fit.WHOLE)
+        if fit is Fit.QUOTED or (exact and is_number):
             return 0
         names = [] if fit is Fit.SOME else list(filter(keywords.is_name, keywords.words))
         is_name = fit in (Fit.WHOLE, Fit.NAMES) or 0 < len(names) == len(keywords.words)

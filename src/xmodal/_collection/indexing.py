@@ -20,14 +20,16 @@ from xmodal._collection.report import Added
 from xmodal._collection.sources import EXIF, Supplied, Supply, Update
 from xmodal._core import pictures
 from xmodal._core.threads import split
-from xmodal._core.work import Work
-from xmodal.encoders import EncoderLike
+from xmodal._core.work import SERIAL, Work
+from xmodal.encoders import Encoder, EncoderLike
 from xmodal.encoders._protocol import cut_note, identity_of, image_batches, text_vectors
 
 #: Captions are encoded, and saved, this many at a time.
 CAPTION_BATCH = 256
 #: The columns that come from a photo's EXIF data.
 TAKEN, LOCATION = "taken", ("latitude", "longitude")
+#: What was read from that data.
+DATE, DATE_AND_LOCATION = "date", "date and location"
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,10 @@ class Indexing:
         try:
             pictures.open_picture(file.path, 1)
         except pictures.PictureError as error:
-            self.report.skipped[file.id] = error.reason
+            # A user's own encoder may read what Pillow cannot.
+            tried = image_batches(self.encoder, [Path(file.path)], SERIAL)
+            if isinstance(self.encoder, Encoder) or next(tried).skipped:
+                self.report.skipped[file.id] = error.reason
         return file.id in self.report.skipped
 
     def _require_a_photo(self, changes: Changes) -> None:
@@ -214,11 +219,14 @@ class Indexing:
         supplied = {source: copy.copy(supply) for source, supply in supplied.items()}
         for update in self.updates:
             update.apply(supplied, name, reachable)
+        if not self.with_location and (exif := supplied.get(EXIF)):
+            exif["metadata"] = {c: value for c, value in exif["metadata"].items() if c == TAKEN}
+            exif["name"] = DATE
         return supplied
 
     def _read_exif(self, supplied: Supplied, file: File, again: bool) -> None:
         """EXIF data is a source too, which all others overrule. Its name says what was asked."""
-        asked = "date and location" if self.with_location else "date"
+        asked = DATE_AND_LOCATION if self.with_location else DATE
         if not again and EXIF in supplied and supplied[EXIF]["name"] == asked:
             return
         metadata: dict[str, object] = {}

@@ -6,7 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from xmodal._collection.connection import Connection
+from xmodal._collection.connection import Connection, Record
 from xmodal._collection.values import valid_text
 
 
@@ -50,6 +50,9 @@ def number_of(db: Connection, name: str) -> int:
 
 
 def read_hit(db: Connection, number: int, score: float | None) -> Hit:
-    record = db.record(number)
+    return as_hit(db.record(number), score, {})
+
+
+def as_hit(record: Record, score: float | None, matched: dict[str, str]) -> Hit:
     path = Path(record.folder, record.id) if record.folder else None
-    return Hit(record.id, score, record.metadata, record.captions, path)
+    return Hit(record.id, score, record.metadata, record.captions, path, matched)

@@ -16,6 +16,8 @@ from xmodal._collection.words import FILE_NAME, UNSPACED, Tokens, fields_of, tok
 MAX_WORDS = 32
 #: Whether a word is a name is read from this many of the items that have it.
 N_EXAMPLES = 5
+#: A number with fewer characters identifies an item only if it is a whole value.
+SHORTEST_NUMBER = 3
 
 _QUOTED = re.compile(r'["“”„«»「」]([^"“”„«»「」]*)["“”„«»「」]')
 #: Japanese writes its particles and endings in hiragana, between the words that carry the meaning.
@@ -107,7 +109,9 @@ class Keywords:
             query = "SELECT rowid FROM keywords WHERE keywords MATCH ? LIMIT ?"
             rows = self.db.execute(query, (_expression([word]), N_EXAMPLES)).fetchall()
             if has_number([word]) or _IS_UNSPACED(word[0]):
-                votes = [len("".join(word)) >= (3 if has_number([word]) else 2)] * len(rows)
+                votes = [
+                    len("".join(word)) >= (SHORTEST_NUMBER if has_number([word]) else 2)
+                ] * len(rows)
             else:
                 votes = [_written_as_name(word[0], self.db.record(n)) for (n,) in rows]
             self._names[word] = 2 * sum(votes) > len(votes)

@@ -1,7 +1,7 @@
 """From a query's terms and their vectors to the best items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from xmodal._collection.connection import Connection
 from xmodal._collection.filters import sorted_places
 from xmodal._collection.fusion import Fusion, Ranked
 from xmodal._collection.gallery import Gallery, read_rows
-from xmodal._collection.items import Hit, as_id, number_of, read_hit
+from xmodal._collection.items import Hit, as_hit, as_id, number_of
 from xmodal._collection.keywords import Fit, Keywords, matched
 from xmodal._collection.terms import Term
 from xmodal._collection.visual import Visual
@@ -77,7 +77,7 @@ class Search:
         else:
             middle = best(rest)
         found = (best(first) + middle + best(last))[: self.k]
-        scores = visual.scores(query, np.array([each.place for each in found]))
+        scores = visual.scores(query, np.array([each.place for each in found], np.int64))
         return self._hits(found, scores.tolist(), first)
 
     def _stored(self, term: Term) -> np.ndarray:
@@ -107,7 +107,5 @@ class Search:
         return [hits[place] for place in self._sorted(np.array(list(hits), np.int64)).tolist()]
 
     def _hit(self, ranked: Ranked, score: float | None) -> Hit:
-        hit = read_hit(self.db, number := int(self.gallery.numbers[ranked.place]), score)
-        if not ranked.phrases:
-            return hit
-        return replace(hit, matched=matched(self.db.record(number), ranked.phrases))
+        record = self.db.record(int(self.gallery.numbers[ranked.place]))
+        return as_hit(record, score, matched(record, ranked.phrases) if ranked.phrases else {})

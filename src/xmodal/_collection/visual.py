@@ -22,6 +22,8 @@ class Visual:
     def __init__(self, db: Connection, gallery: Gallery, space: Space) -> None:
         self.db, self.gallery, self.space = db, gallery, space
         self._indexed, gallery.wants_index = gallery.wants_index, True
+        #: The last query that was scored, and its scores so far.
+        self._scored, self._scores = np.zeros(0), np.zeros(0)
 
     def query(self, terms: Sequence[Term], vectors: Sequence[np.ndarray]) -> np.ndarray:
         """The weighted sum of the terms, whose vectors are the encoder's."""
@@ -45,11 +47,16 @@ class Visual:
 
     def scores(self, query: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Scores that are the same to the last bit, whichever way the items were found."""
-        query, scores = self._scaled(query[None].astype(float)), np.empty(len(places))
-        for start in range(0, len(places), BLOCK):
-            rows = self._scaled(self.rows(places[start : start + BLOCK]).astype(float))
-            scores[start : start + BLOCK] = (rows * query).sum(axis=1)
-        return scores
+        if query is not self._scored:
+            self._scored, self._scores = query, np.full(len(self.gallery.present), np.nan)
+        scaled, new = (
+            self._scaled(query[None].astype(float)),
+            places[np.isnan(self._scores[places])],
+        )
+        for start in range(0, len(new), BLOCK):
+            rows = self._scaled(self.rows(block := new[start : start + BLOCK]).astype(float))
+            self._scores[block] = (rows * scaled).sum(axis=1)
+        return self._scores[places]
 
     def best(self, query: np.ndarray, k: int, among: np.ndarray) -> np.ndarray:
         """The k best of the places that `among` marks, best first."""
