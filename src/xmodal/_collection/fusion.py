@@ -10,15 +10,15 @@ ranking stands, and each match is only promised a place in it that it will not f
   named Harbor.
 """
 
+import json
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Set
 
 import numpy as np
 
-from xmodal._collection.keywords import SHORTEST_NUMBER, Fit, Keywords, Matches, has_number, matched
+from xmodal._collection.keywords import SHORTEST_NUMBER, Fit, Keywords, Matches, has_number
 from xmodal._collection.visual import Visual
-from xmodal._collection.words import Tokens, fields_of
+from xmodal._collection.words import CAPTION, FILE_NAME, Tokens
 
 #: Matches are compared with at most so many of the photos that look most like the query.
 DEPTH = 60
@@ -32,13 +32,6 @@ FEW = 5
 UNCONFIRMED, PARTIAL, WIDEST = 2.0, 4.0, 10.0
 
 
-class Ranked(NamedTuple):
-    """An item's place in the gallery, and the phrases by which it was found, if any."""
-
-    place: int
-    phrases: tuple[Tokens, ...] = ()
-
-
 class Fusion:
     """One search. `exact_only` promises nothing to ordinary words."""
 
@@ -47,56 +40,45 @@ class Fusion:
     ) -> None:
         self.visual, self.query, self.keywords = visual, query, keywords
         self.db, self.gallery, self.exact_only = visual.db, visual.gallery, exact_only
-        self._fields: dict[int, set[str]] = {}
 
-    def best(self, k: int, among: np.ndarray) -> list[Ranked]:
+    def best(self, k: int, among: np.ndarray) -> list[int]:
         """The k best of the places that `among` marks. They are the first k for any larger k."""
         looks = self.visual.best(self.query, max(k, DEPTH), among)
-        found_by: dict[int, tuple[Tokens, ...]] = {}
-        promised = list(self._promises(k, among, looks, found_by))[::-1]
+        promised = list(self._promises(k, among, looks))[::-1]
         order: dict[int, None] = {}
         for place in looks.tolist():
             while promised and promised[-1][0] <= len(order):
                 order[promised.pop()[1]] = None
             order[place] = None
-        return [Ranked(place, found_by.get(place, ())) for place in list(order)[:k]]
+        return list(order)[:k]
 
     def _promises(
-        self, k: int, among: np.ndarray, looks: np.ndarray, found_by: dict[int, tuple[Tokens, ...]]
+        self, k: int, among: np.ndarray, looks: np.ndarray
     ) -> Iterator[tuple[float, int]]:
         """Each match's latest rank and its place, in order. Closer fits never come later."""
-        free, due, spacing = among.copy(), 0.0, 0.0
+        free, due, spacing, n_promised = among.copy(), 0.0, 0.0, 0
         for matches in self.keywords.matches(loosely=False):
             marks = np.zeros_like(among)
             marks[self.gallery.places(matches.numbers)] = True
             if not (new := marks & free).any():
                 continue
             free &= ~new
-            best = looks[new[looks]]
-            found_by |= dict.fromkeys(best.tolist(), tuple(matches.phrases))
-            if due >= k:
-                continue
-            example = int(best[0] if len(best) else new.argmax())
-            spacing = max(spacing, self._spacing(matches, marks & among, among, looks, example))
-            if spacing and self.exact_only:
-                due = k
-                continue
+            spacing = max(spacing, self._spacing(matches, marks & among, among, looks[:DEPTH]))
             if spacing and matches.fit in (Fit.NAMES, Fit.SOME):
                 due = max(due, spacing - 1)
+            if due >= k or (spacing and self.exact_only):
+                return
+            best = looks[new[looks]]
             count = min(math.ceil((k - due) / spacing) if spacing else k, np.count_nonzero(new))
             best = best[:count] if len(best) >= count else self.visual.best(self.query, count, new)
             for place in best.tolist():
-                found_by[place] = tuple(matches.phrases)
                 yield due, place
                 due += spacing
+            if max(due, n_promised := n_promised + count) >= k:
+                return
 
     def _spacing(
-        self,
-        matches: Matches,
-        marks: np.ndarray,
-        among: np.ndarray,
-        looks: np.ndarray,
-        example: int,
+        self, matches: Matches, marks: np.ndarray, among: np.ndarray, top: np.ndarray
     ) -> float:
         """The ranks from one of these matches to the next. With 0 they all come first."""
         keywords, fit, count = self.keywords, matches.fit, np.count_nonzero(marks)
@@ -109,7 +91,7 @@ class Fusion:
         is_name = fit in (Fit.WHOLE, Fit.NAMES) or 0 < len(names) == len(keywords.words)
         if exact and count <= FEW and (is_name or len(keywords.tokens) >= 3):
             return 0
-        share, confirmed = self._compare(matches, marks, np.count_nonzero(among), looks, example)
+        share, confirmed = self._compare(marks, np.count_nonzero(among), top)
         if confirmed:
             return min(max(1 / share, 1 if fit is not Fit.SOME else PARTIAL), WIDEST)
         if fit is Fit.WHOLE or self._means_a_name(names):
@@ -123,24 +105,33 @@ class Fusion:
         in_small_letters = (typed[name].islower() and not has_number([name]) for name in names)
         return not all(in_small_letters) or 1 < len(names) == len(typed)
 
-    def _compare(
-        self, matches: Matches, marks: np.ndarray, n_items: int, looks: np.ndarray, example: int
-    ) -> tuple[float, bool]:
-        """The share of the best-looking photos that have the field that matched; and whether
-        enough of those are matches themselves."""
-        fields = matched(self.db.record(int(self.gallery.numbers[example])), matches.phrases).keys()
-        top = looks[:DEPTH].tolist()
-        rivals = [place for place in top if marks[place] or fields & self._fields_at(place)]
-        share, count = max(len(rivals), 1) / len(top), np.count_nonzero(marks)
-        if not (rivals := rivals[:count]):
+    def _compare(self, marks: np.ndarray, n_items: int, top: np.ndarray) -> tuple[float, bool]:
+        """Two facts about the photos that look most like the query.
+
+        They are the share that have text in the field that matched, and whether enough of those
+        are matches themselves.
+        """
+        example = top[marks[top]][0] if marks[top].any() else marks.argmax()
+        fields = self.keywords.matched(self.db.record(int(self.gallery.numbers[example]))).keys()
+        has_text = self._have(fields, top) | marks[top]
+        share, count = max(has_text.sum(), 1) / len(top), np.count_nonzero(marks)
+        if not len(rivals := top[has_text][:count]):
             return share, False
         chance = count / max(share * n_items, count)
         least = min(max(CONFIRMING_SHARE, CONFIRMING_RATIO * chance), (1 + chance) / 2)
         return share, bool(marks[rivals].mean() >= least)
 
-    def _fields_at(self, place: int) -> set[str]:
-        if place not in self._fields:
-            record = self.db.record(int(self.gallery.numbers[place]))
-            fields = fields_of(record.id, record.captions, record.metadata)
-            self._fields[place] = {field for field, _ in fields}
-        return self._fields[place]
+    def _have(self, fields: Set[str], places: np.ndarray) -> np.ndarray:
+        """For each of these places, whether its item has text in any of the fields."""
+        if FILE_NAME in fields:
+            return np.ones(len(places), bool)
+        numbers = self.gallery.numbers[places]
+        having = self.db.numbers(
+            "SELECT number AS n FROM items WHERE number IN (SELECT value FROM json_each(?)) AND ("
+            "  ? AND EXISTS (SELECT 1 FROM captions WHERE item = number) OR EXISTS ("
+            "    SELECT 1 FROM json_each(metadata) WHERE key IN (SELECT value FROM json_each(?))))",
+            json.dumps(numbers.tolist()),
+            CAPTION in fields,
+            json.dumps(list(fields)),
+        )
+        return np.isin(numbers, having)

@@ -67,6 +67,13 @@ class Keywords:
         self.words = {tokens_of(word): word for word in typed if tokens_of(word)}
         self.words = {t: word for t, word in self.words.items() if t not in _STOP_WORDS}
         self.words = dict(list(self.words.items())[:MAX_WORDS])
+        #: The words of scripts without spaces may be several, so pairs of characters count too.
+        self._runs = [word for word in self.words if _IS_UNSPACED(word[0])]
+        self._pairs = [pair for run in self._runs for pair in pairwise(run)][:MAX_WORDS]
+        characters = [(character,) for run in self._runs if len(run) > 3 for character in run]
+        self._characters = characters[:MAX_WORDS]
+        sought = [self.tokens], [*self.quoted, *self.words, *self._pairs], self._characters
+        self._sought = [[_spaced(each) for each in phrases if each] for phrases in sought]
         self._names: dict[Tokens, bool] = {}
 
     def matches(self, loosely: bool) -> Iterator[Matches]:
@@ -86,21 +93,32 @@ class Keywords:
             yield Matches(Fit.PHRASE, self._having([self.tokens]), [self.tokens])
         if with_all is not None:
             yield Matches(Fit.WORDS, with_all, each)
-        spaced = [word for word in each if not _IS_UNSPACED(word[0])]
-        runs = [word for word in each if word not in spaced]
-        if any(len(run) > 3 for run in runs):  # several words, with nothing between them
-            characters = [(character,) for run in runs for character in run][:MAX_WORDS]
-            yield Matches(Fit.WORDS, self._having(spaced + characters), spaced + characters)
+        if self._characters:
+            apart = [w for w in each if w not in self._runs or len(w) <= 3] + self._characters
+            yield Matches(Fit.WORDS, self._having(apart), apart)
         if len(each) > 1 and 0 < len(names := list(filter(self.is_name, each))) < len(each):
             yield Matches(Fit.NAMES, self._having(names), names)
-        pairs = [pair for run in runs for pair in pairwise(run)]
-        if some := [*each * loosely, *pairs[:MAX_WORDS]]:
+        if some := [*each * loosely, *self._pairs]:
             yield Matches(Fit.SOME, self._having(some, "OR"), some)
 
+    def matched(self, record: Record) -> dict[str, str]:
+        """From each field that has the whole query, or else some of it, to its best text."""
+        fields = fields_of(record.id, record.captions, record.metadata)
+        texts = [(field, text, _spaced(tokens_of(text))) for field, text in fields]
+        for phrases in self._sought:
+            found, most = {}, dict[str, int]()
+            for field, text, spaced in texts:
+                if (count := sum(phrase in spaced for phrase in phrases)) > most.get(field, 0):
+                    found[field], most[field] = text, count
+            if found:
+                break
+        return found
+
     def by_relevance(self, matches: Matches) -> np.ndarray:
-        """The numbers of the items that have any of the phrases, by BM25, best first."""
+        """The numbers of the items that have the phrases, by BM25, best first."""
         query = "SELECT rowid FROM keywords WHERE keywords MATCH ? ORDER BY rank, rowid"
-        rows = self.db.execute(query, (_expression(matches.phrases, "OR"),))
+        operator = "OR" if matches.fit is Fit.SOME else "AND"
+        rows = self.db.execute(query, (_expression(matches.phrases, operator),))
         return np.array([number for (number,) in rows], np.int64)
 
     def is_name(self, word: Tokens) -> bool:
@@ -141,6 +159,10 @@ def _expression(phrases: Iterable[Tokens], operator: str = "AND") -> str:
     return f" {operator} ".join(f'"{" ".join(phrase)}"' for phrase in phrases)
 
 
+def _spaced(tokens: Tokens) -> str:
+    return f" {' '.join(tokens)} "
+
+
 def has_number(phrases: Iterable[Tokens]) -> bool:
     return any(token.isdigit() for phrase in phrases for token in phrase)
 
@@ -158,13 +180,3 @@ def _written_as_name(token: str, record: Record) -> bool:
                 goes_on = any(after[:1].isupper() for after in typed[place + 1 : place + 2])
                 return word != word.lower() and (not (starts and in_prose) or goes_on)
     return False
-
-
-def matched(record: Record, phrases: Sequence[Tokens]) -> dict[str, str]:
-    """From each field that has any of the phrases to its text, or the one that has most."""
-    wanted, found, best = [f" {' '.join(phrase)} " for phrase in phrases], {}, {}
-    for field, text in fields_of(record.id, record.captions, record.metadata):
-        spaced = f" {' '.join(tokens_of(text))} "
-        if (count := sum(phrase in spaced for phrase in wanted)) > best.get(field, 0):
-            found[field], best[field] = text, count
-    return found

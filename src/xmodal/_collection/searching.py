@@ -8,10 +8,10 @@ import numpy as np
 from xmodal._collection import feedback, models
 from xmodal._collection.connection import Connection
 from xmodal._collection.filters import sorted_places
-from xmodal._collection.fusion import Fusion, Ranked
+from xmodal._collection.fusion import Fusion
 from xmodal._collection.gallery import Gallery, read_rows
 from xmodal._collection.items import Hit, as_hit, as_id, number_of
-from xmodal._collection.keywords import Fit, Keywords, matched
+from xmodal._collection.keywords import Fit, Keywords
 from xmodal._collection.terms import Term
 from xmodal._collection.visual import Visual
 
@@ -30,21 +30,22 @@ class Search:
 
     def listing(self) -> list[Hit]:
         places = self._sorted(np.flatnonzero(self.among))[: self.k]
-        return [self._hit(Ranked(place), None) for place in places.tolist()]
+        return [self._hit(place, None, None) for place in places.tolist()]
 
     def by_keywords(self, text: str) -> list[Hit]:
         """The closest fits first, and among those by BM25."""
-        keywords, free, found = Keywords(self.db, text), self.among.copy(), list[Ranked]()
+        keywords, free, found = Keywords(self.db, text), self.among.copy(), list[int]()
         for matches in keywords.matches(loosely=True):
             places = self.gallery.places(matches.numbers)
             if len(places := places[free[places]]) > 1 and matches.fit is not Fit.WHOLE:
                 ranked = self.gallery.places(keywords.by_relevance(matches))
                 places = ranked[np.isin(ranked, places)]
             free[places] = False
-            found += [Ranked(place, tuple(matches.phrases)) for place in places[: self.k].tolist()]
-            if len(found) >= self.k:
+            found += places[: self.k - len(found)].tolist()
+            if len(found) == self.k:
                 break
-        return self._hits(found[: self.k], [None] * len(found[: self.k]))
+        places = self._sorted(np.array(found, np.int64))
+        return [self._hit(place, None, keywords) for place in places.tolist()]
 
     def by_pictures(
         self, terms: Sequence[Term], vectors: Sequence[np.ndarray | None], learned: bool, text: str
@@ -67,18 +68,19 @@ class Search:
 
             query, right, wrong = feedback.refine(db, visual.space, query, terms, top)
 
-        def best(marks: np.ndarray) -> list[Ranked]:
-            return list(map(Ranked, visual.best(query, self.k, marks).tolist()))
-
+        keywords = Keywords(db, text) if text else None
         first, last = self._marks(right) & among, self._marks(wrong) & among
-        if (rest := among & ~first & ~last).any() and text:
-            fusion = Fusion(visual, query, Keywords(db, text), exact_only=len(terms) > 1)
-            middle = fusion.best(self.k, rest)
+        found = visual.best(query, self.k, first).tolist()
+        if (rest := among & ~first & ~last).any() and keywords:
+            found += Fusion(visual, query, keywords, exact_only=len(terms) > 1).best(self.k, rest)
         else:
-            middle = best(rest)
-        found = (best(first) + middle + best(last))[: self.k]
-        scores = visual.scores(query, np.array([each.place for each in found], np.int64))
-        return self._hits(found, scores.tolist(), first)
+            found += visual.best(query, self.k, rest).tolist()
+        found += visual.best(query, self.k, last).tolist()
+        places, hits = self._sorted(np.array(found[: self.k], np.int64)), []
+        for place, score in zip(places, visual.scores(query, places).tolist(), strict=True):
+            hits.append(hit := self._hit(place, score, keywords))
+            hit.matched.update({"verdict": "right"} if first[place] else {})
+        return hits
 
     def _stored(self, term: Term) -> np.ndarray:
         """The vector of an item that is a term, and so no result."""
@@ -96,16 +98,6 @@ class Search:
             return places
         return sorted_places(self.db, self.gallery, places, self.sort)
 
-    def _hits(
-        self, found: list[Ranked], scores: Sequence[float | None], right: np.ndarray | None = None
-    ) -> list[Hit]:
-        hits = {
-            each.place: self._hit(each, score) for each, score in zip(found, scores, strict=True)
-        }
-        for place in (place for place in hits if right is not None and right[place]):
-            hits[place].matched["verdict"] = "right"
-        return [hits[place] for place in self._sorted(np.array(list(hits), np.int64)).tolist()]
-
-    def _hit(self, ranked: Ranked, score: float | None) -> Hit:
-        record = self.db.record(int(self.gallery.numbers[ranked.place]))
-        return as_hit(record, score, matched(record, ranked.phrases) if ranked.phrases else {})
+    def _hit(self, place: int, score: float | None, keywords: Keywords | None) -> Hit:
+        record = self.db.record(int(self.gallery.numbers[place]))
+        return as_hit(record, score, keywords.matched(record) if keywords else {})

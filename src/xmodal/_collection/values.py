@@ -68,12 +68,12 @@ def as_texts(value: Any) -> list[str]:
     """A value, or each of several, as text. Missing and blank values are left out."""
     if isinstance(value, str):
         return [value] if value.strip() else []
+    if isinstance(value, (int, np.bool_)):
+        return [str(value).lower()]
     if isinstance(value, Mapping):
         return as_texts(value.values())
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [text for each in value for text in as_texts(each)]
-    if isinstance(value, bool | np.bool_):
-        return [str(value).lower()]
     if isinstance(value, float | np.floating) and value.is_integer():
         return [str(int(value))]
     return [] if value is None else [value.isoformat() if isinstance(value, date) else str(value)]
@@ -91,6 +91,8 @@ def read_all_ways(text: str) -> tuple[float, ...]:
     """The value of comparable text under each of the `READINGS`, or NaN. A date is its start."""
     if not re.search(r"\d", text):
         return (math.nan,) * len(READINGS)
+    if text.isascii() and text.isdigit() and len(text) <= 15 and len(text) != 4:  # no year
+        return float(text), float(text), math.nan, math.nan
     periods = (read_period(text, day_first) for day_first in (True, False))
     starts = (period[0] if period else math.nan for period in periods)
     return read_number(text, False), read_number(text, True), *starts
@@ -129,8 +131,11 @@ def read_period(text: str, day_first: bool) -> tuple[float, float] | None:
         start = datetime(*parts, *[1, 1][len(parts) - 1 :])
     except ValueError:
         return None
-    bound = sum(part * 100 ** (5 - place) for place, part in enumerate(parts))
-    return float(start.strftime("%Y%m%d%H%M%S")), float(bound + 100 ** (6 - len(parts)))
+    return _packed(start.timetuple()[:6]), _packed(parts) + 100 ** (6 - len(parts))
+
+
+def _packed(parts: Iterable[int]) -> float:
+    return float(sum(part * 100 ** (5 - place) for place, part in enumerate(parts)))
 
 
 def iso_date(start: float) -> str:
