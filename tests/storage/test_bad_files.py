@@ -123,6 +123,9 @@ def test_a_file_that_lacks_a_field_is_refused_by_its_name(case):
     manifest = json.loads(members.pop("manifest.json"))
     state = manifest["content"]["model"]["state"]
     optional = {"_source_", "note_", "_batches_", *["weights_"] * ("_batches_" in state)}
+    optional |= {"_rotation_", "n_incomplete_", "tie_"}  # older files lack these
+    if case.startswith("BinaryCodes"):  # one is its model's, and the trial rows check the other
+        optional |= {"n_unlabelled_", "n_components_"}
     for name in set(state) - optional:
         state["renamed_"] = state.pop(name)
         assert_refused(packed(manifest, members), f"lacks '{name}'")

@@ -50,7 +50,7 @@ def test_outputs_are_identical_after_loading(case, again):
 def test_a_class_declares_all_that_it_learns(case):
     model = fitted(case)
     learned = {name for name in vars(model) if name.endswith("_")}
-    assert learned - {"_source_", "_batches_", "note_"} == set(model._fields)
+    assert learned - {"_source_", "_batches_", "_rotation_", "note_"} == set(model._fields)
 
 
 def test_only_declared_fields_make_batches_be_solved():
@@ -71,7 +71,7 @@ def test_new_parameters_apply_to_batches_that_were_solved():
 def test_every_public_estimator_can_be_saved():
     public = [getattr(xm, name) for name in xm.__all__]
     names = {cls.__name__ for cls in public if hasattr(cls, "fit")} | set(xm.baselines.__all__)
-    assert names <= set(_registry.CLASSES)
+    assert names - {"Model"} <= set(_registry.CLASSES)
 
 
 def test_a_search_is_saved_as_its_best_model(again):

@@ -81,6 +81,7 @@ class BinaryCodes(Wrapper):
 
     _saved = "n_components_ _centre_ _coders_ _codebook_ _head_"
 
+    #: A stored field here, in place of the wrapper's property.
     n_components_: int = 0
     #: From a prefit model's embeddings to label probabilities, where it gives none.
     _head_: SemanticMatching | None = None
@@ -212,7 +213,7 @@ class BinaryCodes(Wrapper):
         named = dict(zip(self.view_names_, rows, strict=True))
         model = set_throughout(self._copy_of_model(), **self._own_work)
         self._fitted(model, rows, y, fit_params)
-        if self.gallery != "labelled" or self.prefit or _classifiers(model):
+        if self.gallery != "labelled" or self.prefit or _gives_probabilities(model):
             return model
         if fit_params:
             raise ValueError(
@@ -223,17 +224,20 @@ class BinaryCodes(Wrapper):
         if isinstance(model, AutoModel):
             model = model.models_[np.argmax(model.model_weights_)]
         seed = clone(self.random_state, safe=False)
-        return SemanticMatching(clone(model), random_state=seed, **vars(self._work)).fit(named, y)
+        head = SemanticMatching(
+            clone(model), label_share=1.0, random_state=seed, **vars(self._work)
+        )
+        return head.fit(named, y)
 
     def _fit_codebook(
         self, views: Sequence[Rows], labels: Labels | None, random: np.random.Generator
     ) -> None:
         assert labels is not None
-        if not _classifiers(self.model_):
+        if not _gives_probabilities(self.model_):
             embedded = [self._model_embeddings(view, i) for i, view in enumerate(views)]
-            head = SemanticMatching(standardize=False, **vars(self._work))
+            head = SemanticMatching(standardize=False, label_share=1.0, **vars(self._work))
             self._head_ = head.fit(embedded, labels)
-        classifier: Any = self._head_ or _classifiers(self.model_)[0][1]
+        classifier: Any = self._head_ or self.model_
         if not np.array_equal(classifier.classes_, labels.names):
             raise ValueError("y does not have the labels that the model was fitted with.")
         self._codebook_ = dict(vars(Codebook.fit(labels, self.n_bits, random, self._work)))
@@ -268,10 +272,7 @@ class BinaryCodes(Wrapper):
         if self._head_:
             embedded = self._model_embeddings(rows, position)
             return Rows(self._head_.predict_proba(embedded, position), rows.what)
-        members = _classifiers(self.model_)
-        total = sum(weight for weight, _ in members)
-        mean = sum(weight / total * m.predict_proba(rows, position) for weight, m in members)
-        return Rows(mean, rows.what)
+        return Rows(self.model_.predict_proba(rows, position), rows.what)
 
     def _embed(self, rows: Rows, position: int) -> Any:
         encode: Callable[[np.ndarray], np.ndarray]
@@ -304,11 +305,5 @@ def _of_items(y: Any, rows: Rows) -> Labels:
     return replace(labels, index=labels.index[item_numbers(rows)[1]])
 
 
-def _classifiers(model: Any) -> list[tuple[float, Any]]:
-    """The parts of a fitted model that give label probabilities, with their weights."""
-    if isinstance(model, Model) and hasattr(model, "predict_proba"):
-        return [(1.0, model)]
-    if isinstance(model, AutoModel):
-        members = zip(model.model_weights_, model.models_, strict=True)
-        return [(weight, part) for weight, member in members for _, part in _classifiers(member)]
-    return []
+def _gives_probabilities(model: Estimator) -> bool:
+    return isinstance(model, Model) and hasattr(model, "predict_proba")
