@@ -88,8 +88,7 @@ def test_a_random_split_is_remembered(xmodal):
     views, labels = paired(widths=(12, 9, 5))
     np.savez("three.npz", **dict(zip(views.names, views.arrays, strict=True)), labels=labels)
     assert "uses image and text" in xmodal("fit three.npz -m mdll -q -o all").stderr
-    assert "scores are too high" in xmodal("evaluate all three.npz -q").stderr
-    assert "not the split that fit used" in xmodal("evaluate all three.npz --split 0.5 -q").stderr
+    assert "would be too high" in xmodal.error("evaluate all three.npz")
 
     assert (
         xmodal("fit three.npz -m mdll --views sound,text --split 20 --seed 4 -q -o m").stderr == ""

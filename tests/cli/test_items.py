@@ -68,10 +68,10 @@ def test_audit_says_which_caption_is_wrong(xmodal):
         assert [pairs[0][key] for key in ("row", "id", "place")] == [wrong, owner[wrong] + 100, 2]
 
 
-def test_the_advice_on_copies_can_be_followed(xmodal):
+def test_copies_count_once_with_or_without_an_owner(xmodal):
     photos, captions, owner = captioned()
     np.savez("flat.npz", image=photos[owner], text=captions, which=owner)
     xmodal("fit flat.npz --views image,text --model cca -o model")
-    assert "--owner" in xmodal("evaluate model flat.npz").stderr
-    scores = xmodal.json("evaluate model flat.npz --owner which")
-    assert scores["directions"][1]["n_gallery"] == 40
+    for option in ("", "--owner which"):
+        scores = xmodal.json(f"evaluate model flat.npz --part all {option}")
+        assert scores["directions"][1]["n_gallery"] == 40

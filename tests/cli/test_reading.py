@@ -15,4 +15,6 @@ def test_an_encoding_and_an_owner(xmodal):
     assert "--encoding cp1252" in xmodal.error("fit a.csv --model cca -o model")
     xmodal("fit a.csv --encoding cp1252 --owner scène --split 10 --model cca -o model")
     assert xmodal.json("evaluate model a.csv")["directions"][1]["n_gallery"] == 10
-    assert "img: column scène of a.csv" in xmodal("evaluate model a.csv").stderr
+    assert (
+        "owner of each row of img: column scène of a.csv" in xmodal("evaluate model a.csv").stderr
+    )

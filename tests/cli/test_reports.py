@@ -31,7 +31,7 @@ class Page(HTMLParser):
 
 
 def test_an_evaluation_shows_scores_and_keeps_labels_as_text(xmodal, hostile):
-    result = xmodal.json("evaluate odd.xmodal odd.csv --report page.html")
+    result = xmodal.json("evaluate odd.xmodal odd.csv --part all --report page.html")
     page = Page("page.html")
     assert not page.tags & {"b", "i", "script", "link"}
     assert {"<b>x</b>", "=2+2", f"{result['directions'][0]['map']:.4f}"} <= set(page.text)

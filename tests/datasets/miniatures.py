@@ -53,6 +53,18 @@ def split_variables(**stems):
     }
 
 
+def write_clip_retrieval(folder, image, text, metadata, n_shards):
+    for name in ("img_emb", "text_emb", "metadata", "stats"):
+        (folder / name).mkdir(parents=True)
+    for number, rows in enumerate(np.array_split(np.arange(len(image)), n_shards)):
+        np.save(folder / f"img_emb/img_emb_{number}", image[rows])
+        np.save(folder / f"text_emb/text_emb_{number}", text[rows])
+        piece = metadata.iloc[rows].reset_index(drop=True)
+        piece.to_parquet(folder / f"metadata/metadata_{number}.parquet")
+        (folder / f"stats/{number}.json").write_text("{}")
+    return folder
+
+
 def save_matlab(path, variables, version):
     """Lists become cell arrays, dicts structs, and tuples of dicts struct arrays."""
     if version == "7.3":

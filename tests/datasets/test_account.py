@@ -1,4 +1,4 @@
-"""Everything in a file has a role or is listed, and what may be missed gives a warning."""
+"""Everything in a file has a role or is listed, and what may spoil a result is refused."""
 
 import re
 
@@ -17,12 +17,11 @@ WORDS = np.array(["oil", "fish", "sun"])[CLASSES - 1]
 
 
 def advised(path, match, **arguments):
-    """The data as loaded with the argument that the warning suggests."""
-    with pytest.warns(UserWarning, match=match) as caught:
-        load(path, **arguments)
-    name, value = re.search(r"(\w+)=(\[.*?\]|'.*?')", str(caught[0].message)).groups()
-    names = re.findall("'(.*?)'", value)
-    return load(path, **arguments | {name: names if name == "views" else names[0]})
+    """The data as loaded with the argument that the error suggests."""
+    message = refusal(path, **arguments)
+    assert re.search(match, message)
+    name, value = re.search(r"(\w+)='(.*?)'", message).groups()
+    return load(path, **arguments | {name: value})
 
 
 def test_a_bare_name_beside_a_test_part_is_the_training_part(save):
@@ -42,8 +41,8 @@ def test_the_layout_of_noisy_mnist(save):
     for number, values in enumerate((IMAGE, TEXT), 1):
         parts = {"X": values[TRAIN], "XTe": values[TEST], "XV": values[:7] + 1}
         arrays |= {f"{name}{number}": rows for name, rows in parts.items()}
-    with pytest.warns(UserWarning, match="as large as a view: XV1 .*XV2"):
-        data = load(save(**arrays))
+    data = load(save(**arrays))
+    assert re.search("ignored: .*XV1 .*XV2", str(data))
     assert_part(data.train, TRAIN)
     assert_part(data.test, TEST)
 
@@ -58,9 +57,8 @@ def test_validation_variables(save):
     data = load(save(**arrays), split=4, top_labels=2)
     assert_part(data.validation, [10, 12, 13])
     assert len(data.train) + len(data.test) == 11
-    with pytest.warns(UserWarning, match="validation rows are not read"):
-        data = load(save(**arrays | {"T_val": TEXT[:3]}))
-    assert data.validation is None and "ignored: I_val" in str(data)
+    assert "T_val (3 × 7)" in refusal(path := save(**arrays | {"T_val": TEXT[:3]}))
+    assert load(path, views=["I_tr,I_te", "T_tr,T_te"]).validation is None
 
 
 def test_every_variable_is_named(save):
@@ -69,27 +67,21 @@ def test_every_variable_is_named(save):
     assert set(re.findall(r"\w+", str(data))) >= {"a", "b", "ids", "names", *extras}
 
 
-def test_something_as_large_as_a_view(save):
-    path = save(a=IMAGE, b=TEXT, c=IMAGE @ IMAGE.T)
-    assert advised(path, "as large as a view: c").train.views.names == ("a", "b", "c")
-    assert "ignored: c" in str(load(path, views=["a", "b"]))
-
-
 @pytest.mark.parametrize("values", [WORDS, CLASSES * 1.0])
-def test_something_like_labels(save, values):
+def test_labels_under_another_name(save, values):
     path = save(a=IMAGE, b=TEXT, diet=values, weight=IMAGE[:, 0])
-    assert_part(advised(path, r"looks like labels: diet \(20\)\.").train, labels=values)
-    assert_part(load(path, labels=False).train, labels=None)
+    assert "ignored: diet (20), weight (20)" in str(load(path))
+    assert_part(load(path, labels="diet").train, labels=values)
 
 
 @pytest.mark.parametrize("values", [ROWS < 14, np.where(ROWS < 14, "train", "test")])
-def test_something_like_a_split(save, values):
-    assert_part(advised(save(a=IMAGE, b=TEXT, fold=values), "a split: fold").test, TEST, None)
+def test_a_split_under_another_name(save, values):
+    assert_part(load(save(a=IMAGE, b=TEXT, fold=values), split="fold").test, TEST, None)
 
 
 def test_ids_of_the_parts_beside_data_in_one_piece(save):
     path = save(a=IMAGE, b=TEXT, id=ROWS + 5, train_id=ROWS[TRAIN] + 5, test_id=ROWS[TEST] + 5)
-    assert_part(advised(path, "looks like a split").test, TEST, None)
+    assert_part(load(path, split="train_id,test_id").test, TEST, None)
 
 
 @pytest.mark.parametrize("header", [False, ["diet"], ["x"]])
@@ -97,7 +89,7 @@ def test_a_file_of_words(tmp_path, header):
     for name, values in (("gene", IMAGE), ("lipid", TEXT)):
         pd.DataFrame(values).add_prefix("f").to_csv(tmp_path / f"{name}.csv", index=False)
     pd.Series(WORDS).to_csv(tmp_path / "diet.csv", index=False, header=header)
-    assert_part(advised(tmp_path, "labels='diet'").train, labels=WORDS)
+    assert_part(load(tmp_path, labels="diet").train, labels=WORDS)
 
 
 @pytest.mark.parametrize("other", [WORDS[::-1], ROWS % 2, IMAGE[:, 0]])
@@ -118,35 +110,32 @@ def write_table(folder, frame):
 
 def test_features_that_pass_for_ids(tmp_path):
     frame = pd.DataFrame(IMAGE, columns=list("abcde"))
-    with pytest.warns(UserWarning, match=r"column key .*'A\+key'"):
-        load(write_table(tmp_path, frame.assign(key=ROWS % 12)))
+    assert "ids: column key" in str(load(write_table(tmp_path, frame.assign(key=ROWS % 12))))
     assert_array_equal(
         load(tmp_path, views=["image+key", "text"]).train.views.arrays[0][:, 5], ROWS % 12
     )
-    with pytest.warns(UserWarning, match="column year .*ids=False"):
-        load(write_table(tmp_path, frame.assign(year=ROWS + 1990)))
+    assert "ids: column year" in str(load(write_table(tmp_path, frame.assign(year=ROWS + 1990))))
     assert_array_equal(load(tmp_path, ids=False).train.views["image"][:, 5], ROWS + 1990)
 
 
 def test_classes_that_pass_for_a_feature(tmp_path):
     write_table(tmp_path, pd.DataFrame(IMAGE).add_prefix("f").assign(species=CLASSES))
-    assert_part(advised(tmp_path, "'species' .* is read as a feature").train)
+    assert_part(advised(tmp_path, "'species' .* may hold the labels").train)
     assert load(tmp_path, labels=False).train.views["image"].shape == (20, 6)
 
 
 @pytest.mark.parametrize("rows", [IMAGE.tolist(), list(IMAGE)])
 def test_vectors_written_as_text(tmp_path, rows):
     write_table(tmp_path, pd.DataFrame(IMAGE).add_prefix("f").assign(sound=rows))
-    with pytest.warns(UserWarning, match="column sound .* lists of numbers as text"):
-        train = load(tmp_path).train
+    assert "column sound of image.csv holds lists of numbers as text" in refusal(tmp_path)
+    train = load(tmp_path, views=["image", "text"]).train
     assert_part(train, labels=None)
     assert train.ids is None
 
 
 def test_a_column_of_words_among_numbered_features(tmp_path):
     frame = pd.DataFrame(IMAGE).add_prefix("f").assign(f2=["n/a"] * 15 + [1.5] * 5)
-    with pytest.warns(UserWarning, match="column 'f2'. That column is left out"):
-        load(write_table(tmp_path, frame), labels=False)
+    assert "'n/a', not a plain number" in refusal(write_table(tmp_path, frame), labels=False)
 
 
 def test_a_tag_called_label_at_the_edge(tmp_path):
@@ -155,7 +144,7 @@ def test_a_tag_called_label_at_the_edge(tmp_path):
     )
     tags.to_csv(tmp_path / "text.csv", index=False)
     np.save(tmp_path / "image", IMAGE)
-    assert "stands beside tags" in str(load(tmp_path))
+    assert "labels: column label" in str(load(tmp_path))
     assert_part(load(tmp_path, views=["image", "label+text"], labels=False).train, labels=None)
     assert_part(load(tmp_path, views=["image", "label:cat"], labels=False).train, labels=None)
 
@@ -167,8 +156,7 @@ def test_files_that_are_not_read(save, tmp_path):
     (tmp_path / "more").mkdir()
     np.save(tmp_path / "more/answers.npy", MULTI)
     (tmp_path / "labels.json").touch()
-    with pytest.warns(UserWarning, match=r"Not read .*labels\.json, more"):
-        load(tmp_path)
+    assert "not read: figure.pdf, labels.json, more" in str(load(tmp_path))
     assert_part(load(tmp_path, labels="more/answers.npy").train, labels=MULTI)
 
 

@@ -15,8 +15,9 @@ from scipy import sparse
 
 import xmodal as xm
 from tests.datasets.miniatures import CLASSES, IMAGE, TEST, TEXT, TRAIN, assert_part, refusal
+from xmodal._core import on_disk
 from xmodal.datasets import load
-from xmodal.datasets._formats import hdf5, on_disk
+from xmodal.datasets._formats import hdf5
 from xmodal.datasets._load import read_matrix, require_pairs
 
 
@@ -165,9 +166,3 @@ def test_a_damaged_file_of_a_folder_matters_only_if_it_is_needed(tmp_path):
     assert_part(load(tmp_path, views=["image.npy", "text"]).train, labels=None)
     (tmp_path / "labels.npy").write_bytes(b"oops")
     assert "labels.npy cannot be read" in refusal(tmp_path, views=["image", "text"])
-
-
-def test_pickles_that_name_the_first_releases_modules_open(tmp_path):
-    written = pickle.dumps(load(save_hdf5(tmp_path, image=IMAGE, text=TEXT, y=CLASSES)), 0)
-    assert written.count(b"datasets._formats.") == 2
-    assert_part(pickle.loads(written.replace(b"datasets._formats.", b"datasets._")).train)

@@ -11,8 +11,8 @@ from scipy import sparse
 
 import xmodal as xm
 from tests.datasets.miniatures import CLASSES, IMAGE, dense, refusal, save_matlab
+from xmodal._core import on_disk
 from xmodal.datasets import load
-from xmodal.datasets._formats import on_disk
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -67,8 +67,8 @@ def test_other_arrays_with_three_axes_are_flattened_as_before(tmp_path):
     np.savez(path, image=stack, text=IMAGE)
     assert load(path).train.views["image"].shape == (20, 15)
     np.savez(path, a=IMAGE, b=stack)
-    with pytest.warns(UserWarning, match="pass owner='b'"):
-        assert load(path).train.views["b"].shape == (20, 15)
+    assert "pass owner='b'" in refusal(path)
+    assert load(path, owner=False).train.views["b"].shape == (20, 15)
     assert_linked(load(path, owner="b").train, IN_ORDER)
     np.savez(path, image=IMAGE, text=stack)
     assert load(path, owner=False).train.views["text"].shape == (20, 15)
@@ -144,18 +144,28 @@ def test_photos_with_no_caption_are_counted(save, tmp_path):
     owner = np.where(np.isin(UNEVEN, (3, 4)), 5, UNEVEN)
     data = load(save(owner=owner, labels=CLASSES))
     assert_linked(data.train, owner, labels=CLASSES)
-    assert "left out: 2 of the 20 items of image" in str(data)
+    assert "left out: 2 of the 20 items" in str(data)
     owner = np.maximum(UNEVEN, 1)
-    with pytest.warns(UserWarning, match="from 0 or from 1"):
-        assert_linked(load(save(owner=owner)).train, owner)
+    assert "from 0 or from 1. Pass owner='owner@0'" in refusal(save(owner=owner))
+    assert_linked(load(save(owner=owner), owner="owner@0").train, owner)
+    assert_linked(load(save(owner=owner, encoder="{}")).train, owner)
     path = save_matlab(tmp_path / "a.mat", {"I": IMAGE, "T": CAPTIONS, "owner": owner}, "7")
     assert "owner='owner@1'" in refusal(path)
     assert_linked(load(path, owner="owner@1").train, owner - 1)
 
 
-def test_captions_that_go_round_the_photos_give_a_warning(save):
-    with pytest.warns(UserWarning, match="rows 20 apart are more alike"):
-        load(save(text=np.tile(IMAGE, (5, 1)) + 0.1 * CAPTIONS[:, :1]))
+def test_captions_that_go_round_the_photos_are_refused(save):
+    message = refusal(save(text=np.tile(IMAGE, (5, 1)) + 0.1 * CAPTIONS[:, :1]))
+    assert "rows 20 apart are more alike" in message and "owner=" in message
+    assert len(load(save(text=IMAGE[IN_ORDER] + 0.1 * CAPTIONS[:, :1])).train) == 100
+
+
+@pytest.mark.parametrize("noise, ids", [(0, {}), (1e-3, {"id": NAMES[UNEVEN]})])
+def test_a_split_across_copies_or_equal_ids_is_refused(save, noise, ids):
+    image, is_train = IMAGE[UNEVEN] + noise * CAPTIONS[:, :1], np.arange(100) < 75
+    assert "allow_leak=True" in refusal(path := save(image=image, is_train=is_train, **ids))
+    assert len(load(path, allow_leak=True).test) == 25
+    assert load(save(image=image, is_train=UNEVEN < 15, **ids)).test
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -183,8 +193,7 @@ def test_ids_that_repeat_in_one_table(tmp_path, ids):
     assert isinstance(load(path, owner=False).train.views["img"], np.ndarray)
     assert "No view is the same" in refusal(path, owner="label")
     frame.assign(split=["train", "test"] * 50).to_csv(path, index=False)
-    with pytest.warns(UserWarning, match="both in and out of training"):
-        load(path)
+    assert "both in and out of training" in refusal(path)
 
 
 @pytest.mark.parametrize("owner", [IN_ORDER, np.sort(UNEVEN)])
@@ -300,7 +309,6 @@ def test_a_photo_in_the_training_file_and_in_the_test_file(tmp_path):
     frame = table(IMAGE[IN_ORDER], "img_", id=IN_ORDER).join(table(CAPTIONS, "txt_"))
     frame[:72].to_csv(tmp_path / "train.csv", index=False)
     frame[72:].to_csv(tmp_path / "test.csv", index=False)
-    with pytest.warns(UserWarning, match="share 1 of their items, such as '14'"):
-        load(tmp_path)
+    assert "11% of the test rows are training rows, or show an item of one" in refusal(tmp_path)
     frame[75:].assign(id=IN_ORDER[:25]).to_csv(tmp_path / "test.csv", index=False)
     assert_linked(load(tmp_path).test, IN_ORDER, slice(75, None))

@@ -213,8 +213,8 @@ def test_cufs(tmp_path):
 
 def test_images_in_parts_with_labels_by_name(tmp_path):
     for part, numbers in (("train", [1, 2, 10]), ("test", [3, 4])):
-        write_images(tmp_path / part / "day", [f"{n}" for n in numbers], 0)
-        write_images(tmp_path / part / "night", [f"dark_{n}" for n in numbers], 50)
+        write_images(tmp_path / part / "day", [f"{n}" for n in numbers], 9 * numbers[0])
+        write_images(tmp_path / part / "night", [f"dark_{n}" for n in numbers], 9 * numbers[0] + 50)
         rows = "".join(f"{n:03}.png,c{n}\n" for n in numbers[::-1])
         (tmp_path / part / "labels.csv").write_text(f"id,label\n{rows}")
     data = load(tmp_path)

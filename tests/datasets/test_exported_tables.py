@@ -31,9 +31,11 @@ def test_lists_of_zeros_and_ones_are_a_matrix(tmp_path, rows):
     assert_array_equal(load(write(tmp_path, rows)).train.labels, MULTI)
 
 
-def test_na_is_a_class_with_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="missing label"):
-        assert load(write(tmp_path, ["NA", "dog"] * 10)).train.labels[0] == "NA"
+def test_na_is_no_label_among_numbers_and_in_doubt_among_words(tmp_path):
+    assert load(write(tmp_path, ["NA", "2"] * 10)).train.labels.tolist() == [None, 2] * 10
+    assert '"missing": ["NA"]' in refusal(write(tmp_path, ["NA", "dog"] * 10))
+    for text, first in (({}, "NA"), ({"missing": ["NA"]}, None)):
+        assert load(tmp_path, layout={"label_text": text}).train.labels[0] == first
 
 
 def test_a_fresh_index_does_not_reorder_rows(tmp_path):
@@ -60,8 +62,9 @@ def test_repeated_ids_never_become_a_feature_unnoticed(tmp_path):
     image = numbered(IMAGE)
     image.insert(0, "imgid", 100 + np.arange(20) // 2)
     assert load(folder_of(tmp_path, image)).train.views["image"].shape == IMAGE.shape
-    with pytest.warns(UserWarning, match="'subject'.*read as a feature"):
-        load(folder_of(tmp_path, image.rename(columns={"imgid": "subject"})))
+    assert "ids='subject'" in refusal(
+        folder_of(tmp_path, image.rename(columns={"imgid": "subject"}))
+    )
 
 
 def test_headers_with_numbers(tmp_path):
@@ -101,6 +104,6 @@ def test_class_ids_between_commas_and_columns_picked_by_pattern(tmp_path):
 
 
 @pytest.mark.parametrize("twin", ["Sky", "sky.", "ｓｋｙ"])
-def test_nearly_equal_class_names_give_a_warning(tmp_path, twin):
-    with pytest.warns(UserWarning, match="read as two classes"):
-        load(write(tmp_path, [twin, *["sky"] * 9, *["dog"] * 10]))
+def test_nearly_equal_class_names_are_refused(tmp_path, twin):
+    assert "Spell them alike" in refusal(write(tmp_path, [twin, *["sky"] * 9, *["dog"] * 10]))
+    assert len(set(load(tmp_path, layout={"label_text": {}}).train.labels)) == 3

@@ -146,10 +146,10 @@ def test_pieces_of_the_parts(tmp_path):
     assert "1 of its 2 pieces" in refusal(tmp_path)
 
 
-def test_pieces_of_text_are_no_views(tmp_path):
-    for number in range(2):
-        wide().iloc[number::2].to_csv(tmp_path / f"part-0000{number}.csv", index=False)
-    assert "pieces of one table" in refusal(tmp_path)
+def test_pieces_of_text_are_one_table(tmp_path):
+    for number, rows in enumerate(np.array_split(ROWS, 3)):
+        wide(label=CLASSES).iloc[rows].to_csv(tmp_path / f"part-0000{number}.csv", index=False)
+    assert_part(load(tmp_path).train)
 
 
 @pytest.mark.parametrize("separator", [",", "\t", ";"])
@@ -195,7 +195,7 @@ def test_labels_of_digits(tmp_path, cells, labels):
 def test_the_parts_decide_together_what_digits_mean(tmp_path):
     for part, cells in (("train", ["01", "2"]), ("test", ["1", "2"])):
         wide(label=cells * 10).to_csv(tmp_path / f"{part}.csv", index=False)
-    data = load(tmp_path)
+    data = load(tmp_path, allow_leak=True)
     assert (data.train.labels[0], data.test.labels[0]) == ("01", "1")
 
 
@@ -213,8 +213,7 @@ def test_a_stray_quotation_mark(tmp_path):
     lines = wide(note="x", label=CLASSES).to_csv(None, sep="\t", index=False).splitlines()
     lines[3], lines[6] = '"' + lines[3], 'x"' + lines[6][1:]
     (tmp_path / "a.tsv").write_text("\n".join(lines))
-    with pytest.warns(UserWarning, match="data row 3 .* runs over several lines"):
-        load(tmp_path / "a.tsv")
+    assert "data row 3, " in refusal(tmp_path / "a.tsv")
 
 
 @pytest.mark.parametrize("encoding, line", [("cp1252", 20), ("utf-16", 1), ("utf-16-le", 20)])
@@ -235,8 +234,8 @@ def test_compressed_text_and_matrix_market(tmp_path):
     (tmp_path / "labels.txt.gz").write_bytes(gzip.compress("\n".join(map(str, CLASSES)).encode()))
     assert_part(load(tmp_path).train)
     np.savez(tmp_path / "features.npz", image=IMAGE, text=TEXT)
-    with pytest.warns(UserWarning, match="Not read"):
-        assert_part(load(tmp_path).train, labels=None)
+    assert_part(load(tmp_path).train)
+    assert "not read: image.csv.gz, text.mtx" in str(load(tmp_path))
 
 
 def test_arff(tmp_path):
@@ -258,7 +257,7 @@ def test_hdf5_links(tmp_path, kind):
     data = load(tmp_path / "a.h5")
     assert data.train.views.names == ("image", "text")
     assert_part(data.train, labels=None)
-    assert "latest and image are links to one array" in str(data)
+    assert "latest (20 × 5)" in str(data)
     if kind == "external":
         (tmp_path / "b.h5").unlink()
         assert "text is a link to b.h5:a/raw, which is missing" in refusal(tmp_path / "a.h5")
@@ -269,8 +268,8 @@ def test_an_hdf5_data_set_that_is_no_matrix(tmp_path, dtype):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.update(image=IMAGE, text=TEXT)
         file.create_dataset("sound", (20,), dtype)
-    with pytest.warns(UserWarning, match="sound .* It is ignored"):
-        assert_part(load(tmp_path / "a.h5").train, labels=None)
+    assert_part((data := load(tmp_path / "a.h5")).train, labels=None)
+    assert "ignored: sound" in str(data)
 
 
 def test_hdf5_rows_that_are_not_there(tmp_path):
@@ -288,8 +287,8 @@ def test_hdf5_rows_that_are_not_there(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("image", data=IMAGE, chunks=(8, 5), compression="gzip")
         file.create_dataset("text", TEXT.shape, float, chunks=(5, 7))[:15] = TEXT[:15]
-    with pytest.warns(UserWarning, match="Parts of text .* were never written"):
-        load(tmp_path / "a.h5")
+    assert "were never written" in refusal(tmp_path / "a.h5")
+    assert not load(tmp_path / "a.h5", layout={"incomplete": True}).train.views["text"][15:].any()
 
 
 def test_zarr_chunks_and_versions(tmp_path, monkeypatch):
@@ -298,12 +297,32 @@ def test_zarr_chunks_and_versions(tmp_path, monkeypatch):
     zarr.open_array(f"{path}/image", mode="w", shape=(20, 5), chunks=(8, 5), dtype=float)[:] = IMAGE
     assert_part(load(path).train, labels=None)
     max(file for file in (tmp_path / "a.zarr/image").rglob("*0") if file.is_file()).unlink()
-    with pytest.warns(UserWarning, match="lacks 1 of its 3 chunks"):
-        load(path)
+    assert "lacks 1 of its 3 chunks" in refusal(path)
     (tmp_path / "b.zarr").mkdir()
     (tmp_path / "b.zarr/zarr.json").write_text('{"zarr_format": 3, "node_type": "array"}')
     monkeypatch.setattr(zarr, "__version__", "2.18.7")
     assert "needs zarr 3" in refusal(tmp_path / "b.zarr")
+
+
+@pytest.mark.parametrize(
+    "labels, lost, is_read",
+    [
+        (ROWS % 3, "1", False),
+        (ROWS // 5 + 1, "1", False),
+        (ROWS // 5, None, True),
+        (1 * (ROWS == 7), None, True),
+    ],
+)
+def test_a_zarr_chunk_of_labels_that_is_not_there(tmp_path, labels, lost, is_read):
+    zarr.save_group(path := str(tmp_path / "a.zarr"), image=IMAGE, text=TEXT)
+    zarr.open_array(f"{path}/labels", mode="w", shape=(20,), chunks=(5,), dtype=int)[:] = labels
+    for file in (tmp_path / "a.zarr/labels").rglob("[0-9]"):
+        if file.name == lost or not labels[5 * int(file.name) :][:5].any():
+            file.unlink()
+    if is_read:
+        assert_part(load(path).train, labels=labels)
+    else:
+        assert "lacks 1 of its 4 chunks" in refusal(path)
 
 
 def element(kind, data):
@@ -329,9 +348,8 @@ def test_matlab_objects(tmp_path, version, kind, cure):
         with h5py.File(path, "r+") as file:
             file["labels"] = np.zeros((1, 6), np.uint32)
             file["labels"].attrs.update(MATLAB_class=np.bytes_(kind), MATLAB_object_decode=3)
-    with pytest.warns(UserWarning, match=f"labels is a MATLAB {kind}.*{cure}"):
-        assert_part(load(path).train, labels=None)
-    assert cure in refusal(path, labels="labels")
+    assert cure in refusal(path)
+    assert_part(load(path, labels=False).train, labels=None)
 
 
 def test_matlab_text_above_u_ffff(tmp_path):
@@ -339,8 +357,8 @@ def test_matlab_text_above_u_ffff(tmp_path):
     shape, text = struct.pack("=ii", 1, 4), "a😀b".encode("utf-16-le")
     note = array(4, element(5, shape), element(1, b"note"), element(17, text))
     path.write_bytes(path.read_bytes() + note)
-    with pytest.warns(UserWarning, match="note is text that SciPy cannot read"):
-        assert_part(load(path).train)
+    assert_part(load(path).train)
+    assert "text that SciPy cannot read" in refusal(path, labels="note")
 
 
 def test_a_cell_for_each_item_under_any_name(tmp_path):
@@ -353,7 +371,7 @@ def test_a_cell_for_each_item_under_any_name(tmp_path):
 @pytest.mark.parametrize("labels", [{}, {"L": CLASSES}])
 def test_triplets_of_sparse_matrices(tmp_path, labels):
     views = {name: np.c_[np.argwhere(m) + 1, m[m != 0]] for name, m in (("a", IMAGE), ("b", TEXT))}
-    assert "spconvert" in refusal(save_matlab(tmp_path / "a.mat", views | labels, "7"))
+    assert "do not fit" in refusal(save_matlab(tmp_path / "a.mat", views | labels, "7"))
 
 
 def test_pictures(tmp_path):

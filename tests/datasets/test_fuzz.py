@@ -1,7 +1,6 @@
 """Any input gives a consistent result, or one line that names the file."""
 
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tests.datasets.miniatures import CLASSES, IMAGE, TEXT, save_matlab
+from tests.datasets.miniatures import CLASSES, IMAGE, TEXT, dense, save_matlab
 from xmodal._core.labels import encode_labels
 from xmodal._core.rows import Rows
 from xmodal.datasets import load
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 STEMS = ["I", "T", "X", "Y", "L", "a", "b", "ids", "is", "idx", "split", "label_names", "classes"]
 NAMES = st.builds(
@@ -77,11 +78,14 @@ NUMBERS = st.builds(
 )
 
 
+KNOWN_ROWS = "\n".join(",".join(map(str, row)) for row in IMAGE[:3])
+ROW_NUMBERS = {tuple(row): n for view in (IMAGE, TEXT + IMAGE[:, :1]) for n, row in enumerate(view)}
+
+
 def check(path, **arguments):
     """The data set, or None if it was refused."""
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            data = load(path, **arguments)
+        data = load(path, **arguments)
     except (ValueError, OSError) as error:
         assert str(path) in str(error) and "\n" not in str(error)
         return None
@@ -121,12 +125,12 @@ def test_variables():
 
 
 def test_tables():
-    files = st.dictionaries(NAMES, TEXTS | NUMBERS, min_size=1, max_size=3)
+    files = st.dictionaries(NAMES, TEXTS | NUMBERS | st.just(KNOWN_ROWS), min_size=1, max_size=3)
     assert 0.02 < share_read(read_tables, files, ARGUMENTS, n_examples=100) < 1
 
 
 def read_variables(variables, with_views, kind, arguments):
-    variables = ({"a": IMAGE[:6], "b": TEXT[:6]} if with_views else {}) | variables
+    variables = ({"a": IMAGE[:6], "b": TEXT[:6] + IMAGE[:6, :1]} if with_views else {}) | variables
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, f"data.{kind}")
         if kind == "npz":
@@ -138,7 +142,16 @@ def read_variables(variables, with_views, kind, arguments):
             path = Path(folder)
             for name, array in variables.items():
                 np.save(path / name, array)
-        return check(path, **arguments)
+        return check_rows(check(path, **arguments))
+
+
+def check_rows(data):
+    """Views that hold rows of IMAGE or TEXT have them in the order in which they were written."""
+    for part in (data.train, data.test) if data else ():
+        for view in part.views.arrays if part and part.views else ():
+            rows = [ROW_NUMBERS.get(tuple(row)) for row in dense(view).tolist()]
+            assert None in rows or rows == sorted(rows)
+    return data
 
 
 def read_tables(files, arguments):
@@ -146,7 +159,7 @@ def read_tables(files, arguments):
         for name, content in files.items():
             path = Path(folder, f"{name}.csv")
             path.write_text(content)
-        return check(path if len(files) == 1 else Path(folder), **arguments)
+        return check_rows(check(path if len(files) == 1 else Path(folder), **arguments))
 
 
 def write_sample(folder, kind):

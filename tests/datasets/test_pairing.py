@@ -83,8 +83,7 @@ def test_ids_with_nothing_in_common(tmp_path):
     assert_part(load(write(tmp_path, image, text, index=False)).train, labels=None)
     assert "different orders" in refusal(write(tmp_path, image, text.iloc[MIXED], index=False))
     write(tmp_path, image, text.assign(id=list("abcdefghijklmnopqrst")), index=False)
-    with pytest.warns(UserWarning, match="no id in common"):
-        load(tmp_path)
+    assert "no id in common" in refusal(tmp_path)
     assert_part(load(tmp_path, ids=False).train, labels=None)
 
 
@@ -153,8 +152,8 @@ def test_matrices_side_by_side_must_have_the_same_ids(tmp_path, column):
 def test_a_source_without_ids_among_others_that_differ(tmp_path):
     image, text = frames(id=NAMES)
     np.save(write(tmp_path, image, text.iloc[MIXED], index=False) / "labels", CLASSES)
-    with pytest.warns(UserWarning, match="labels.npy has no ids"):
-        assert_part(load(tmp_path).train)
+    assert "labels.npy has no ids" in refusal(tmp_path)
+    assert_part(load(tmp_path, ids=False).train)
 
 
 def test_an_empty_column_is_not_the_ids(tmp_path):
@@ -169,8 +168,7 @@ def test_an_empty_column_is_not_the_ids(tmp_path):
 def test_empty_rows_in_different_places(tmp_path):
     image, text = frames()
     image.iloc[3], text.iloc[9] = np.nan, np.nan
-    with pytest.warns(UserWarning, match="empty rows in different places"):
-        load(write(tmp_path, image, text, index=False))
+    assert "empty rows in different places" in refusal(write(tmp_path, image, text, index=False))
 
 
 def test_lists_of_ids_as_the_split(tmp_path):
@@ -179,7 +177,7 @@ def test_lists_of_ids_as_the_split(tmp_path):
     np.savetxt(tmp_path / "test.txt", NAMES[MIXED[14:]], "%s")
     assert_part(load(tmp_path).test, np.sort(MIXED[14:]), None)
     np.savetxt(tmp_path / "test.txt", ["s1", "t2"], "%s")
-    assert "'t2', which is no row's id" in refusal(tmp_path)
+    assert "'t2', which is not in column id" in refusal(tmp_path)
 
 
 def test_a_reversed_index_is_noticed_like_a_shuffled_one(tmp_path):
@@ -228,8 +226,7 @@ def test_labels_and_a_split_in_both_tables(tmp_path):
     write(tmp_path, image, text.sort_values("label"), index=False)
     assert "labels='image/label'" in refusal(tmp_path)
     assert "split='image/split'" in refusal(tmp_path, labels="image/label")
-    with pytest.warns(UserWarning, match="'(label|split)' in different orders"):
-        load(tmp_path, labels="image/label", split="image/split")
+    assert "in different orders" in refusal(tmp_path, labels="image/label", split="image/split")
 
 
 def test_partitions_beside_a_table_without_ids(tmp_path):
@@ -238,8 +235,10 @@ def test_partitions_beside_a_table_without_ids(tmp_path):
     text.to_parquet(tmp_path / "text.parquet")
     assert_part(load(tmp_path).train, np.argsort(CLASSES, kind="stable"))
     text.drop(columns="id").to_parquet(tmp_path / "text.parquet")
-    with pytest.warns(UserWarning, match="partitions do not keep the order"):
-        load(tmp_path)
+    assert "partitions do not keep the order" in refusal(tmp_path)
+    (tmp_path / "text.parquet").unlink()
+    np.save(tmp_path / "text", TEXT)
+    assert "ids=False" in refusal(tmp_path)
 
 
 def test_a_table_that_lacks_an_item(tmp_path):

@@ -1,6 +1,5 @@
 """A data set, written by each library with its ordinary options, comes back or is refused."""
 
-import warnings
 from dataclasses import dataclass
 
 import h5py
@@ -10,13 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from safetensors.numpy import save_file
 from scipy import sparse
 from scipy.io import savemat
 
-from tests.datasets.miniatures import dense
+from tests.datasets.miniatures import dense, write_clip_retrieval
 from xmodal.datasets import load
 
-N_DRAWS = 20
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+N_DRAWS = 16
 
 
 @dataclass
@@ -174,6 +176,42 @@ def write_zarr(drawn, folder):
     return folder / "a.zarr"
 
 
+def write_shards(drawn, folder):
+    rows = drawn.pick(np.arange(len(drawn.text)), drawn.random.permutation(len(drawn.text)))
+    owner, key = drawn.owner[rows], drawn.pick("image_path", "image_id")
+    metadata = pd.DataFrame({key: drawn.ids, "width": 64, "height": 48} | drawn.facts).iloc[owner]
+    metadata = typed(drawn, metadata.assign(caption=[f"text {row}" for row in rows]))
+    n_shards = drawn.pick(1, 3, min(len(rows), 11))
+    return write_clip_retrieval(folder, drawn.image[owner], drawn.text[rows], metadata, n_shards)
+
+
+def write_hub(drawn, folder):
+    """A row a pair, or a row a photo with the list of its captions."""
+    frame = pd.DataFrame({"id": drawn.ids, "image": list(drawn.image)} | drawn.facts)
+    if drawn.pick(True, False):
+        frame = frame.iloc[drawn.owner].assign(text=list(drawn.text))
+    else:
+        frame["text"] = [drawn.text[drawn.owner == row].tolist() for row in range(len(frame))]
+    table = pa.Table.from_pandas(typed(drawn, drawn.shuffled(frame).copy()), preserve_index=False)
+    (folder / "data").mkdir()
+    for number, rows in enumerate(
+        np.array_split(np.arange(len(table)), n_pieces := drawn.pick(1, 3))
+    ):
+        path = folder / f"data/pairs-{number:05}-of-{n_pieces:05}.parquet"
+        pq.write_table(table.take(rows), path, row_group_size=4)
+    return folder
+
+
+def write_safetensors(drawn, folder):
+    found = arrays(drawn)
+    for name in [name for name, values in found.items() if values.dtype.kind == "U"]:
+        np.save(folder / name, found.pop(name))
+    save_file(
+        {name: np.ascontiguousarray(v) for name, v in found.items()}, folder / "a.safetensors"
+    )
+    return folder
+
+
 def expected_pairs(drawn):
     """Each caption with its photo's features, id, label and part, in no order."""
     n = len(drawn.image)
@@ -188,7 +226,9 @@ def expected_pairs(drawn):
 def found_pairs(data):
     found = []
     for name, part in (("train", data.train), ("val", data.validation), ("test", data.test)):
-        views = [dense(part.views[view]).round(9) for view in ("image", "text")] if part else []
+        views = (
+            [dense(part.views[view]).round(9) for view in sorted(part.views.names)] if part else []
+        )
         for row, (image, text) in enumerate(zip(*views, strict=True)):
             label = None if part.labels is None else part.labels[row]
             found.append((*text, *image, str(part.ids[row]).lstrip("0"), label, name))
@@ -196,23 +236,26 @@ def found_pairs(data):
 
 
 def check(write, seed, folder):
-    """Whether the draw loads. If it does, it is the data that was written."""
+    """Whether the draw loads. If it does, it is the data that was written, also by its layout."""
     drawn = draw(seed)
-    with warnings.catch_warnings(action="ignore"):
-        path = write(drawn, folder)
-        try:
-            data = load(path)
-        except ValueError as error:
-            assert str(path) in str(error) and "\n" not in str(error)
-            return False
+    path = write(drawn, folder)
+    try:
+        data = load(path)
+    except ValueError as error:
+        assert str(path) in str(error) and "\n" not in str(error)
+        return False
     found, expected = found_pairs(data), expected_pairs(drawn)
     assert len(found) == len(expected) and set(found) == set(expected), f"seed {seed}: {data}"
     if len(drawn.text) > len(drawn.image):
-        assert data.train.views["image"].data.shape[0] == len(set(data.train.ids)), f"seed {seed}"
+        photos = data.train.views[min(data.train.views.names)]
+        assert photos.data.shape[0] == len(set(data.train.ids)), f"seed {seed}"
+    if seed % 4 == 0:
+        assert found_pairs(load(path, layout=str(data.layout))) == found, f"seed {seed}"
     return True
 
 
 WRITERS = [write_csv, write_parquet, write_arrow, write_npz, write_matlab, write_hdf5, write_zarr]
+WRITERS += [write_shards, write_hub, write_safetensors]
 
 
 @pytest.mark.parametrize("write", WRITERS)

@@ -9,7 +9,7 @@ from tests.datasets.miniatures import CLASSES, IMAGE, MULTI, TEST, TEXT, TRAIN, 
 from xmodal.datasets import load
 from xmodal.datasets._load import read_matrix
 
-NAMES = np.array(["sky", "NA", "sea lion"])[CLASSES - 1]
+NAMES = np.array(["sky", "None", "sea lion"])[CLASSES - 1]
 IDS = [f"{row:03}" for row in range(20)]
 HEADER = ["a", "b", "c", "d", "e"]
 
@@ -99,8 +99,8 @@ def test_an_id_column_is_no_feature(tmp_path, header, ids):
 
 def test_a_column_that_only_looks_like_ids(tmp_path):
     path = write(tmp_path / "a.csv", text([7 * n % 101, *row] for n, row in enumerate(IMAGE)))
-    with pytest.warns(UserWarning, match="ids=False"):
-        assert load(path).train.views.arrays[0].shape == (20, 5)
+    assert "ids='1'; if it is a feature, ids=False" in refusal(path)
+    assert load(path, ids="1").train.views.arrays[0].shape == (20, 5)
     assert load(path, ids=False).train.views.arrays[0].shape == (20, 6)
 
 
@@ -204,12 +204,14 @@ def test_label_files(tmp_path, content, labels):
     assert_part(load(tmp_path).train, labels=labels)
 
 
-def test_words_that_only_recur_are_classes_with_a_warning(tmp_path):
+def test_words_that_only_recur_are_in_doubt(tmp_path):
     np.savez(tmp_path / "features.npz", image=IMAGE, text=TEXT)
     names = np.array(["red car", "red bus", "blue car", "blue bus"] * 5)
     write(tmp_path / "labels.txt", text(names[:, None]))
-    with pytest.warns(UserWarning, match="'blue bus', which is read as one class"):
-        assert_part(load(tmp_path).train, labels=names)
+    assert "holds 'blue bus'" in refusal(tmp_path)
+    assert_part(load(tmp_path, layout={"label_text": {}}).train, labels=names)
+    words = load(tmp_path, layout={"label_text": {"separators": " "}}).train.labels
+    assert words[0] == {"red", "car"}
 
 
 def test_the_parts_decide_together_that_labels_are_sets(tmp_path):
@@ -222,7 +224,7 @@ def test_the_parts_decide_together_that_labels_are_sets(tmp_path):
 
 @pytest.mark.parametrize(
     "content, cause",
-    [("0\n" + "0\n1\n" * 10, "first line is a heading"), ('a\n""\nb\n\n' * 5, "Empty lines")],
+    [("0\n" + "0\n1\n" * 10, "first line that is a heading"), ('a\n""\nb\n\n' * 5, "Empty lines")],
 )
 def test_a_list_of_labels_of_another_length(tmp_path, content, cause):
     np.savez(tmp_path / "features.npz", image=IMAGE, text=TEXT)
@@ -267,8 +269,8 @@ def test_a_short_file_is_not_dropped(tmp_path):
 def test_ids_after_an_index_and_in_the_last_column(tmp_path):
     frame = pd.DataFrame(IMAGE, columns=HEADER).assign(photo=np.arange(20) * 13 + 1000)
     frame.to_csv(tmp_path / "a.csv")
-    with pytest.warns(UserWarning, match="Column 7"):
-        assert read_matrix(tmp_path / "a.csv")[0].shape == IMAGE.shape
+    assert "ids='photo'" in refusal(tmp_path / "a.csv")
+    assert load(tmp_path / "a.csv", ids="photo").train.views.arrays[0].shape == IMAGE.shape
 
 
 def test_words_of_a_vocabulary_are_features(tmp_path):

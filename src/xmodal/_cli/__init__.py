@@ -15,6 +15,7 @@ from xmodal._cli import (
     encode,
     evaluate,
     fit,
+    layout,
     learn,
     search,
     serve,
@@ -27,7 +28,7 @@ from xmodal._cli.console import Group, examples
     cls=Group,
     commands=[
         *(demo.demo, fit.fit, evaluate.evaluate, search.search),
-        *(embed.embed, audit.audit, compare.compare, encode.encode),
+        *(embed.embed, audit.audit, compare.compare, encode.encode, layout.layout),
         *(
             collection.index,
             learn.learn,

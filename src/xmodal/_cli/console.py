@@ -15,7 +15,8 @@ import click
 #: The library raises these for bad input, with a message that stands alone.
 _EXPLAINED = (ValueError, TypeError, MemoryError, ModuleNotFoundError)
 _KEYWORD = re.compile(
-    r"\b(views|labels|ids|split|top_labels|owner|encoding|image_column|caption_column)"
+    r"\b(views|labels|ids|split|top_labels|owner|encoding|image_column|caption_column"
+    r"|layout|partial|allow_leak)"
     r"=(\[.*?\]|'.*?'|[\d.]*\w+|)"
 )
 
@@ -105,7 +106,8 @@ def as_options(message: str) -> str:
     """A message of the library, with its keyword arguments spelled as options."""
 
     def option(found: re.Match[str]) -> str:
-        value = "none" if found[2] == "False" else re.sub(r"[][' ]", "", found[2])
+        value = {"False": "none", "True": ""}.get(found[2], re.sub(r"[][' ]", "", found[2]))
+        value = found[2] if found[1] == "layout" else value
         return f"--{found[1].replace('_', '-')} {value}".rstrip()
 
     return _KEYWORD.sub(option, message)

@@ -6,51 +6,66 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xmodal as xm
-from xmodal._cli.console import note, warn
+from xmodal._cli.console import note
 from xmodal._models import source
 
 if TYPE_CHECKING:
     from xmodal.datasets._dataset import Dataset, Part
 
 
-_OPTIONS = ("views", "labels", "ids", "split", "top_labels", "seed", "owner", "encoding")
+#: The options that a layout stands in for, and all that a model remembers.
+_NAMING = ("views", "labels", "ids", "owner")
+_OPTIONS = (*_NAMING, "split", "top_labels", "seed", "encoding", "layout", "partial", "allow_leak")
 
 
 def given(reading: dict[str, Any]) -> dict[str, Any]:
-    """The reading options that were typed."""
-    return {key: value for key, value in reading.items() if value not in (None, ())}
+    """The reading options that were typed. A layout is read here, so that a model can keep it."""
+    typed = {k: v for k, v in reading.items() if v is not False and v not in (None, ())}
+    return typed | (
+        {"layout": dict(xm.datasets.Layout(typed["layout"]))} if "layout" in typed else {}
+    )
+
+
+def load(path: Path, options: dict[str, Any]) -> Dataset:
+    return xm.datasets.load(path, **_keywords(options))
+
+
+def options_for(path: Path, reading: dict[str, Any], model: Any) -> dict[str, Any]:
+    """Those that were typed, and those that the model remembers for this data."""
+    options = given(reading)
+    earlier = {} if model is None else source.remembered(model, path) or {}
+    outdated = _NAMING if "layout" in options else ("layout",) * bool(options.keys() & _NAMING)
+    return {k: v for k, v in earlier.items() if k in _OPTIONS and k not in outdated} | options
 
 
 def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:
     """The data set. For a fitted model, it has that model's views only, in its order."""
     from xmodal.datasets._load import require_pairs
 
-    options = given(reading)
-    if model is not None and (earlier := source.remembered(model, path)) is not None:
-        earlier = {key: value for key, value in earlier.items() if key in _OPTIONS}
-        if reused := [key for key in earlier if key not in options]:
-            flags = ", ".join(f"--{key.replace('_', '-')}" for key in reused)
-            note(f"Reading {path} with the same {flags} as fit.")
-        if any(options[k] != earlier.get(k) for k in ("split", "seed") if k in options):
-            warn("this is not the split that fit used, so test rows may have been trained on.")
-        options = earlier | options
-    data = xm.datasets.load(path, **_keywords(options))
+    options = options_for(path, reading, model)
+    if reused := [f"--{key.replace('_', '-')}" for key in options if key not in given(reading)]:
+        note(f"Reading {path} with the same {', '.join(reused)} as fit.")
+    data = load(path, options)
     require_pairs(data)
     note(str(data))
     if model is None:
         return data
     views: Any = data.train.views
-    advice = f"Match them with --views {model.view_names_[0]}=SOURCE."
-    names = source.match_views(model, views, data.path, advice)
-    for position, name in enumerate(names.values()):
+    advice = " ".join(f"--views {name}=SOURCE" for name in model.view_names_)
+    names = source.match_views(model, views, data.path, f"Match them with {advice}.")
+    for position, (ours, name) in enumerate(names.items()):
         source.checked_view(model, views[name], position, data._columns.get(name))
+        if name != ours:
+            note(f"Taking {name} for the model's {ours}, which alone is as wide.")
     return data._with_views(names)
 
 
 def part_of(data: Dataset, name: str | None) -> tuple[str, Any]:
     """A part and its name. By default it is the test rows, or all the rows if there is no split."""
     name = name or ("train" if data.test is None else "test")
-    if (part := getattr(data, name)) is None:
+    if name == "all" and (data.test or data.validation):
+        raise ValueError(f"{data.path} has a split. For all its rows, add --split none.")
+    if (part := getattr(data, "train" if name == "all" else name)) is None:
         raise ValueError(f"{data.path} has no {name} part.")
     return "all" if data.test is None and data.validation is None else name, part
 
@@ -86,7 +101,7 @@ def ids_of(items: Any) -> list[Any]:
 
 
 def counted(part: Any) -> str | None:
-    """How many items each view has, if some repeat."""
+    """How many items each view has, if some repeat or are missing."""
     from xmodal._evaluation.distinct import item_numbers
 
     counts = {name: len(item_numbers(part.views[name])[0]) for name in part.views.names}

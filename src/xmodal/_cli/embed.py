@@ -32,7 +32,9 @@ BATCH_ROWS, BATCH_VALUES = 1 << 14, 1 << 22
 )
 @options.model_file
 @options.data_path
-@click.option("--view", metavar="VIEW", help="The view to embed, if its width doesn't tell.")
+@click.option(
+    "--view", metavar="VIEW", help="The view to embed, if its name or width doesn't tell."
+)
 @click.option(
     "-o", "--output", type=options.OUTPUT, required=True, help="A .npy file, or .csv with ids."
 )
@@ -59,7 +61,7 @@ def embed(
 ) -> None:
     """Embed the rows of one view, and write them to a file.
 
-    DATA is one matrix, or a data set as for fit. A .npy, HDF5 or Zarr matrix is read and written
+    DATA is one matrix, or a data set as for fit. A matrix that stays on disk is read and written
     in batches, so it may be larger than memory. A photo with several captions is written once.
     """
     from xmodal._core.files import atomic_write
@@ -70,6 +72,7 @@ def embed(
         raise ValueError("--variable names one matrix, so it takes no options for a data set.")
     check_outputs([output], [model_file, path])
     model = models.open_model(model_file, threads)
+    view = view or next((name for name in (variable, path.stem) if name in model.view_names_), None)
     position = None if view is None else models.position_of(view, model)
     if packed and model.metric != "hamming":
         raise ValueError("--packed needs binary codes: fit the model with --bits.")

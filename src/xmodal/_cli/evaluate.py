@@ -7,10 +7,12 @@ import click
 
 import xmodal as xm
 from xmodal._cli import data, models, options
-from xmodal._cli.console import examples, note, show, show_json, show_table, warn
+from xmodal._cli.console import examples, note, show, show_json, show_table
 from xmodal._cli.outputs import check_outputs, write_texts
 from xmodal._core.contract import capabilities_of
 from xmodal._models import source
+
+_UNCHECKED = "If the model was fitted on these rows, the scores are too high."
 
 
 @click.command(
@@ -53,6 +55,7 @@ def evaluate(
 
     An item is relevant if it shares a label with the query. Without labels, only the query's own
     pairs are. A photo with several captions counts once, and the table adds R@1, R@5, R@10 and mR.
+    Rows that the model was fitted on are scored only on request, by --part train or --part all.
     """
     from xmodal import _report
     from xmodal._evaluation.report import codes_note
@@ -63,13 +66,14 @@ def evaluate(
         _report.require_libraries()
     model = models.open_model(model_file, threads)
     dataset = data.read(path, reading, model)
+    settings = data.options_for(path, reading, model)
+    is_chosen = part in ("train", "all", "gallery") or settings.get("allow_leak")
     part, queries = data.part_of(dataset, part)
+    if not is_chosen:
+        _require_held_out(model, path, settings, part, queries)
     gallery, items = data.gallery_of(dataset, gallery, (part, queries))
     if items is not queries and queries.labels is None:
         raise ValueError("Without labels a query's only match is its own pair: drop --gallery.")
-    caveat = _caveat(part, path, source.remembered(model, path) is not None)
-    if caveat:
-        warn(caveat)
 
     asking = data.counted(queries) or f"{len(queries):,} queries"
     searched = data.counted(items) or f"{len(items):,} items"
@@ -86,7 +90,7 @@ def evaluate(
     chosen: dict[str, Any] = {"k": sorted(set(cuts))} if cuts else {}
     results = report.to_dict(details=bool(cuts or page), **chosen)
     if page:
-        remarks = [protocol, *([f"Warning: {caveat}"] if caveat else [])]
+        remarks = [protocol, *([_UNCHECKED] if is_chosen else [])]
         remarks += [codes_note(report.n_bits, report.gallery_labels_used)] if report.n_bits else []
         html = _report.evaluation_page(model, dataset, (queries, items), report, results, remarks)
         write_texts({page: html})
@@ -100,11 +104,23 @@ def evaluate(
             show_table(*cut_table(results))
 
 
-def _caveat(part: str, path: Path, fitted_here: bool) -> str | None:
-    if part != "all":
-        return None
-    seen = "the model was fitted on them, so" if fitted_here else "if the model saw them,"
-    return (
-        f"{path.name} has no test split, so all its rows are scored; {seen} the scores are too "
-        "high. To hold rows out, fit with --split 0.25."
-    )
+def _require_held_out(model: Any, path: Path, settings: dict, part: str, queries: Any) -> None:
+    """Refuse rows that the model was fitted on, or of which that cannot be told."""
+    from xmodal._core.work import Work
+    from xmodal.datasets._infer.names import split_name
+
+    earlier, known = source.remembered(model, path), source.training_rows(model)
+    advice = "Pass --allow-leak to score them anyway."
+    if part == "all":
+        advice = "To hold rows out, fit with --split 0.25. To score these, pass --part all."
+        is_doubtful = earlier is not None or split_name(path.stem)[1] != "test"
+        doubt = f"{path.name} has no test split, and the model may have been fitted on its rows."
+    else:
+        keys = ("split", "seed", "top_labels") if "split" in settings else ()
+        is_doubtful = earlier is not None and any(settings.get(k) != earlier.get(k) for k in keys)
+        doubt = "This is not the split that fit used, so test rows may have been trained on."
+    if known is not None:
+        known.require_held_out(queries.views, Work(), f"the rows to score in {path.name}", advice)
+    # A sample of the rows cannot clear a few test rows of the very data that it was drawn from.
+    if is_doubtful and (known is None or (earlier is not None and not known.is_whole)):
+        raise ValueError(f"{doubt} {advice}")

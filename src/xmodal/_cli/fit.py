@@ -21,6 +21,7 @@ from xmodal._models import settings, source
         "xmodal fit wikipedia --model cca -p n_components=9 -o cca.xmodal",
         "xmodal fit wikipedia --model semantic --bits 16 --labelled-gallery -o codes.xmodal",
         "xmodal fit photos.npz --views gist,tags --split 0.25 --model mdll -o photos.xmodal",
+        "xmodal fit photos.npz --update photos.xmodal --split 0.25 -o updated.xmodal",
     )
 )
 @options.data_path
@@ -28,11 +29,16 @@ from xmodal._models import settings, source
     "-m",
     "--model",
     "name",
-    default="auto",
     metavar="NAME",
     help=f"One of {', '.join(models.NAMES)}. The default, auto, chooses by validation.",
 )
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="The model file to write.")
+@click.option(
+    "--update",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="MODEL",
+    help="Fit this model again, on old and new rows, so that its stored vectors stay valid.",
+)
 @click.option("--bits", type=options.COUNT, metavar="N", help="Give binary codes of N bits.")
 @options.labelled_gallery
 @options.parameters
@@ -40,8 +46,9 @@ from xmodal._models import settings, source
 @options.common
 def fit(
     path: Path,
-    name: str,
+    name: str | None,
     output: Path,
+    update: Path | None,
     bits: int | None,
     labelled_gallery: bool,
     params: tuple[str, ...],
@@ -56,19 +63,19 @@ def fit(
     them.
     """
     check_outputs([output], [path])
-    title, model = models.new_model(name)
-    models.for_this_run(model, threads, reading["seed"])
-    settings.set_checked(model, given := models.parse_params(params))
-    model = models.for_gallery(model, labelled_gallery, bits)
-    if bits:
-        from xmodal._models.binary_codes import with_bits
-
-        model = with_bits(model, bits)
-        if isinstance(model, xm.BinaryCodes):
-            model.set_params(random_state=reading["seed"] or 0)
-        elif "n_components" in given:
-            raise ValueError(f"--bits and n_components both set the length of {title}'s codes.")
-    dataset = data.read(path, reading)
+    if update and (name or bits or labelled_gallery or params):
+        raise click.UsageError(
+            "--update keeps the model as it is set: drop --model, --bits and -p."
+        )
+    if update:
+        model = models.open_model(update, threads)
+        title = type(model).__name__
+    else:
+        title, model = models.new_model(name or "auto")
+        models.for_this_run(model, threads, reading["seed"])
+        model = _configured(model, title, params, bits, labelled_gallery, reading["seed"])
+    remembered = data.options_for(path, reading, model if update else None)
+    dataset = data.read(path, reading, model if update else None)
     train = dataset.train
     if train.labels is None and capabilities_of(model).labels == "required":
         who, way = title, "use --model auto or mpdl"
@@ -80,16 +87,18 @@ def fit(
         )
     views = xm.Views(settings.usable_views(train.views, [model]))
 
-    note(f"Fitting {title} on {len(views):,} pairs")
+    note(f"{'Updating' if update else 'Fitting'} {title} on {len(views):,} pairs")
     start = time.perf_counter()
-    model.fit(views, train.labels)
+    (model.update if update else model.fit)(views, train.labels)
     seconds = time.perf_counter() - start
-    source.remember(model, dataset.path, data.given(reading), dataset._columns)
+    source.remember(model, dataset.path, remembered, dataset._columns, views)
     summary = {
         "model": title,
         "n_pairs": len(views),
         "views": dict(zip(model.view_names_, model.n_features_, strict=True)),
         "n_unlabelled": int(getattr(model, "n_unlabelled_", 0)),
+        "n_incomplete": int(getattr(model, "n_incomplete_", 0)),
+        "updated": bool(update),
         "n_components": model.transform(views[:1])[0].shape[1],
         "metric": model.metric,
         "fit_seconds": seconds,
@@ -106,14 +115,32 @@ def fit(
         show(_sentences(summary))
 
 
+def _configured(
+    model: Any, title: str, params: tuple[str, ...], bits: int | None, labelled: bool, seed: Any
+) -> Any:
+    from xmodal._models.binary_codes import with_bits
+
+    settings.set_checked(model, given := models.parse_params(params))
+    model = models.for_gallery(model, labelled, bits)
+    model = with_bits(model, bits) if bits else model
+    if bits and isinstance(model, xm.BinaryCodes):
+        model.set_params(random_state=seed or 0)
+    elif bits and "n_components" in given:
+        raise ValueError(f"--bits and n_components both set the length of {title}'s codes.")
+    return model
+
+
 def _sentences(summary: dict[str, Any]) -> str:
     views = ", ".join(f"{name} ({width:,})" for name, width in summary["views"].items())
-    left_out = f", less {summary['n_unlabelled']:,} with no label," * bool(summary["n_unlabelled"])
+    lacking = {"no label": summary["n_unlabelled"], "a view missing": summary["n_incomplete"]}
+    counts = ", ".join(f"{count:,} with {what}" for what, count in lacking.items() if count)
+    left_out = f" ({counts})" * bool(counts)
     shape = f"Embeddings have {summary['n_components']} components"
     if summary["metric"] == "hamming":
         shape = f"It gives {summary['n_components']}-bit codes"
+    verb = "Updated" if summary["updated"] else "Fitted"
     return (
-        f"Fitted {summary['model']} on {summary['n_pairs']:,} pairs{left_out} of {views} in "
+        f"{verb} {summary['model']} on {summary['n_pairs']:,} pairs{left_out} of {views} in "
         f"{summary['fit_seconds']:.2f} s.\n{shape}, compared by {summary['metric']}. "
         f"Saved to {summary['output']}."
     )

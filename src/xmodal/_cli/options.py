@@ -11,7 +11,7 @@ from xmodal._cli.console import notes
 
 INPUT = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
-PART = click.Choice(["train", "validation", "test", "gallery"])
+PART = click.Choice(["train", "validation", "test", "gallery", "all"])
 COUNT = click.IntRange(min=1)
 
 
@@ -70,6 +70,11 @@ reading = stacked(
         metavar="HOW",
         help="A share or number of random test rows, a variable or column, 'official' or 'none'.",
     ),
+    click.option(
+        "--layout", metavar="FILE", help="How to read DATA, as `xmodal layout` prints it."
+    ),
+    click.option("--partial", is_flag=True, help="Ids may be missing from one side."),
+    click.option("--allow-leak", is_flag=True, help="Accept test rows that were trained on."),
     click.option("--top-labels", type=COUNT, metavar="N", help="Keep the N commonest labels."),
     click.option(
         "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Seed of all random choices."

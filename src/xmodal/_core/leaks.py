@@ -70,6 +70,10 @@ class TrainingRows:
         keys = [fingerprints(view, work, single=True).tolist() for view in read]
         return cls(len(views), keys, [view.index is not None for view in read])
 
+    @property
+    def is_whole(self) -> bool:
+        return len(self.keys[0]) == self.n_rows
+
     def share_in(self, test: Views, work: Work) -> float:
         """The share of the test rows that were trained on, as a pair or by a repeated item."""
         found = self.of(test, work)
@@ -82,14 +86,29 @@ class TrainingRows:
             if any(repeats) and len(np.unique(key)) ** 2 > len(key):
                 ways.append((key, is_rich))
         seen = np.any([(np.isin(key, key[:n_known]) & ok)[n_known:] for key, ok in ways], axis=0)
-        if n_known < self.n_rows and seen.sum() < 3:  # too few to estimate from
+        if not self.is_whole and seen.sum() < 3:  # too few to estimate from
             return 0.0
         return min(1.0, float(seen.mean()) * self.n_rows / n_known)
 
     def require_held_out(self, test: Views, work: Work, what: str, advice: str) -> None:
         """Refuse test rows of which more than a stray few were trained on."""
-        if len(test) and (share := self.share_in(test, work)) > LEAKING:
-            raise ValueError(
-                f"About {share:.0%} of {what} are training rows, or show an item of one, so their "
-                f"scores would be too high. {advice}"
-            )
+        _refuse(self.share_in(test, work) if len(test) else 0, what, advice)
+
+
+def require_held_out(
+    train: Views, test: Views, work: Work, what: str, advice: str, size: int | None = None
+) -> None:
+    """The same in one call. Views that are not finite are left for the model to point out."""
+    try:
+        share = TrainingRows.of(train, work, size).share_in(test, work)
+    except ValueError:
+        return
+    _refuse(share, what, advice)
+
+
+def _refuse(share: float, what: str, advice: str) -> None:
+    if share > LEAKING:
+        raise ValueError(
+            f"About {share:.0%} of {what} are training rows, or show an item of one, so their "
+            f"scores would be too high. {advice}"
+        )

@@ -1,22 +1,40 @@
 """A fitted model and the data that it meets: where it came from, and which view is which.
 
-Nothing here imports NumPy, so the command line may import it before it has parsed anything.
+Nothing here imports NumPy until it is called, so the command line may import it at once.
 """
 
 import hashlib
-import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 #: A file is known by this many bytes at each end.
 _END = 1 << 16
+#: A model knows its training rows again by this many of them.
+_SAMPLE = 512
 
 
-def remember(model: Any, path: Path, options: dict[str, Any], headings: Mapping[str, Any]) -> None:
-    """Keep in a model how its data was read, so that its test rows stay its test rows."""
-    model._source_ = {"data": _identity(path), "options": options}
+def remember(
+    model: Any, path: Path, options: dict[str, Any], headings: Mapping[str, Any], views: Any
+) -> None:
+    """Keep in a model how its data was read, and a sample of the rows that it was fitted on."""
+    from xmodal._core.leaks import TrainingRows
+    from xmodal._core.work import SERIAL
+
+    rows = TrainingRows.of(views, SERIAL, _SAMPLE)
+    model._source_ = {"data": _identity(path), "options": options, "rows": asdict(rows)}
     model._columns_ = [headings.get(name) for name in model.view_names_]
+
+
+def training_rows(model: Any) -> Any:
+    """The `TrainingRows` that `remember` kept, if it did."""
+    from xmodal._core.leaks import TrainingRows
+
+    match vars(model).get("_source_"):
+        case {"rows": {"n_rows": int(n), "keys": list(keys), "repeated": list(repeated)}}:
+            return TrainingRows(n, keys, repeated)
+    return None
 
 
 def remembered(model: Any, path: Path) -> dict[str, Any] | None:
@@ -28,15 +46,16 @@ def remembered(model: Any, path: Path) -> dict[str, Any] | None:
 
 
 def match_views(model: Any, views: Any, where: object, advice: str = "") -> dict[str, str]:
-    """For each view of the model, its name among `views`: the same, or else by place and width."""
+    """For each view of the model, its name among `views`: the same, or else the one as wide.
+
+    Under other names, views that are equally wide cannot be told apart.
+    """
     if set(model.view_names_) <= set(views.names):
         return {name: name for name in model.view_names_}
     widths = tuple(array.shape[1] for array in views.arrays)
-    if widths == model.n_features_ and not set(model.view_names_) & set(views.names):
-        names = dict(zip(model.view_names_, views.names, strict=True))
-        taken = ", ".join(f"{b} for the model's {a}" for a, b in names.items())
-        warnings.warn(f"taking {taken}.", stacklevel=2)
-        return names
+    is_clear = widths == model.n_features_ and len(set(widths)) == len(widths)
+    if is_clear and not set(model.view_names_) & set(views.names):
+        return dict(zip(model.view_names_, views.names, strict=True))
     raise ValueError(
         f"The model has the views {_listed(model.view_names_, model.n_features_)}, but {where} "
         f"has {_listed(views.names, widths)}. {advice}"

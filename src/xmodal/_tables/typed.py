@@ -4,31 +4,17 @@ import json
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from xmodal._core.extras import import_extra
 from xmodal._core.memory import require_memory
+from xmodal._core.reading import reading
 from xmodal._tables.delimited import Record
 from xmodal._tables.text import read_text
 
 PARQUET, JSON_LINES, SPREADSHEET = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm")
-
-
-@contextmanager
-def reading(file: object, kind: str) -> Iterator[None]:
-    """Report whatever another library raises on a damaged file as one line that names the file."""
-    try:
-        yield
-    except (ModuleNotFoundError, PermissionError, FileNotFoundError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split()).removeprefix(f"{file}, ")[:300].rstrip(".")
-        raise ValueError(
-            f"{file} cannot be read as {kind}: {cause or type(error).__name__}."
-        ) from error
 
 
 def read_json(path: Path, encoding: str | None) -> Any:

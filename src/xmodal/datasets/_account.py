@@ -1,167 +1,69 @@
-"""What became of everything that was found: each variable has a role, or is listed as ignored."""
+"""What became of everything that was found: each array has a role, or is listed as ignored."""
 
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
-
-from xmodal.datasets._formats.request import Request
-from xmodal.datasets._formats.variables import Variable, bare_name, lineage, listing, warn
-from xmodal.datasets._guess.groups import Group
-from xmodal.datasets._guess.names import part_of, role_of, split_name
-from xmodal.datasets._guess.roles import names_parts
-from xmodal.datasets._guess.selection import Selection
-from xmodal.datasets._guess.sources import holds_data
+from xmodal.datasets._formats.arrays import Array, listing, visible
+from xmodal.datasets._formats.contents import Contents
+from xmodal.datasets._formats.pieces import pieces
+from xmodal.datasets._formats.table import Table
+from xmodal.datasets._layout import Layout, PartLayout
 
 _MOST_LISTED = 200
 
 
-def account(
-    variables: list[Variable], selection: Selection, linking: set[Variable], request: Request
-) -> list[str]:
-    """A line for each role and one for the rest, with a warning for what may be missed."""
-    titled = [(f"view {view.name}", view) for view in selection.views]
-    others = {"labels": selection.labels, "ids": selection.ids}
-    others |= {"label names": selection.label_names, "split": selection.split}
-    titled += [(title, group) for title, group in others.items() if group]
-    lines, used = [], lineage([*linking, *selection.view_names])
-    for title, group in titled:
-        members = list(group.members.values())
-        members = members if group is selection.split else group.at(selection.parts) or members
-        used |= lineage(members)
-        lines.append(
-            f"{title}: {listing(members)}{', transposed' * selection.turned.get(group, 0)}"
-        )
-    if selection.view_names:
-        lines.append(f"view names: {listing(selection.view_names)}")
-    # Columns that were picked by a pattern are also a variable under their common prefix.
-    shown = {str(variable) for variable in used}
-    ignored = [variable for variable in variables if str(variable) not in shown]
-    for variable in variables:
-        if (
-            variable.doubt
-            and variable not in linking
-            and (variable in used or variable.role == "ids")
-        ):
-            warn(variable.doubt)
-    _Doubts(variables, selection, request).warn_of(ignored)
-    return lines + [f"ignored: {listing(ignored, _MOST_LISTED)}"] * bool(ignored)
+def account(contents: Contents, layout: Layout) -> list[str]:
+    """A line for each role, one for the rest, and what was done to the tables."""
+    roles: dict[str, list[Array]] = defaultdict(list)
+    names, by_position = [], False
+    for part in map(PartLayout.of, layout["parts"].values()):
+        for role, entry in part.entries():
+            roles[role].append((contents.ids if role == "ids" else contents.array)(entry.source))
+            names += [name for source in entry.sources() for name in source]
+        for name, entry in part.views.items():
+            roles[f"owner of each row of {name}"] += [
+                contents.ids(e.source) for e in [entry.repeats] if e
+            ]
+        rows = [entry for entry in (*part.views.values(), part.labels) if entry and not entry.match]
+        by_position |= len(rows) > len({entry.per for entry in rows})
+    if named := layout.get("label_names"):
+        roles["label names"].append(contents.array(named["source"]))
+        names.append(named["source"])
+    lines = [f"{role}: {listing(arrays)}" for role, arrays in roles.items() if arrays]
+    unread = _unread(contents) if contents.is_folder else []
+    for title, found in (("ignored", _ignored(contents, names)), ("not read", unread)):
+        lines += [f"{title}: {listing(found, _MOST_LISTED)}"] if found else []
+    for file, dialect in contents.dialects.items():
+        if (top := dialect.header or dialect.start) > 1:
+            lines.append(f"{file}: the lines above line {top} are skipped")
+        if gaps := getattr(contents.files.get(file), "gaps", ()):
+            lines.append(f"{file}: rows with no value in them are skipped ({len(gaps):,})")
+    return lines + ["rows are paired by position"] * by_position
 
 
-def account_for_files(folder: Path, unread: list[Path], request: Request) -> list[str]:
-    """The same for the files and subfolders that were not read."""
-    names = {path: path.relative_to(folder).as_posix() for path in unread}
-    unsettled = {"labels": request.labels is None, "split": request.split is None}
-    missed = [
-        name
-        for path, name in names.items()
-        if unsettled.get(role_of(bare_name(path)) or "", not request.views and holds_data(path))
-    ]
-    if missed:
-        warn(
-            f"Not read in {folder}: {listing(missed)}. To use a file, name it by its path in "
-            "views=, labels= or split=, or convert it if it is of a kind that is not read."
-        )
-    return [f"not read: {listing(names.values(), _MOST_LISTED)}"] * bool(unread)
+def _ignored(contents: Contents, names: list[str]) -> list[Array | str]:
+    places = list(map(contents.place, names))
+    arrays = {place.array for place in places}
+    found: list[Array | str] = []
+    for file, content in contents.files.items():
+        if isinstance(content, Table):
+            used = {i for place in places if place.file == file for i in place.columns}
+            rest = [i for i in range(len(content.names)) if i not in used]
+            few = [content.array([i]) for i in rest] if len(rest) <= 12 else None
+            found += [f"columns {listing(content.ranges(rest))} of {file}"] if few is None else few
+            content = content.apart
+        found += [array for array in content if array not in arrays]
+    return found
 
 
-class _Doubts:
-    """Which of the ignored variables may be a view, the labels or the split."""
-
-    def __init__(self, variables: list[Variable], selection: Selection, request: Request) -> None:
-        self.variables, self.selection, self.request = variables, selection, request
-        counts = selection.lengths()
-        self.lengths = {n for found in counts for n in (*found.values(), sum(found.values()))}
-        members = [member for view in selection.views for member in view.at(selection.parts)]
-        self.least = min((member.size for member in members), default=0)
-
-    def warn_of(self, ignored: list[Variable]) -> None:
-        found: dict[str, list[Variable]] = {"split": [], "labels": [], "views": []}
-        for variable in ignored:
-            if variable.value is None and variable.problem and self._may_want(variable):
-                warn(f"{variable.problem} It is ignored.")
-            elif variable.role != "spare" and not self._is_explained(variable):
-                found.get(self._looks_like(variable), []).append(variable)
-        for argument, what in (("split", "a split"), ("labels", "labels")):
-            if found[argument]:
-                name = self._name(found[argument][0])
-                lists = {part_of(variable): variable.name for variable in found["split"]}
-                if argument == "split" and {"train", "test"} <= lists.keys():
-                    name = f"{lists['train']},{lists['test']}"
-                warn(
-                    f"Ignored, though it looks like {what}: {listing(found[argument])}. Pass "
-                    f"{argument}={name!r} to use it, or {argument}=False to go without."
-                )
-        if found["views"]:
-            names = [self._name(view.main, view) for view in self.selection.views]
-            faults = "".join(f" {v.problem}" for v in found["views"][:1] if v.problem)
-            warn(
-                f"Ignored, though as large as a view: {listing(found['views'])}.{faults} Name the "
-                f"views that are meant, as in views={[*names, self._name(found['views'][0])]}."
-            )
-
-    def _may_want(self, variable: Variable) -> bool:
-        is_labels = role_of(variable.name) in ("labels", "either")
-        return self.request.labels is None if is_labels else not self.request.views
-
-    def _is_explained(self, variable: Variable) -> bool:
-        """Faulty validation rows, all the rows beside their parts, or a copy of a cell."""
-        validation = [view.members.get("validation") for view in self.selection.views]
-        if variable in validation and all(validation):
-            return True  # it has had its own warning
-        for view in self.selection.views:
-            if variable in view.members.values() and part_of(variable) != "validation":
-                whole = view.members.get("all")
-                parts = [member.size for member in view.members.values() if member is not whole]
-                return whole is not None and whole.size in (sum(parts), sum(parts[1:]))
-        titles = {view.main.title for view in self.selection.views if view.main.cell}
-        return variable.name in titles
-
-    def _looks_like(self, variable: Variable) -> str:
-        role = (
-            variable.role if variable.role in ("ids", "split", "labels") else role_of(variable.name)
-        )
-        if self._is_split(variable, role):
-            unsplit = len(self.selection.parts) == 1 and not self.selection.split
-            return "split" if unsplit and self.request.split is None else ""
-        if role in ("labels", "either") or (
-            role not in ("ids", "owner") and self._holds_classes(variable)
-        ):
-            wanted = not self.selection.labels and self.request.labels is None
-            if wanted or variable.is_vector or role == "labels":
-                return "labels" if wanted else ""
-        return "views" if self._is_large(variable) and not self.request.views else ""
-
-    def _is_split(self, variable: Variable, role: str | None) -> bool:
-        if not variable.is_vector or variable.size < 2:
-            return False
-        if role in ("split", "rows", "ids") and part_of(variable) in ("train", "test"):
-            return part_of(variable) not in self.selection.parts
-        fits = variable.size in self.lengths
-        return fits and (role == "split" or variable.value.dtype == bool or names_parts(variable))
-
-    def _holds_classes(self, variable: Variable) -> bool:
-        """A few words or whole numbers, or sets of them, one for each row."""
-        if not variable.is_vector or variable.size not in self.lengths or variable.problem:
-            return False
-        values = variable.array()
-        if variable.lists or values.dtype.kind not in "biufUSO":
-            return bool(variable.lists)
-        classes = pd.Series(values if values.dtype.kind in "USO" else values.astype(float))
-        classes = classes.dropna().unique()
-        if not 1 < len(classes) <= len(values) / 2:
-            return False
-        return bool((classes % 1 == 0).all()) if variable.numeric else True
-
-    def _is_large(self, variable: Variable) -> bool:
-        if variable.is_vector and not variable.value.dtype.names:
-            return False
-        return variable.size >= max(self.least, 2) or bool(self.lengths & set(variable.shape[:1]))
-
-    def _name(self, variable: Variable, view: Group | None = None) -> str:
-        """The shortest source that finds the variable, with its other parts."""
-        if view and not variable.cell:
-            return view.stem or variable.name
-        last = variable.name.rpartition("/")[2]
-        alike = [other for other in self.variables if other.name.rpartition("/")[2] == last]
-        name = last if len(alike) == 1 else variable.name
-        return split_name(name)[0] or name
+def _unread(contents: Contents) -> list[str]:
+    """The files and subfolders that were passed over, beside others that were read."""
+    root = contents.path.absolute()
+    read = {root / file for file in contents.files if file}
+    read |= {piece.path for path in read for piece in pieces(path) if not path.is_dir()}
+    given: Any = contents.files.get("", [])
+    read |= {Path(file) for array in given if array.origin.endswith("/") for file in array.images}
+    opened = {above for path in read for above in path.parents if above.is_relative_to(root)}
+    left = {path for folder in opened for path in visible(folder)} - read - opened
+    return sorted(path.relative_to(root).as_posix() for path in left)

@@ -8,6 +8,7 @@ import numpy as np
 
 from xmodal._core.repeated import Repeated
 from xmodal._core.views import Views
+from xmodal.datasets._layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,8 @@ class Dataset:
         The name of each class id, or of each column number of a label matrix.
     notes : tuple of str
         Which variable or file became what, and what was ignored.
+    layout : Layout
+        The same in full, to be saved, edited and given back to `load`.
     """
 
     path: Path
@@ -77,6 +80,7 @@ class Dataset:
     #: The headings of each view that came from a table.
     _columns: dict[str, list[str] | None] = field(default_factory=dict)
     validation: Part | None = None
+    layout: Layout | None = None
 
     def _with_views(self, names: dict[str, str]) -> "Dataset":
         """Only some views, as {new name: present name}. Parts that were one object stay one."""

@@ -1,34 +1,37 @@
-"""From a path to a data set."""
+"""From a path to a data set: read its arrays, infer a layout, and assemble them by it."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from xmodal.datasets._account import account, account_for_files
+from xmodal._core.on_disk import as_matrix
+from xmodal.datasets._account import account
+from xmodal.datasets._assemble import assemble
 from xmodal.datasets._dataset import Dataset
+from xmodal.datasets._formats.arrays import listing
+from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import image_files, read_pixels
-from xmodal.datasets._formats.on_disk import as_matrix
-from xmodal.datasets._formats.request import Request, check_request
-from xmodal.datasets._formats.variables import Variable, listing, visible
-from xmodal.datasets._guess.files import read_file, read_folder
-from xmodal.datasets._guess.groups import Group, find, gather, require_numbers
-from xmodal.datasets._guess.images import read_image_folders
-from xmodal.datasets._guess.names import part_of
-from xmodal.datasets._guess.pairing import attach_ids
-from xmodal.datasets._guess.roles import with_role
-from xmodal.datasets._guess.selection import select
-from xmodal.datasets._guess.sources import data_below, data_files, is_one_source, read_content
-from xmodal.datasets._known.cufs import PAIRING_KEYS, official_split
-from xmodal.datasets._known.nuswide import find_nuswide, read_nuswide
+from xmodal.datasets._formats.pieces import refuse_logged
+from xmodal.datasets._infer.dialect import infer_dialect
+from xmodal.datasets._infer.families import find, gather, with_role
+from xmodal.datasets._infer.files import read_variables
+from xmodal.datasets._infer.layout import infer_layout
+from xmodal.datasets._infer.pairing import with_ids
+from xmodal.datasets._infer.sources import data_below
+from xmodal.datasets._infer.variables import variables_of
+from xmodal.datasets._known.image_folders import read_image_folders
+from xmodal.datasets._known.nuswide import read_nuswide
 from xmodal.datasets._known.sources import where_to_get
-from xmodal.datasets._known.voc import is_voc, read_voc
-from xmodal.datasets._known.wikipedia import is_wikipedia, read_wikipedia
-from xmodal.datasets._parts import assemble
+from xmodal.datasets._known.voc import read_voc
+from xmodal.datasets._known.wikipedia import read_wikipedia
+from xmodal.datasets._layout import Layout
+from xmodal.datasets._request import Request, check_request
 from xmodal.datasets._splits import choose_rows
 
 
@@ -43,17 +46,21 @@ def load(
     random_state: int | None = 0,
     owner: str | Literal[False] | None = None,
     encoding: str | None = None,
+    layout: Mapping[str, Any] | str | PathLike[str] | None = None,
+    partial: bool = False,
+    allow_leak: bool = False,
 ) -> Dataset:
     """Read paired features from a file or a folder. Print the result to see what was understood.
 
     The usual layouts need no argument but the path. Where the files can be read in more than one
-    way, the error lists what they hold and says which argument decides.
+    way, or their rows may be out of step, the error says which argument decides.
 
     Parameters
     ----------
     path : str or path
-        A MATLAB, NumPy, HDF5, Zarr, Parquet or text file; a folder of such files, or of folders
-        of paired images; or the Wikipedia, NUS-WIDE or VOC 2007 distribution.
+        A MATLAB, NumPy, HDF5, Zarr, safetensors, Parquet or text file; a folder of such files, of
+        their numbered pieces, or of folders of paired images; or the Wikipedia, NUS-WIDE or VOC
+        2007 distribution.
     views : list of str, or dict from a view's name to str, optional
         The source of each view: a variable, a file or a folder of images. ``"I"`` covers
         ``I_tr`` and ``I_te``; ``"A,B"`` or ``"A,B,C"`` names the train, test and gallery parts;
@@ -77,6 +84,14 @@ def load(
         photo, one after another; or False for no such link.
     encoding : str, optional
         That of text files, such as ``"cp1252"`` or ``"utf-16"``. By default, UTF-8.
+    layout : Layout, dict or path, optional
+        How to read the files, in place of `views`, `labels`, `ids` and `owner`. If it has no
+        "parts", those are inferred with its other settings.
+    partial : bool
+        Ids may be missing from one side. A view that some items lack is then a `Partial`, and
+        an item that the labels lack has none.
+    allow_leak : bool
+        Accept a split that puts an item both in and out of training.
 
     Returns
     -------
@@ -94,60 +109,78 @@ def load(
     >>> xm.datasets.load("features.npz", split=0.25).test.views["image"]
     Repeated(5 × 6, of 1 item)
     """
-    request = check_request(views, labels, ids, split, top_labels, owner, encoding)
-    path = _existing(path)
+    request = check_request(views, labels, ids, split, top_labels, owner, encoding, layout, partial)
     notes: list[str] = []
-    with _naming(path):
-        variables, unread = _variables(path, request, notes)
-        selection = select(variables, request)
-        pairing: list[str] = []
-        found = assemble(selection, request, path if path.is_dir() else path.parent, pairing)
-        notes[:0] = account(variables, selection, found.used, request)
-        notes += account_for_files(path, unread, request) + pairing
-        found = choose_rows(found, request, random_state, notes)
-    parts = found.parts
+    with _opened(path, request) as contents:
+        layout = _layout(contents, request, notes)
+        found = assemble(contents, layout, notes)
+        notes[:0] = account(contents, layout)
+        parts, names = choose_rows(found, request, random_state, allow_leak, notes)
     first = next(key for key in ("train", "gallery", "all", "validation", "test") if key in parts)
-    others = (
+    test, gallery, validation = (
         parts.get(key) if len(parts) > 1 else None for key in ("test", "gallery", "validation")
     )
-    test, gallery, validation = others
     if gallery is parts[first]:
         notes.append("the database is both the training set and the gallery")
     elif validation is parts[first]:
         notes.append("there is no training part, so the validation rows are the training set")
-    columns = {view.name: next(iter(view.members.values())).columns for view in selection.views}
     said = tuple(dict.fromkeys(notes))
-    return Dataset(path, parts[first], test, gallery, found.label_names, said, columns, validation)
+    return Dataset(
+        contents.path, parts[first], test, gallery, names, said, found.columns, validation, layout
+    )
+
+
+def _layout(contents: Contents, request: Request, notes: list[str]) -> Layout:
+    """The layout that was given, completed by a public data set's own or by inference."""
+    readers = (read(contents, request, notes) for read in (read_nuswide, read_wikipedia, read_voc))
+    layout = next(filter(None, readers), None)
+    if "parts" in request.layout:
+        if not layout and contents.is_folder:
+            read_image_folders(contents, request, notes)
+        return request.layout
+    if layout and request.atoms():  # the arguments name other arrays than the usual ones
+        usual = next(iter(layout["parts"].values())).get("views", ())
+        request = replace(request, views=request.views or tuple((None, name) for name in usual))
+        layout = infer_layout(contents, variables_of(contents, ""), request)
+    elif not layout:
+        variables = read_variables(contents, request)
+        has_views = with_role(gather(variables), "view", "either")
+        if contents.is_folder and not has_views and read_image_folders(contents, request, notes):
+            variables[:0] = variables_of(contents, "")
+        if contents.is_folder and not variables:
+            below = data_below(contents.path)
+            advice = below if "give that" in below else below + where_to_get(contents.path)
+            raise FileNotFoundError(f"{contents.path} holds no data files.{advice}")
+        layout = infer_layout(contents, variables, request)
+    tables = {file: dialect._asdict() for file, dialect in contents.dialects.items()}
+    return Layout(layout | request.layout | ({"tables": tables} if tables else {}))
 
 
 def read_matrix(
     path: str | PathLike[str], variable: str | None = None, encoding: str | None = None
 ) -> tuple[Any, Any, Any]:
     """One matrix, left on disk where its format allows, and its ids and headings if it has any."""
-    path = _existing(path)
-    with _naming(path):
-        if pictures := [] if variable else image_files(path):
-            return as_matrix(read_pixels(pictures)), np.array([p.stem for p in pictures]), None
-        variables = read_file(path, check_request(variable, encoding=encoding), [])
-        groups = gather(variables)
-        found = with_role(groups, "view") or [g for g in groups if g.role != "ids"] or groups
-        found = found if variable is None else find(variable, variables, "views")
-        matrices = [member for group in found for member in group.members.values()]
+    request = check_request(variable, encoding=encoding)
+    with _opened(path, request) as contents:
+        if pictures := [] if variable else image_files(contents.path):
+            ids = np.array([picture.stem for picture in pictures])
+            return as_matrix(read_pixels(pictures)), ids, None
+        if contents.is_folder and not variable:
+            raise ValueError("It is a folder, and not one matrix.")
+        variables = read_variables(contents, request)
+        families = gather(variables)
+        found = with_role(families, "view") or [f for f in families if f.role != "ids"] or families
+        found = found if variable is None else find(contents, variable, variables, "views")
+        matrices = [member for family in found for member in family.members.values()]
         if len(matrices) != 1:
             raise ValueError(f"Name the variable to read, among {listing(matrices or variables)}.")
         (matrix,) = matrices
-        require_numbers(matrix)
-        value = as_matrix(matrix.value if len(matrix.shape) > 1 else matrix.array()[None])
-        return value, _ids_beside(matrix, value.shape[0], groups), matrix.columns
-
-
-def _ids_beside(matrix: Variable, n_rows: int, groups: list[Group]) -> np.ndarray | None:
-    """Its own ids, or else any that fit."""
-    named = [v for group in with_role(groups, "ids") for v in group.at((part_of(matrix) or "all",))]
-    fitting = [vector for vector in named if vector.is_vector and vector.size == n_rows]
-    attach_ids({matrix: n_rows}, fitting)
-    keys = fitting if matrix.ids is None else matrix.keys
-    return keys[0].array() if keys else None
+        matrix.require_numbers()
+        value = as_matrix(matrix.value if len(matrix.shape) > 1 else np.asarray(matrix.value)[None])
+        named = [v for family in with_role(families, "ids") for v in family.at([matrix.part])]
+        fitting = [vector for vector in named if vector.is_vector and vector.size == value.shape[0]]
+        key = with_ids([matrix], fitting, request)[0].key or next(iter(fitting), None)
+        return value, key and key.names, matrix.columns
 
 
 def require_pairs(data: Dataset) -> None:
@@ -161,53 +194,17 @@ def require_pairs(data: Dataset) -> None:
         raise ValueError(f"{data.path} holds {held}, and two views are needed.{advice}")
 
 
-def _existing(path: str | PathLike[str]) -> Path:
+@contextmanager
+def _opened(path: str | PathLike[str], request: Request) -> Iterator[Contents]:
+    """What a path holds. Every complaint about it is made one line that names the path."""
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.{where_to_get(path)}")
-    return path
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Make every complaint one line that names the path."""
     try:
-        yield
+        refuse_logged(path)
+        yield Contents(
+            path, request.encoding, functools.partial(infer_dialect, request), request.layout
+        )
     except ValueError as error:
         message = " ".join(str(error).splitlines())
         raise ValueError(message if str(path) in message else f"{path}: {message}") from error
-
-
-def _variables(path: Path, request: Request, notes: list[str]) -> tuple[list[Variable], list[Path]]:
-    """The variables, and the files and subfolders that were passed over."""
-    read = partial(read_content, request=request)
-    if (nuswide := find_nuswide(path)) is not None:
-        return read_nuswide(path, nuswide, request, notes), []
-    if path.is_dir() and is_wikipedia(path):
-        return read_wikipedia(path, read, request.encoding), []
-    is_folder, found = path.is_dir() and not is_one_source(path), list[str]()
-    files, unread = data_files(path, request) if is_folder else ([], [])
-    variables = (
-        read_folder(path, files, request, found) if is_folder else read_file(path, request, found)
-    )
-    if is_voc(variables):
-        return read_voc(path, read, notes), []
-    notes += found
-    if is_folder and not with_role(gather(variables), "view", "either"):
-        if images := read_image_folders(path, request, PAIRING_KEYS, notes):
-            return images + official_split(images) + variables, _beside_images(unread, images)
-        if not variables:
-            advice = data_below(path, unread) or where_to_get(path)
-            raise FileNotFoundError(f"{path} holds no data files.{advice}")
-    return variables, unread
-
-
-def _beside_images(unread: list[Path], images: list[Variable]) -> list[Path]:
-    """What is still unread, outside the folders of images and within them."""
-    shown = {Path(file) for view in images if view.images is not None for file in view.images}
-    folders = {folder for file in shown for folder in (file.parent, file.parent.parent)}
-    left = []
-    for path in unread:
-        inner = _beside_images(visible(path), images) if path.absolute() in folders else [path]
-        left += [] if path.absolute() in shown else inner
-    return left

@@ -8,95 +8,99 @@ from scipy import sparse
 
 from xmodal._core.groups import find_groups
 from xmodal._core.labels import encode_labels, share_names
-from xmodal._core.repeated import Repeated
-from xmodal._core.rows import Rows, dense
+from xmodal._core.leaks import declare_copies, require_held_out
+from xmodal._core.on_disk import join, take_rows
+from xmodal._core.repeated import IndirectView
+from xmodal._core.rows import Rows
 from xmodal._core.views import Views
 from xmodal._core.work import Work
+from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
-from xmodal.datasets._formats.on_disk import join, take_rows
-from xmodal.datasets._formats.request import Request
-from xmodal.datasets._formats.variables import Variable, listing, warn
-from xmodal.datasets._guess.links import first_rows
-from xmodal.datasets._guess.markers import marked_rows, marks_photos, rows_by_id
-from xmodal.datasets._parts import Parts
+from xmodal.datasets._formats.arrays import Array, listing
+from xmodal.datasets._keys import first_rows
+from xmodal.datasets._request import Request
+
+_HOW_TO_SPLIT = "Keep each item whole, as split=0.25 does, or pass allow_leak=True."
+#: So many training rows are looked for among the test rows.
+_SAMPLE = 1 << 14
 
 
-def choose_rows(found: Parts, request: Request, random_state: Any, notes: list[str]) -> Parts:
+def choose_rows(
+    found: Assembled, request: Request, random_state: Any, allow_leak: bool, notes: list[str]
+) -> tuple[dict[str, Part], dict[int, str] | None]:
     """The parts that were asked for. A validation part that has its own variables stays apart."""
-    parts, names, split, markers = (
-        dict(found.parts),
-        found.label_names,
-        request.split,
-        found.markers,
-    )
-    apart = (
-        {"validation": parts.pop("validation")}
-        if "train" in parts and "validation" in parts
-        else {}
-    )
-    if isinstance(split, np.ndarray):
-        markers = {"all": Variable("split", split)}
-    if markers or not request.keeps_split:
+    parts, names, split = dict(found.parts), found.label_names, request.split
+    apart = {"validation": parts.pop("validation")} if {"train", "validation"} <= {*parts} else {}
+    masks = found.masks if request.keeps_split or isinstance(split, str) else {}
+    if masks or not request.keeps_split:
         parts = {"all": _pool(parts, notes)}
-    if markers:
-        parts = _marked(parts["all"], markers, found.photos, split is not None, notes)
+    if isinstance(split, np.ndarray):
+        masks = _given_masks(split, len(parts["all"]), found.items)
+    if masks:
+        rows = _marked_rows(masks, notes)
+        if not allow_leak:
+            _require_whole_items(parts["all"], rows)
+        parts = {key: _subset(parts["all"], numbers) for key, numbers in rows.items()}
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
-    elif {"train", "test"} <= parts.keys():
-        _doubt_overlap(parts["train"], parts["test"])
+    if {"train", "test"} <= parts.keys() and not allow_leak:
+        _require_new_rows(parts["train"], parts["test"])
     parts = parts | apart
     if request.top_labels is not None:
         parts, names = _top_labels(parts, names, request.top_labels, notes)
     if isinstance(split, int | float) and split is not False:
         parts = _at_random(parts.pop("all"), split, random_state, notes) | parts
-    return replace(found, parts=parts, label_names=names)
+    return parts, names
 
 
-def _marked(
-    part: Part, markers: dict[str, Variable], photos: Any, trusted: bool, notes: list[str]
-) -> dict[str, Part]:
-    """The parts that words, masks or lists give. With several captions, they may be of photos."""
-    rows = rows_by_id(markers, part.ids)
-    if rows is None and photos and marks_photos(markers, photos[1], len(part)):
-        chosen = marked_rows(markers, photos[1], trusted)
-        rows = {key: np.flatnonzero(np.isin(photos[0], items)) for key, items in chosen.items()}
-    rows = marked_rows(markers, len(part), trusted) if rows is None else rows
-    if left := len(part) - len(np.unique(np.concatenate(list(rows.values())))):
+def _given_masks(split: np.ndarray, n_rows: int, items: Any) -> dict[str, np.ndarray]:
+    """With several captions, a mask may be of the photos."""
+    masks = marked(Array("split", split, "split"), "all")
+    if len(split) != n_rows and (items is None or not items.max() < len(split) < n_rows):
+        raise ValueError(f"split has {len(split):,} values, and is no mask of the {n_rows:,} rows.")
+    return masks if len(split) == n_rows else {key: mask[items] for key, mask in masks.items()}
+
+
+def _marked_rows(masks: dict[str, np.ndarray], notes: list[str]) -> dict[str, np.ndarray]:
+    """One mask leaves the other rows to the other part. Words have a mask "" for no part."""
+    if len(masks) == 1:
+        masks = masks | {"train" if "test" in masks else "test": ~next(iter(masks.values()))}
+    rows = {key: np.flatnonzero(mask) for key, mask in masks.items() if key and mask.any()}
+    if len(rows) < 2 and "" not in masks:
+        raise ValueError("The split leaves no training or no test rows. Pass split=False.")
+    if len(np.intersect1d(rows.get("train", []), rows.get("test", []))):
+        raise ValueError("The split puts some rows in both the training and the test set.")
+    if left := np.count_nonzero(~np.any([masks[key] for key in rows], axis=0)):
         notes.append(f"{left:,} rows are in neither the training nor the test set")
-    items = _declared(part)
+    return rows
+
+
+def _require_whole_items(part: Part, rows: dict[str, np.ndarray]) -> None:
+    """Items are declared, or else have ids that repeat within the training rows."""
+    train, items = rows.get("train", []), _declared(part)
     held_out = np.concatenate([rows.get(key, []) for key in ("test", "validation")]).astype(int)
-    if (
-        items is not None
-        and (both := np.intersect1d(items[rows.get("train", [])], items[held_out])).size
-    ):
-        fault = f"{listing(markers.values())} puts {len(both):,} items both in and out of training"
-        if photos:
-            raise ValueError(f"{fault}. Give all the rows of an item the same part.")
-        warn(f"{fault}, so scores on those are too high. A random split keeps items whole.")
-    return {key: _subset(part, numbers) for key, numbers in rows.items() if len(numbers)}
+    if items is None and (by_id := _by_id(part)) is not None:
+        items = by_id if len(np.unique(by_id[train])) < len(train) else None
+    if items is not None and (both := np.intersect1d(items[train], items[held_out])).size:
+        raise ValueError(
+            f"The split puts {len(both):,} items both in and out of training, so their scores "
+            f"would be too high. {_HOW_TO_SPLIT}"
+        )
 
 
-def _doubt_overlap(train: Part, test: Part) -> None:
-    """Warn if separate files hold one photo's captions. Their ids alone may meet by chance."""
-    if train.ids is None or test.ids is None or train.views is None or test.views is None:
-        return
-    for name in (name for name in train.views.names if isinstance(train.views[name], Repeated)):
-        ids = train.ids.astype(str), test.ids.astype(str)
-        both, ours, theirs = np.intersect1d(*ids, return_indices=True)
-        if len(both) and np.array_equal(
-            train.views[name][ours[:1]], dense(test.views[name][theirs[:1]])
-        ):
-            warn(
-                f"The training and test parts share {len(both):,} of their items, such as "
-                f"{str(both[0])!r}, so scores on those are too high. A random split keeps "
-                "items whole."
-            )
+def _require_new_rows(train: Part, test: Part) -> None:
+    """The features themselves show the copies that nothing declares, also in separate files."""
+    if (views := train.views) is not None and test.views is not None:
+        if _groups(train) is not None:
+            views = declare_copies(views, Work(), train.labels, sure=True)
+        require_held_out(views, test.views, Work(), "the test rows", _HOW_TO_SPLIT, _SAMPLE)
 
 
 def _declared(part: Part) -> np.ndarray | None:
     """Each row's item, in the first view that is repeated."""
     arrays = () if part.views is None else part.views.arrays
-    return next((array.index for array in arrays if isinstance(array, Repeated)), None)
+    indexes = (Rows(array, "A view").index for array in arrays if isinstance(array, IndirectView))
+    return next((index for index in indexes if index is not None), None)
 
 
 def _subset(part: Part, rows: np.ndarray) -> Part:
@@ -142,12 +146,8 @@ def _at_random(part: Part, size: float, random_state: Any, notes: list[str]) -> 
     weights = np.bincount(first[counted], minlength=len(part))[order]
     is_test = np.isin(first, order[np.cumsum(weights) - weights / 2 <= n_test])
     if is_test.all() or not is_test.any():
-        whole = (
-            "" if groups is None else f", in {len(np.unique(first)):,} groups that share an item"
-        )
-        raise ValueError(
-            f"split={size} leaves no training or no test rows among {len(part):,}{whole}."
-        )
+        units = f"{len(np.unique(first)):,} {'rows' if groups is None else 'groups of rows'}"
+        raise ValueError(f"split={size} leaves no training or no test rows among {units}.")
     whole = "" if groups is None else "; rows that share an item stay together"
     drawn = f"{is_test[counted].sum():,} test {unit} at random"
     notes.append(f"split: {drawn}, with random_state={random_state}{whole}")
@@ -165,10 +165,12 @@ def _groups(part: Part) -> np.ndarray | None:
         groups = find_groups(views, Work(), thorough=False)
     except ValueError:  # a NaN, which the model will point out
         groups = _declared(part)
-    if groups is None and part.ids is not None:
-        first = first_rows(part.ids)
-        return first if len(part) ** 0.5 < len(np.unique(first)) < len(part) else None
-    return groups
+    return _by_id(part) if groups is None else groups
+
+
+def _by_id(part: Part) -> np.ndarray | None:
+    first = np.arange(len(part)) if part.ids is None else first_rows(part.ids)
+    return first if len(part) ** 0.5 < len(np.unique(first)) < len(part) else None
 
 
 def _top_labels(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from math import prod
 from operator import itemgetter
@@ -16,8 +17,9 @@ import numpy as np
 
 from xmodal._core.extras import import_extra
 from xmodal._core.memory import require_memory
-from xmodal.datasets._formats.on_disk import OnDisk
-from xmodal.datasets._formats.variables import Variable, reading
+from xmodal._core.on_disk import OnDisk
+from xmodal._core.reading import reading
+from xmodal.datasets._formats.arrays import READ_AS_IT_IS, Array
 
 #: The seconds allowed for starting Python, and again for each million strings.
 _PATIENCE = 30.0
@@ -41,8 +43,6 @@ class Hdf5Array:
     The file is open only during a read, which also makes a fork safe.
     """
 
-    chunks: tuple[int, ...] | None = None
-
     def __init__(self, dataset: Any) -> None:
         self.path, self.name = str(Path(dataset.file.filename).resolve()), dataset.name
         self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
@@ -62,7 +62,7 @@ def read_whole(dataset: Any) -> Any:
     return dataset[()]
 
 
-def read_hdf5(path: Path) -> list[Variable]:
+def read_hdf5(path: Path, complete: bool) -> list[Array]:
     with reading(path, "HDF5"), open_hdf5(path) as file:
         if any("pandas_type" in item.attrs for item in file.values() if item is not None):
             raise ValueError("it is a pandas store, which may hold pickles. Save it as Parquet")
@@ -70,7 +70,11 @@ def read_hdf5(path: Path) -> list[Variable]:
         if len(found) > _MOST_NAMES:
             raise ValueError(f"it has more than {_MOST_NAMES:,} members")
     # An array is first known by its own name, then by those of its links.
-    return [variable for _, variable in sorted(found, key=itemgetter(0)) if variable]
+    arrays = [array for _, array in sorted(found, key=itemgetter(0)) if array]
+    return [
+        replace(a, problem=None) if not complete and READ_AS_IT_IS in str(a.problem) else a
+        for a in arrays
+    ]
 
 
 def _members(group: Any, prefix: str, above: tuple, linked: bool) -> Iterator[tuple[bool, Any]]:
@@ -85,38 +89,33 @@ def _members(group: Any, prefix: str, above: tuple, linked: bool) -> Iterator[tu
             target = ":".join(
                 getattr(link, part) for part in ("filename", "path") if hasattr(link, part)
             )
-            yield (
-                True,
-                Variable(name, None, problem=f"{name} is a link to {target}, which is missing."),
-            )
+            problem = f"{name} is a link to {target}, which is missing."
+            yield True, Array(name, None, problem=problem)
         elif isinstance(item, h5py.Dataset):
-            yield is_link, _variable(name, item)
+            yield is_link, _array(name, item)
         elif isinstance(item, h5py.Group) and item.id not in above:
             yield is_link, None
             yield from _members(item, f"{name}/", (*above, item.id), is_link)
 
 
-def _variable(name: str, dataset: Any) -> Variable:
+def _array(name: str, dataset: Any) -> Array:
     import h5py
 
-    path = Path(dataset.file.filename)
-    variable = Variable(name, _value(dataset, path))
-    variable.stored = path.resolve(), h5py.h5g.get_objinfo(dataset.id).objno
+    path, problem = Path(dataset.file.filename), None
+    value = _value(dataset, path)
+    is_allocated = dataset.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
     if dataset.dtype.names:
-        variable.problem = f"{name} is a table of records: save each field as a data set."
+        problem = f"{name} is a table of records: save each field as a data set."
     elif not dataset.shape or not dataset.size:
         pass
-    elif variable.value is None:
-        variable.problem = f"{name} holds neither real numbers in equal rows nor strings."
+    elif value is None:
+        problem = f"{name} holds neither real numbers in equal rows nor strings."
     elif dataset.is_virtual:
-        variable.problem = _missing_source(name, dataset, path)
-    elif dataset.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED and _is_unfinished(
-        dataset
-    ):
-        variable.doubt = (
-            f"Parts of {name} in {path} were never written, and read as {dataset.fillvalue}."
-        )
-    return variable
+        problem = _missing_source(name, dataset, path)
+    elif not is_allocated and _is_unfinished(dataset):
+        problem = f"Parts of {name} in {path} were never written. {READ_AS_IT_IS}"
+    stored = path.resolve(), h5py.h5g.get_objinfo(dataset.id).objno
+    return Array(name, value, problem=problem, stored=stored)
 
 
 def _is_unfinished(dataset: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from xmodal._core.memory import require_memory
 from xmodal._core.pictures import SUFFIXES, grey_pixels
-from xmodal.datasets._formats.variables import visible
+from xmodal.datasets._formats.arrays import visible
 
 #: Where data sets keep their pictures.
 _PLACES = ("", "images", "Images", "image", "imgs", "Flickr", "JPEGImages", "VOC2007/JPEGImages")

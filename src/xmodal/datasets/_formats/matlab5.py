@@ -20,7 +20,7 @@ from scipy.io.matlab import MatlabOpaque
 
 from xmodal._core.matrices import checked_sparse
 from xmodal._core.memory import require_memory
-from xmodal.datasets._formats.variables import Unreadable
+from xmodal.datasets._formats.arrays import Unreadable
 
 # The types of data elements, and the classes of arrays.
 _NUMBERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.matrices import checked_sparse
+from xmodal._core.on_disk import IN_MEMORY, OnDisk
+from xmodal.datasets._formats.arrays import Unreadable
 from xmodal.datasets._formats.hdf5 import Hdf5Array, open_hdf5, read_whole
-from xmodal.datasets._formats.on_disk import IN_MEMORY, OnDisk
-from xmodal.datasets._formats.variables import Unreadable
 
 
 def read_version73(path: Path) -> dict[str, Any]:

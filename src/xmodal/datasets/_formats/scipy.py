@@ -8,11 +8,13 @@ import pandas as pd
 from scipy import sparse
 
 from xmodal._core.memory import require_memory
-from xmodal.datasets._formats.text import opened
-from xmodal.datasets._formats.variables import Table, Variable, reading
+from xmodal._core.reading import reading
+from xmodal._tables.text import opened
+from xmodal.datasets._formats.arrays import Array
+from xmodal.datasets._formats.table import Table
 
 
-def read_matrix_market(path: Path) -> list[Variable]:
+def read_matrix_market(path: Path) -> list[Array]:
     from scipy.io import mminfo, mmread
 
     with reading(path, "Matrix Market"):
@@ -20,7 +22,7 @@ def read_matrix_market(path: Path) -> list[Variable]:
         # SciPy 1.18 warns that sparse arrays will replace sparse matrices. Either will do.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             matrix = mmread(path)
-    return [Variable("", sparse.coo_array(matrix) if sparse.issparse(matrix) else matrix)]
+    return [Array("", sparse.coo_array(matrix) if sparse.issparse(matrix) else matrix)]
 
 
 def read_arff(path: Path, encoding: str | None) -> Table:
@@ -32,7 +34,7 @@ def read_arff(path: Path, encoding: str | None) -> Table:
     frame = pd.DataFrame(
         dict(enumerate(_nominal(c) if c.dtype.kind == "S" else c for c in columns))
     )
-    return Table(frame, path, meta.names())
+    return Table(frame, meta.names())
 
 
 def _nominal(column: np.ndarray) -> np.ndarray:

@@ -1,15 +1,14 @@
 """Matrices parsed from large text files, kept so that the text is parsed once."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.cache import cache_folder
 from xmodal._core.files import atomic_write
 from xmodal.datasets._formats.numpy import read_npy, read_npz
 
@@ -22,11 +21,7 @@ def cached(key: object, parse: Callable[[], Any]) -> Any:
 
     A cache that is damaged or cannot be written costs time and nothing else.
     """
-    try:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(os.environ.get("XMODAL_CACHE") or Path(home, "xmodal"))
-    except RuntimeError:  # there is no home
-        return parse()
+    folder = cache_folder()
     file = folder / hashlib.sha256(repr((_VERSION, key)).encode()).hexdigest()[:32]
     for suffix, read in ((".npy", read_npy), (".npz", read_npz)):
         with suppress(OSError, ValueError):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xmodal.datasets._formats.variables import Variable
+from xmodal.datasets._formats.arrays import Array
 
 _NAME = re.compile(r"[fm]\d?-\d{3}-\d\d(-sz1)?", re.I)
 
@@ -23,11 +23,11 @@ def _cufs_stem(file: Path) -> str:
 PAIRING_KEYS = (_plain_stem, _cufs_stem)
 
 
-def official_split(variables: list[Variable]) -> list[Variable]:
+def official_split(arrays: list[Array]) -> list[Array]:
     """The mask of the training pairs, whose sketches have a changed prefix, if this is CUFS."""
-    sides = [list(map(Path, view.images)) for view in variables if view.images is not None]
+    sides = [list(map(Path, view.images)) for view in arrays if view.images is not None]
     if len(sides) != 2 or not all(_NAME.fullmatch(f.stem) for side in sides for f in side):
         return []
     renamed = np.array([_plain_stem(a) != _plain_stem(b) for a, b in zip(*sides, strict=False)])
-    mask = Variable("official", renamed, "CUFS's official split", "spare")
-    return [mask] if len(variables) == 3 and renamed.any() and not renamed.all() else []
+    mask = Array("official", renamed, "CUFS's official split")
+    return [mask] if len(arrays) == 3 and renamed.any() and not renamed.all() else []

@@ -5,15 +5,20 @@ import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from xmodal._core.reading import reading
+from xmodal.datasets._formats.arrays import Array, listing
+from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import find_images
-from xmodal.datasets._formats.request import Request
-from xmodal.datasets._formats.variables import Variable, listing, reading
 from xmodal.datasets._known.cache import cached
+from xmodal.datasets._known.layouts import known_layout
 from xmodal.datasets._known.nuswide_text import TextFile, parse_features, parse_labels
 from xmodal.datasets._known.sources import NUS_WIDE
+from xmodal.datasets._layout import PartLayout
+from xmodal.datasets._request import Request
 
 _LABELS = re.compile(r"labels_(?P<concept>[^_]+)(_(?P<part>train|test))?\.txt")
 _FOLDERS = re.compile("nus|groundtruth|labels|concept|low.?level|tags|imagelist|features", re.I)
@@ -34,7 +39,7 @@ _DEFAULT_VIEWS = {"BoW": "image", "Tags1k": "text"}
 _OTHER_DATA = (".mat", ".npy", ".npz", ".h5", ".hdf5", ".zarr", ".parquet", ".csv", ".tsv")
 
 
-def find_nuswide(path: Path) -> dict[str, TextFile] | None:
+def _find(path: Path) -> dict[str, TextFile] | None:
     """The distribution's files by their names in lower case, if `path` is NUS-WIDE."""
     if path.is_file() and path.suffix.lower() != ".zip":
         return None
@@ -68,38 +73,36 @@ def _walk(path: Path, depth: int) -> Iterator[TextFile]:
         yield TextFile(path.resolve(), None, path.stat().st_size, path.stat().st_mtime_ns)
 
 
-def read_nuswide(
-    path: Path, files: dict[str, TextFile], request: Request, notes: list[str]
-) -> list[Variable]:
+def read_nuswide(contents: Contents, request: Request, notes: list[str]) -> dict[str, Any] | None:
+    if (files := _find(path := contents.path)) is None:
+        return None
     concepts = _concepts(path, files, notes)
     features = _wanted_features(path, files, request)
     needed = [(f"Labels_{concept}.txt", f"Labels_{concept}_{{}}.txt") for concept in concepts]
     needed += [_FEATURES[name] for name in features]
     parts = _parts(path, files, needed, request, has_features=bool(features))
-    variables = []
+    arrays = []
     for part in parts:
         sources = [files[_name(names, part).lower()] for names in needed]
-        ids = images = None
+        labels, images = _labels(sources[: len(concepts)], part, concepts, notes), None
         if listed := files.get(_name(_IMAGE_LIST, part).lower()):
             ids = np.array([line.replace("\\", "/") for line in listed.lines()])
             images = find_images(path if path.is_dir() else path.parent, ids)
-            variables.append(Variable(f"{part}/id", ids, listed.name, "ids"))
-        labels = _labels(sources[: len(concepts)], part, notes)
-        labels.headings = concepts
-        variables.append(labels)
-        if ids is not None and len(ids) != len(labels.value):
-            raise ValueError(f"The {part} image list and labels have different numbers of lines.")
+            arrays.append(Array(f"{part}/ids", ids, listed.name))
         for name, file in zip(features, sources[len(concepts) :], strict=True):
             value = cached(file, partial(parse_features, file, name == "Tags1k"))
-            view = Variable(f"{part}/{_DEFAULT_VIEWS.get(name, name)}", value, file.name, "view")
-            view.aliases, view.images = [name], None if name == "Tags1k" else images
-            variables.append(view)
+            title, shown = (
+                f"{part}/{_DEFAULT_VIEWS.get(name, name)}",
+                None if name == "Tags1k" else images,
+            )
+            arrays.append(Array(title, value, file.name, images=shown, also=(name,)))
+        arrays.append(labels)
     if parts == ("all",) and request.split is None:
         notes.append("all the rows are read; split='official' asks for the official split")
     if len(features) < 2 and not request.views:
         lacking = [_FEATURES[name][0] for name in _DEFAULT_VIEWS if name not in features]
         notes.append(f"missing: {listing(lacking)}. {NUS_WIDE} (unpack any .rar)")
-    return variables
+    return known_layout(contents, arrays, request)
 
 
 def _name(names: tuple[str, str], part: str) -> str:
@@ -124,12 +127,18 @@ def _wanted_features(path: Path, files: dict[str, TextFile], request: Request) -
         for name, names in _FEATURES.items()
         if any(_name(names, part).lower() in files for part in ("all", "train", "test"))
     ]
-    if not request.views:
+    laid_out = [
+        PartLayout.of(part).views.values() for part in request.layout.get("parts", {}).values()
+    ]
+    atoms = [
+        name.rpartition("/")[2] for views in laid_out for view in views for name in view.source
+    ]
+    if not (atoms := atoms or request.atoms("views")):
         return [name for name in _DEFAULT_VIEWS if name in present]
     known = {name: name for name in _FEATURES} | {v: name for name, v in _DEFAULT_VIEWS.items()}
-    if unknown := [atom for atom in request.atoms("views") if atom not in known]:
+    if unknown := [atom for atom in atoms if atom not in known]:
         raise ValueError(f"NUS-WIDE has no view {unknown[0]!r}, only {listing(known)}.")
-    return list(dict.fromkeys(known[atom] for atom in request.atoms("views")))
+    return list(dict.fromkeys(known[atom] for atom in atoms))
 
 
 def _parts(
@@ -141,7 +150,9 @@ def _parts(
 ) -> tuple[str, ...]:
     """The official split or all the rows: what suits the request, of what is there in full."""
     choices: list[tuple[str, ...]] = [("train", "test"), ("all",)]
-    if not request.keeps_split or (request.split is None and not has_features):
+    if "parts" in request.layout:
+        choices = [tuple(request.layout["parts"])]
+    elif not request.keeps_split or (request.split is None and not has_features):
         choices.reverse()
     elif request.split is not None:
         choices.pop()
@@ -155,9 +166,9 @@ def _parts(
     return parts
 
 
-def _labels(files: list[TextFile], part: str, notes: list[str]) -> Variable:
+def _labels(files: list[TextFile], part: str, concepts: list[str], notes: list[str]) -> Array:
     marks = cached(files, partial(parse_labels, files))
     for row, column in np.argwhere(marks > 1)[:5].tolist():
         notes.append(f"line {row + 1:,} of {files[column].name} is not 0 or 1, and is read as 0")
     origin = _name(("Labels_*.txt", "Labels_*_{}.txt"), part)
-    return Variable(f"{part}/labels", (marks == 1).view(np.uint8), origin, "labels")
+    return Array(f"{part}/labels", (marks == 1).view(np.uint8), origin, headings=concepts)

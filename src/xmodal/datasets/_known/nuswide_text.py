@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.memory import require_memory
+from xmodal._core.reading import reading
 from xmodal._core.work import Work
-from xmodal.datasets._formats.variables import reading
 
 _BLOCK_LINES = 4096
 

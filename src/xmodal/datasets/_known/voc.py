@@ -1,49 +1,48 @@
 """Hwang and Grauman's features of PASCAL VOC 2007."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from xmodal._core.reading import reading
+from xmodal.datasets._formats.arrays import Array
+from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import find_images
-from xmodal.datasets._formats.matlab import read_tree
-from xmodal.datasets._formats.variables import Variable, reading
+from xmodal.datasets._formats.matlab import read_matlab, read_tree
+from xmodal.datasets._known.layouts import known_layout
 from xmodal.datasets._known.sources import VOC
+from xmodal.datasets._request import Request
 
 _N_TAGS = 399
 
 
-def is_voc(variables: list[Variable]) -> bool:
-    """Whether variables read in the ordinary way turned out to be these files."""
-    return any("D1/taglist" in variable.name for variable in variables)
-
-
-def read_voc(path: Path, read: Callable[[Path], Any], notes: list[str]) -> list[Variable]:
+def read_voc(contents: Contents, request: Request, notes: list[str]) -> dict[str, Any] | None:
     """The folder that holds train.mat and test.mat, or one such file."""
+    path = contents.path
     folder = path if path.is_dir() else path.parent
-    files = {part: folder / f"{part}.mat" for part in ("train", "test")}
-    if not path.is_dir():
-        files = {"all": path}
+    files = {p: folder / f"{p}.mat" for p in ("train", "test")} if path.is_dir() else {"all": path}
+    there: list[Any] = [
+        contents.read(f.name) for f in files.values() if f.suffix == ".mat" and f.is_file()
+    ]
+    if not any(array.name.startswith("D1/taglist") for arrays in there for array in arrays):
+        return None
     if missing := [file.name for file in files.values() if not file.is_file()]:
         raise FileNotFoundError(f"{folder} lacks {' and '.join(missing)}. {VOC}")
-    n_tags, variables = _count_tags(folder / "voc.mat", read), []
+    tags = read_matlab(folder / "voc.mat") if (folder / "voc.mat").is_file() else []
+    n_tags, arrays = (
+        max((a.size for a in tags if a.is_vector and not a.numeric), default=_N_TAGS),
+        [],
+    )
     for part, file in files.items():
         tree = read_tree(file)
         with reading(file, "Hwang and Grauman's VOC 2007"):
-            variables += _variables(tree, part, file, n_tags)
+            arrays += _arrays(tree, part, file, n_tags)
     notes.append("text is each tag's absolute rank feature, 1 / log2(1 + its first position)")
-    return variables
+    return known_layout(contents, arrays, request)
 
 
-def _count_tags(file: Path, read: Callable[[Path], Any]) -> int:
-    if not file.is_file():
-        return _N_TAGS
-    sizes = [v.size for v in read(file) if v.is_vector and not v.numeric]
-    return max(sizes, default=_N_TAGS)
-
-
-def _variables(tree: dict[str, Any], part: str, file: Path, n_tags: int) -> list[Variable]:
+def _arrays(tree: dict[str, Any], part: str, file: Path, n_tags: int) -> list[Array]:
     def field(name: str) -> list[np.ndarray]:
         values = []
         for struct in ("D1", "D2"):
@@ -53,21 +52,23 @@ def _variables(tree: dict[str, Any], part: str, file: Path, n_tags: int) -> list
             values += found if isinstance(found, list) else [found]
         return [np.ravel(value) for value in values]
 
-    def variable(name: str, source: str, value: np.ndarray, role: str) -> Variable:
-        return Variable(f"{part}/{name}", value, f"{source} in {file.name}", role)
+    def array(name: str, source: str, value: np.ndarray, **more: Any) -> Array:
+        return Array(
+            f"{part}/{name}", value, f"{source} in {file.name}", **{"also": (source,)} | more
+        )
 
     names = np.concatenate(field("filename"))
-    image = variable("image", "gist", np.stack(field("gist")), "view")
-    image.aliases, image.images = ["gist"], find_images(file.parent, names)
-    text = variable("text", "taglist", _absolute_ranks(field("taglist"), n_tags), "view")
-    text.aliases = ["taglist", "tags"]
-    labels = variable("labels", "objectcount", np.stack(field("objectcount")) > 0, "labels")
-    others = [
-        variable(n, n, np.stack(field(n)), "spare") for n in ("color", "bow") if n in tree["D1"]
+    images = find_images(file.parent, names)
+    others = [name for name in ("color", "bow") if name in tree["D1"]]
+    return [
+        array("image", "gist", np.stack(field("gist")), images=images),
+        array(
+            "text", "taglist", _absolute_ranks(field("taglist"), n_tags), also=("taglist", "tags")
+        ),
+        array("labels", "objectcount", np.stack(field("objectcount")) > 0),
+        array("ids", "filename", names),
+        *(array(name, name, np.stack(field(name)), images=images) for name in others),
     ]
-    for other in others:
-        other.images = image.images
-    return [image, text, labels, variable("id", "filename", names, "ids"), *others]
 
 
 def _absolute_ranks(tag_lists: list[np.ndarray], n_tags: int) -> np.ndarray:

@@ -1,0 +1,177 @@
+"""The named arrays that every format is read into. Nothing changes them, or gives them a role."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from xmodal._core.memory import require_memory
+
+READ_AS_IT_IS = """Pass layout='{"incomplete": true}' to read what is there."""
+_WHOLE = r"0|-?[1-9][0-9]{0,17}"
+#: Strings that would take more bytes than this at the width of the longest stay objects.
+_WIDE_STRINGS = 64 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """One array of a file, or some columns of a table.
+
+    Attributes
+    ----------
+    name : str
+        Within its file, with "/" between groups and structs. "" for a file that is one array.
+    value : array, sparse matrix, OnDisk, Series of text, or None
+        None for what cannot be data, such as a function handle.
+    origin, file : str
+        Where it came from, as told to the user; and its file, as a layout names it.
+    headings, images : sequence or None
+        The headings of its columns; the image file of each row.
+    problem : str or None
+        The error to raise if it is used.
+    absent : array or None
+        The rows that hold no value, where that is its only problem.
+    runs : array or None
+        For rows that were stored in a list for each item, how many each has.
+    lists : callable or None
+        Gives the list that each row holds, where rows were stored so.
+    spelled : array or None
+        Its numbers as they were typed, where that differs, as in 007.
+    stored : object
+        The same for all the links to one array.
+    pieces : tuple of (int, int)
+        The number and the length of each piece, if its file is in numbered pieces.
+    also : tuple of str
+        The other names that a public data set has for it.
+    """
+
+    name: str
+    value: Any
+    origin: str = ""
+    file: str = ""
+    headings: list[str] | None = None
+    images: np.ndarray | None = None
+    problem: str | None = None
+    absent: np.ndarray | None = None
+    runs: np.ndarray | None = None
+    lists: Callable[[], list] | None = None
+    spelled: np.ndarray | None = None
+    stored: Any = None
+    pieces: tuple[tuple[int, int], ...] = ()
+    also: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str] | None:
+        """Its headings, unless they only number the columns."""
+        return None if all(map(str.isdecimal, self.headings or ())) else self.headings
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.value is None else tuple(self.value.shape)
+
+    @property
+    def size(self) -> int:
+        return 0 if self.value is None else prod(self.shape)
+
+    @property
+    def numeric(self) -> bool:
+        return self.value is not None and self.value.dtype.kind in "biuf"
+
+    @property
+    def is_vector(self) -> bool:
+        return self.size > 0 and self.size == max(self.shape, default=0)
+
+    @cached_property
+    def n_named(self) -> int:
+        """How many rows ids would name."""
+        if self.runs is not None or (self.value is None and self.lists):
+            return len(self.runs if self.runs is not None else self.lists())  # type: ignore[misc]
+        return self.shape[0] if self.shape else 0
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """In memory: a row or a column as a vector, bytes as strings, whole numbers as integers."""
+        if self.problem or self.value is None:
+            raise ValueError(self.problem or f"{self.origin} holds neither numbers nor strings.")
+        if isinstance(self.value, pd.Series):
+            return _cells(self.value)
+        if not isinstance(self.value, np.ndarray):
+            require_memory(self.size * self.value.dtype.itemsize, f"{self.origin}, read whole,")
+        values = self.value.toarray() if sparse.issparse(self.value) else np.asarray(self.value)
+        return plain(values.ravel() if self.is_vector else values)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """The values as ids, among which 1.10 is not 1.1."""
+        return self.values if self.spelled is None else _cells(pd.Series(self.spelled))
+
+    @cached_property
+    def is_distinct(self) -> bool:
+        if isinstance(self.value, pd.Series):
+            return bool(self.value.nunique(dropna=False) == self.size)
+        return bool(pd.Index(self.names).is_unique)
+
+    def require_numbers(self) -> None:
+        if self.problem or not (self.numeric and self.size and self.shape):
+            raise ValueError(self.problem or f"{self} is not a matrix of real numbers.")
+
+    def __str__(self) -> str:
+        shape = " × ".join(f"{length:,}" for length in self.shape)
+        return f"{self.origin} ({shape})" if shape else self.origin
+
+
+def _cells(column: pd.Series) -> np.ndarray:
+    """Text without blanks around it: as integers if nothing is lost, and with None for a gap."""
+    text = column.astype("string").str.strip()
+    if text.hasnans:
+        return text.to_numpy(object, na_value=None)
+    if text[:1].str.fullmatch(_WHOLE).all() and text.str.fullmatch(_WHOLE).all():
+        return text.astype("int64").to_numpy()
+    lengths = text.str.len()
+    if 4 * lengths.max() * len(text) > max(_WIDE_STRINGS, 8 * lengths.sum()):
+        return text.to_numpy(object)
+    cells = np.empty(len(text), f"U{lengths.max()}")
+    for start in range(0, len(text), 1 << 16):
+        cells[start : start + (1 << 16)] = text[start : start + (1 << 16)].to_numpy(object)
+    return cells
+
+
+def plain(values: np.ndarray) -> np.ndarray:
+    """Bytes as strings, and a vector of whole numbers as integers."""
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8")
+    if values.ndim > 1:
+        return values
+    is_exact = values.dtype.kind == "f" and (np.abs(values) < np.float64(2**53)).all()
+    return values.astype(np.int64) if is_exact and (values % 1 == 0).all() else np.array(values)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A value of a MATLAB file that only MATLAB can read. `what` completes "It is"."""
+
+    what: str
+
+    @classmethod
+    def of_class(cls, name: str) -> "Unreadable":
+        cures = {"string": "cellstr", "categorical": "cellstr", "table": "table2array"}
+        cure = f"{cures[name]}(...)" if name in cures else "numbers, or cellstr for text"
+        return cls(f"a MATLAB {name or 'object'}, which only MATLAB can read: save it as {cure}")
+
+
+def listing(items: Any, most: int = 12) -> str:
+    """Some items, between commas."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return (", ".join(texts[:most]) or "nothing") + more
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, in order, without the leavings of operating systems and editors."""
+    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX", "~$")))

@@ -1,1 +1,0 @@
-"""From names and shapes to roles: the rules that docs/data.md promises."""

@@ -1,0 +1,1 @@
+"""From the arrays of some files to a layout. Where the files leave a doubt, it is an error."""

@@ -1,0 +1,129 @@
+"""Labels as files spell them."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.labels import encode_labels
+from xmodal.datasets._formats.arrays import Array, plain
+
+LIST = re.compile(r"\[.*\]|\{.*\}|\(.*\)|set\(\)", re.DOTALL)
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?\d+)(?:\.0*)?(?=[\s,]|$)|([^\s,][^,]*)""")
+
+
+def read_labels(parts: Sequence[Array], text: Mapping[str, Any]) -> list[np.ndarray]:
+    """Class ids or names, a 0/1 matrix, or an array of sets: of one kind for all the parts.
+
+    `text` is a layout's "label_text".
+    """
+    found = [_cells(part, text.get("missing", ())) for part in parts]
+    typed = [v if p.spelled is None else p.spelled for p, v in zip(parts, found, strict=True)]
+    if any(part.spelled is not None for part in parts):  # 01 is 1, unless 1 is a class too
+        cells = {str(cell) for values in typed for cell in set(values.tolist()) - {None}}
+        is_merged = all(map(str.isdecimal, cells)) and len(set(map(int, cells))) < len(cells)
+        found = typed if is_merged else found
+    if cells := set().union(*map(texts_in, found)):
+        meanings = _meanings(cells, text.get("separators", ""))
+        found = [_from_text(values, meanings) if values.ndim == 1 else values for values in found]
+    for part, values in zip(parts, found, strict=True):
+        encode_labels(values, None, part.origin)
+    return [
+        np.ascontiguousarray(values == 1).view(np.uint8)
+        if values.ndim == 2
+        else values.astype(np.int64)
+        if values.dtype.kind in "biu"
+        else values
+        for values in found
+    ]
+
+
+def label_values(array: Array) -> np.ndarray:
+    """The values; or the list of each row, unless those are one class or indicators."""
+    is_matrix = array.numeric and not array.problem
+    if array.lists is None or (
+        is_matrix and (array.is_vector or np.abs(array.values).max(initial=0) <= 1)
+    ):
+        return array.values
+    return _from_rows([[x for x in row or () if x is not None] for row in array.lists()])
+
+
+def _cells(array: Array, missing: Sequence[str]) -> np.ndarray:
+    """With None for no label, which arrays write as NaN or the empty string."""
+    values = label_values(array)
+    if values.ndim != 1 or values.dtype.kind not in "fUO":
+        return values
+    gaps = values != values if values.dtype.kind == "f" else np.isin(values, ["", *missing])
+    if not gaps.any():
+        return values
+    filled = np.full(len(values), None)
+    filled[~gaps] = plain(values[~gaps])
+    return filled
+
+
+def texts_in(values: np.ndarray) -> set[str]:
+    is_text = values.dtype.kind in "UO" and values.ndim == 1
+    return (
+        {cell for cell in values.tolist() if isinstance(cell, str) and cell} if is_text else set()
+    )
+
+
+def _meanings(cells: set[str], separators: str) -> dict[str, Any]:
+    """Each cell as one class, or as a list or a set of labels."""
+    names = {cell: unicodedata.normalize("NFC", cell) for cell in cells}
+    if all(map(LIST.fullmatch, cells)):
+        return {cell: _items(name) for cell, name in names.items()}
+    marks = f"[{re.escape(separators)}]" if separators else "(?!)"
+    sets = {cell: {p.strip() for p in re.split(marks, name)} - {""} for cell, name in names.items()}
+    are_ids = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", p) for p in set().union(*sets.values()))
+    kind = int if are_ids else str
+    return {cell: set(map(kind, sets[cell])) if separators else kind(names[cell]) for cell in cells}
+
+
+def _from_text(values: np.ndarray, meanings: dict[str, Any]) -> np.ndarray:
+    """If some part has names or sets, the numbers of the others are those too."""
+    like = next(iter(meanings.values()))
+    if isinstance(like, list):
+        return _from_rows([meanings.get(cell, []) for cell in values.tolist()])
+    cells = values.tolist()
+    if isinstance(like, set):
+        kind = int if all(isinstance(x, int) for row in meanings.values() for x in row) else str
+        return np.array(
+            [
+                set(meanings.get(c, () if c is None else [kind(c)] if c not in meanings else ()))
+                for c in cells
+            ]
+        )
+    cells = [c if c is None else meanings[c] if c in meanings else type(like)(c) for c in cells]
+    return np.array(cells, object if None in cells else None)
+
+
+def _items(cell: str) -> list[str | int]:
+    """A cell such as "['sky', 'water']" or "[0 1 1]", as pandas writes lists, sets and arrays."""
+    inner = re.sub(r"np\.\w+\((.*?)\)", r"\1", "" if cell == "set()" else cell[1:-1])
+    return [int(n) if n else a or b or bare.strip() for a, b, n, bare in _ITEM.findall(inner)]
+
+
+def _from_rows(rows: list[list[Any]]) -> np.ndarray:
+    """A list for each item, as a matrix if they are its indicators, and otherwise as sets."""
+    is_binary = {item for row in rows for item in row} <= {-1, 0, 1}
+    widths = {len(row) for row in rows}
+    if any(len(set(row)) < len(row) for row in rows):  # no set; so an empty list is a gap
+        widths.discard(0)
+    if is_binary and len(widths) == 1 and (width := widths.pop()) > 1:
+        absent = min(min(row, default=0) for row in rows)
+        return np.array([row or [min(absent, 0)] * width for row in rows])
+    return np.array([set(row) for row in rows])
+
+
+def labels_at(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The labels of some rows. Row −1 has none."""
+    if rows.min(initial=0) >= 0:
+        return labels[rows]
+    if labels.ndim == 2:
+        return np.vstack([labels, np.zeros_like(labels[:1])])[rows]
+    return np.append(
+        labels.astype(object), np.array([set() if isinstance(labels[0], set) else None])
+    )[rows]

@@ -1,0 +1,117 @@
+"""The arguments of `load`, checked, and the small language in which they name variables."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from xmodal._core.params import check_int
+from xmodal._tables.text import check_encoding
+from xmodal.datasets._layout import Layout
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Each of `views` is the view's name, if given, and its source."""
+
+    views: tuple[tuple[str | None, str], ...] = ()
+    labels: str | bool | None = None
+    ids: str | bool | None = None
+    split: Any = None
+    top_labels: int | None = None
+    owner: str | bool | None = None
+    encoding: str | None = None
+    layout: Layout = field(default_factory=lambda: Layout({}))
+
+    @property
+    def keeps_split(self) -> bool:
+        """Whether the files' own split is wanted."""
+        return self.split is None or (isinstance(self.split, str) and self.split == "official")
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.layout.get("partial"))
+
+    def atoms(self, *arguments: str) -> list[str]:
+        """The single names in the given arguments, or in all."""
+        sources: list[Any] = []
+        for argument in arguments or ("views", "labels", "ids", "split", "owner"):
+            value = getattr(self, argument)
+            sources += [source for _, source in value] if argument == "views" else [value]
+        return [
+            re.sub(r"(\.T|@[01])$", "", atom)
+            for source in sources
+            if isinstance(source, str)
+            for terms in parse_source(source)
+            for atom in terms
+        ]
+
+
+def parse_source(source: str) -> list[list[str]]:
+    """Commas part the train, test and gallery sources; plus signs join matrices side by side."""
+    return [[atom.strip() for atom in piece.split("+")] for piece in source.split(",")]
+
+
+def check_request(
+    views: Any,
+    labels: Any = None,
+    ids: Any = None,
+    split: Any = None,
+    top_labels: Any = None,
+    owner: Any = None,
+    encoding: Any = None,
+    layout: Any = None,
+    partial: bool = False,
+) -> Request:
+    layout = Layout({} if layout is None else layout)
+    layout.update({"partial": True} if partial else {})
+    is_named = isinstance(split, str) and split != "official"
+    if "parts" in layout and (is_named or any(a is not None for a in (views, labels, ids, owner))):
+        raise ValueError(
+            "The layout names the views, labels, ids, owner and split: change them there."
+        )
+    if isinstance(views, str):
+        views = [views]
+    if views is not None and not (isinstance(views, Mapping | list | tuple) and views):
+        raise ValueError(f"views must be a list of names or a dict of them, not {views!r}.")
+    pairs = views.items() if isinstance(views, Mapping) else [(None, v) for v in views or ()]
+    return Request(
+        tuple((name, _source("Each of views", source)) for name, source in pairs),
+        labels if labels is None or labels is False else _source("labels", labels),
+        ids if ids is None or ids is False else _source("ids", ids),
+        _split(split),
+        None if top_labels is None else check_int("top_labels", top_labels),
+        owner if owner is None or owner is False else _source("owner", owner),
+        check_encoding(encoding),
+        layout,
+    )
+
+
+def _source(argument: str, source: Any) -> str:
+    if isinstance(source, list | tuple) and all(isinstance(item, str) for item in source):
+        source = ",".join(source)
+    if not isinstance(source, str) or source.count(",") > 2 or not source.strip():
+        raise ValueError(
+            f"{argument} must name a variable, a file or columns, or one each for train, test "
+            f"and gallery, not {source!r}."
+        )
+    return source
+
+
+def _split(split: Any) -> Any:
+    if split is None or split is False or isinstance(split, str):
+        return split
+    if isinstance(split, Real) and split is not True:
+        if isinstance(split, Integral) and int(split) > 0:
+            return int(split)
+        if 0 < float(split) < 1:
+            return float(split)
+    elif np.ndim(split) == 1:
+        return np.asarray(split)
+    raise ValueError(
+        "split must be a name, a share or number of test rows, a mask of the training rows, "
+        f"or False, not {split!r}."
+    )
