@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xmodal._collection.values import READINGS, as_texts, comparable, iso_date, read_all_ways
+from xmodal._collection.values import HUGE, READINGS, as_texts, comparable, iso_date, read_all_ways
 
 #: The column that every photo below the top of its folder has, unless metadata takes the name.
 FOLDER = "folder"
@@ -127,9 +127,9 @@ class Cells:
             counts, reading = self.counts, self.reading
             kind = "text" if reading.ambiguous else reading.type
             ends: list[Any] = [None, None]
-            if kind != "text":
-                numbers = reading.numbers[counts > 0]
-                ends = [float(np.nanmin(numbers)), float(np.nanmax(numbers))]
+            numbers = reading.numbers[(counts > 0) & (np.abs(reading.numbers) < HUGE)]
+            if kind != "text" and len(numbers):
+                ends = [float(numbers.min()), float(numbers.max())]
                 ends = [iso_date(end) if kind == "date" else _whole(end) for end in ends]
             n_values = int(np.count_nonzero(counts))
             commonest = np.argsort(-counts, kind="stable")[: min(most, n_values)]

@@ -12,7 +12,7 @@ import numpy as np
 from xmodal._collection.columns import Cells, Reading
 from xmodal._collection.connection import Connection
 from xmodal._collection.gallery import Gallery
-from xmodal._collection.values import as_texts, comparable, read_number, read_period
+from xmodal._collection.values import HUGE, as_texts, comparable, read_number, read_period
 from xmodal._core.work import SERIAL
 
 Where = Mapping[str, Any]
@@ -123,7 +123,7 @@ def _equal(cells: Cells, name: str, given: Any) -> np.ndarray:
             by_value = isinstance(value, Real) or cells.reading.type == "date"
             if not spelled or (by_value and not cells.reading.ambiguous):
                 numbers = cells.ordered(name).numbers
-                if abs(period[0]) < _EXACT_BELOW:
+                if not _EXACT_BELOW <= abs(period[0]) < HUGE:
                     marks |= (numbers >= period[0]) & (numbers < period[1])
     return marks
 
@@ -156,5 +156,4 @@ def _period(reading: Reading, text: str) -> tuple[float, float] | None:
     if reading.type == "text":
         return None
     number = read_number(text, "," in text and reading.name == "decimal comma")
-    number = float(text) if text in ("inf", "-inf") else number
     return None if math.isnan(number) else (number, math.nextafter(number, math.inf))

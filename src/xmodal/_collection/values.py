@@ -36,7 +36,10 @@ _NUMBER = (
 )
 _POINT = re.compile(_NUMBER.format(group=",", point=r"\."))
 _COMMA = re.compile(_NUMBER.format(group=".", point=","))
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\xa0": " ", "\u202f": " "})
+_SIGNS = str.maketrans("\N{MINUS SIGN}", "-", "$€£¥%")
+#: Infinity is read as a number beyond all others, which ranges can still end above.
+HUGE = 1e308
+_INFINITIES = {"inf": HUGE, "infinity": HUGE, "-inf": -HUGE, "-infinity": -HUGE}
 
 
 def valid_text(text: str) -> str:
@@ -89,7 +92,7 @@ def comparable(text: str) -> str:
 
 def read_all_ways(text: str) -> tuple[float, ...]:
     """The value of comparable text under each of the `READINGS`, or NaN. A date is its start."""
-    if not re.search(r"\d", text):
+    if not re.search(r"\d|^-?inf", text):
         return (math.nan,) * len(READINGS)
     if text.isascii() and text.isdigit() and len(text) <= 15 and len(text) != 4:  # no year
         return float(text), float(text), math.nan, math.nan
@@ -100,11 +103,13 @@ def read_all_ways(text: str) -> tuple[float, ...]:
 
 def read_number(text: str, comma: bool) -> float:
     """A number with a decimal point or comma, perhaps in groups or with a currency; or NaN."""
-    text = text.translate(_SIGNS).strip("$€£¥% ")
+    text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip()
+    if negative := re.fullmatch(r"\((.*)\)|(.*)-", text):  # as accountants write it
+        text = f"-{negative[1] or negative[2]}"
     if not (_COMMA if comma else _POINT).fullmatch(text):
-        return math.nan
-    digits = re.sub("[. ']" if comma else "[, ']", "", text).replace(",", ".")
-    return number if math.isfinite(number := float(digits)) else math.nan
+        return _INFINITIES.get(text, math.nan)
+    number = float(re.sub("[. ']" if comma else "[, ']", "", text).replace(",", "."))
+    return number if math.isfinite(number) else math.nan
 
 
 def read_period(text: str, day_first: bool) -> tuple[float, float] | None:
@@ -112,6 +117,7 @@ def read_period(text: str, day_first: bool) -> tuple[float, float] | None:
 
     A time is taken as it is written, whatever its time zone.
     """
+    text = unicodedata.normalize("NFKC", text)
     if found := _YEAR_FIRST.fullmatch(text):
         year, month, day, *time = found.groups()
     elif found := _YEAR_LAST.fullmatch(text):
