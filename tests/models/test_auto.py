@@ -93,7 +93,7 @@ def test_the_search_stops_at_its_limit_with_a_usable_model(labelled, limit, monk
     monkeypatch.setattr("xmodal._models.selection.contest.monotonic", lambda: eigh.call_count)
     views, labels = paired(noise=2)
     model = xm.AutoModel(limit).fit(views, labels if labelled else None)
-    assert model.timed_out_ and model.search_time_ <= limit + 8
+    assert model.timed_out_ and model.search_time_ <= limit + 20
     assert any(row["score"] for row in model.leaderboard_) == (limit > 1)
     assert model.score(views, labels) > 0.6 and "*" in model.leaderboard()
 

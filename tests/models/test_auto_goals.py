@@ -1,5 +1,7 @@
-"""What AutoModel is asked to find, its final against Contrastive, and aligned views."""
+"""What AutoModel is asked to find, its contest with Contrastive, and aligned views."""
 
+from copy import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +11,9 @@ from numpy.testing import assert_allclose
 import xmodal as xm
 from tests.models.test_aligned import towers, untrained
 from tests.models.test_auto import winner
-from xmodal._validation.scores import pair_ndcg
+from xmodal._models.selection.candidates import Candidate
+from xmodal._models.selection.contest import Contest
+from xmodal._models.selection.pairs import _with_hubs
 
 # Four topics in three broad directions, and fainter detail that tells the pairs apart.
 RANDOM, LABELS = np.random.default_rng(0), np.arange(400) % 4
@@ -50,9 +54,9 @@ def test_a_bad_goal_is_named():
         xm.AutoModel(goal="classes").fit(VIEWS)
 
 
-def test_the_final_learns_from_rows_that_the_search_never_saw(monkeypatch):
-    monkeypatch.setattr("xmodal._models.selection.sample.MAX_ROWS", 30)
-    monkeypatch.setattr("xmodal._models.selection.sample.MIN_ROWS", 30)
+def test_contrastive_learns_from_rows_that_the_search_never_saw(monkeypatch):
+    monkeypatch.setattr("xmodal._models.selection.sample.MAX_ROWS", 40)
+    monkeypatch.setattr("xmodal._models.selection.sample.MIN_ROWS", 40)
     image, text = towers(500, 24, noise=0.5).arrays
     views = xm.Views(image=image, text=text[:, :20][:, ::-1])
     model = xm.AutoModel(None, goal="pairs", n_threads=1).fit(views[:300])
@@ -61,16 +65,27 @@ def test_the_final_learns_from_rows_that_the_search_never_saw(monkeypatch):
     assert "Contrastive" in model.leaderboard(None)
 
 
-def test_hubs_are_corrected_inside_saved_embeddings(tmp_path):
-    # Items near the mean have no direction of their own, and crowd together.
-    hidden = np.random.default_rng(0).exponential(1, (500, 12)) ** 2
-    noise = 0.3 * np.random.default_rng(1).standard_normal((2, 500, 12))
-    views = xm.Views(image=hidden + noise[0], text=(hidden + noise[1])[:, ::-1])
-    xm.save(xm.AutoModel(None, n_threads=1).fit(views[:200]), tmp_path / "model")
+def test_hubs_are_corrected_inside_saved_and_updated_embeddings(tmp_path, monkeypatch):
+    def always(contest, candidate):
+        return replace(candidate, hubs=0.7)
+
+    monkeypatch.setattr("xmodal._models.selection.pairs._with_hubs", always)
+    xm.save(xm.AutoModel(None, goal="pairs", n_threads=1).fit(VIEWS[:60]), tmp_path / "model")
     model = xm.load(tmp_path / "model")
-    assert model.hubs_ and model.capabilities.hub_columns == 2
-    a, b = model.transform(views[200:])
-    assert pair_ndcg([a, b]).mean() > pair_ndcg([a[:, :-2], b[:, :-2]]).mean()
+    assert "less 0.7 hubs" in winner(model)["model"] and model.capabilities.hub_columns == 2
+    for fit in (copy(model), model.update(VIEWS[:70])):
+        images, bank = fit.transform(VIEWS[100:])[0], fit.transform(VIEWS[:60])[1]
+        nearest = (images[:, :-2] @ bank[:, :-2].T).max(axis=1)
+        assert np.corrcoef(images[:, -2], nearest)[0, 1] < -0.8  # a hub's scores are lowered
+
+
+@pytest.mark.parametrize(("gain", "strength"), [(0.1, 0.7), (0.001, 0)])
+def test_the_best_hub_correction_is_taken_only_if_it_likely_gains(gain, strength):
+    def measure(candidate):
+        noise = np.resize([0.2, -0.2], 100) * bool(candidate.hubs)
+        return noise + gain * (candidate.hubs == 0.7)
+
+    assert _with_hubs(Contest("", measure), Candidate(())).hubs == strength
 
 
 @pytest.mark.parametrize("n_rows", [2, 7, 25, 60])

@@ -54,3 +54,11 @@ def test_audit_lists_the_wrong_pairs_alone(tmp_path):
     result = CliRunner().invoke(audit, [str(tmp_path / "web.npz"), "--wrong"])
     rows = [int(row["row"]) for row in csv.DictReader(io.StringIO(result.stdout))]
     assert len(rows) >= 24 and sum(row >= 30 for row in rows) <= 2
+
+
+def test_audit_writes_only_a_header_if_no_pair_is_wrong(tmp_path):
+    image, text = paired(100, noise=0.01)[0].arrays
+    np.savez(tmp_path / "web.npz", image=image, text=text)
+    arguments = [str(tmp_path / "web.npz"), "--wrong", "-o", str(tmp_path / "wrong.csv")]
+    assert CliRunner().invoke(audit, arguments).exit_code == 0
+    assert len((tmp_path / "wrong.csv").read_text("utf-8").splitlines()) == 1

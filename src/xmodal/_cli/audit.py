@@ -116,7 +116,8 @@ def _report(
     if as_json:
         show_json({"part": part, "pairs": [dict(zip(header, v, strict=True)) for v in ranked]})
     elif output:
-        show_table(header, lines[:SHOWN])
+        if lines:
+            show_table(header, lines[:SHOWN])
     elif sys.stdout.isatty():
         show(text)
     else:

@@ -20,6 +20,7 @@ from xmodal._models.base import Model
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._models.selection.candidates import MAX_LANDMARKS
 from xmodal._models.selection.contest import Clock, Outcome
+from xmodal._models.selection.cross_validation import CrossValidation
 from xmodal._models.selection.pairs import choose_for_pairs
 from xmodal._models.selection.sample import Sample
 from xmodal._models.selection.topics import choose_for_topics
@@ -39,8 +40,8 @@ class AutoModel(Model):
 
     For two or more views, with labels for all, some or none of the rows. Labelled items may lack
     views. It chooses a `KernelMap` for each view, then among `SemanticMatching`, `MDLL`, CCA and
-    blends of them, on at most 3,000 items. To find pairs, the winner then meets `Contrastive` on
-    all the rows, with blends and hub correction. Views that are aligned already stay as they are
+    blends of them, on at most 3,000 items. To find pairs, it also tries `Contrastive` on
+    all the rows, and hub correction. Views that are aligned already stay as they are
     unless held-out items clearly gain.
 
     Parameters
@@ -63,7 +64,7 @@ class AutoModel(Model):
     goal_ : {"topics", "pairs"}
         The goal that was given or assumed.
     leaderboard_ : list of dict
-        The last round's candidates by falling "score", each with its "model" and "features", the
+        The candidates by falling "score", each with its "model" and "features", the
         standard "error" of its difference from the winner, and whether it was "chosen".
     criterion_ : {"MAP", "pair NDCG"}
         The score. The second is the mean of 1 / log₂(1 + the rank of the true pair).
@@ -177,20 +178,18 @@ class AutoModel(Model):
 
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        data = self._training_set(views, labels, seed)
-        if names_pairs := labels is not None and not data.labels_are_topics:
-            data = self._training_set(views, None, seed)
+        data, goal = self._training_set(views, labels, seed), self.goal
+        if labels is not None and not data.labels_are_topics:
+            data, goal = self._training_set(views, None, seed), "pairs"
         clock = Clock(self.time_limit)
         # What a candidate warns of is about choices that the user did not make.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             with self._work.bar("Trying candidates", None) as step:
-                sample = Sample(data, clock, step)
-                if data.labels is not None or (self.goal == "topics" and not names_pairs):
-                    outcome = choose_for_topics(sample, keep_pairs=self.goal == "auto")
+                validation = CrossValidation(sample := Sample(data, clock, step))
+                if data.labels is not None or goal == "topics":
+                    outcome = choose_for_topics(validation, keep_pairs=goal == "auto")
                 else:
-                    outcome = choose_for_pairs(
-                        sample, or_topics=self.goal == "auto" and not names_pairs
-                    )
+                    outcome = choose_for_pairs(validation, or_topics=goal == "auto")
             self.search_time_, self.timed_out_ = clock.elapsed, clock.ran_out
             self._fit_winner(outcome, sample)
         broad = any(recipe.anchor is not None for recipe in outcome.winner.recipes)
@@ -210,32 +209,19 @@ class AutoModel(Model):
     def _fit_winner(self, outcome: Outcome, sample: Sample) -> None:
         winner, data = outcome.winner, sample.data
         # Beside Contrastive, more landmarks add little and cost much.
-        few = sample.clock.hurried or any(each.model == "Contrastive" for each in winner.recipes)
-        self.models_ = []
-        for recipe in winner.recipes:
-            # In a blend, Contrastive's own hub correction is not used.
-            unused = (
-                {"bank_size": 1} if recipe.model == "Contrastive" and not winner.as_it_is else {}
-            )
-            landmarks = sample.width if few else MAX_LANDMARKS
-            self.models_.append(
-                outcome.fitted.get(recipe) or data.fit(recipe, None, landmarks, **unused)
-            )
-        self._length_powers_, self.model_weights_ = winner.length_powers, list(winner.shares)
-        if len(self.models_) > 1:
-            rows = [view.stored for view in sample.views]
-            rows = [
-                view.take(np.arange(0, len(view), -(-len(view) // SPREAD_ROWS))) for view in rows
-            ]
-            members = [member_embeddings(model, rows) for model in self.models_]
-            self.model_weights_ = blend_weights(members, winner.shares, winner.length_powers)
-        own = getattr(self.models_[0].model_, "hubs_", 0.0)
-        self.hubs_ = own if winner.as_it_is else winner.hubs
+        few = sample.hurried or any(each.model == "Contrastive" for each in winner.recipes)
+        most = sample.width if few else MAX_LANDMARKS
+        self.models_ = [outcome.fitted.get(r) or data.fit(r, None, most) for r in winner.recipes]
+        self._length_powers_, self.hubs_ = winner.length_powers, winner.hubs
+        rows = np.random.default_rng(data.seed).permutation(len(sample))[:SPREAD_ROWS]
+        some = [view.take(rows) for view in sample.views]
+        members = [member_embeddings(model, some) for model in self.models_]
+        self.model_weights_ = blend_weights(members, winner.shares, winner.length_powers)
 
     def _finish(self, views: Sequence[Rows], labels: Labels | None, seed: int) -> None:
         """What follows from the fitted members."""
         self._hubs_ = None
-        if self.hubs_ and not self._as_it_is:
+        if self.hubs_:
             pairs = Pairs.of(views, None)[complete(views)]
             banks, groups = pairs.bank(BANK_SIZE, np.random.default_rng(seed))
             embedded = [np.asarray(self._embed(bank, i)) for i, bank in enumerate(banks)]
@@ -252,23 +238,15 @@ class AutoModel(Model):
             for name in _CHOICE.split():
                 setattr(new, name, copy(getattr(self, name)))
             rows, labels = without_copies(rows, labels)
-            named, new.models_ = dict(zip(self.view_names_, rows, strict=True)), []
-            for member in map(clone, self.models_):
-                if self._as_it_is and "model__hubs" in member.get_params():
-                    member.set_params(model__hubs=self.hubs_)
-                with warnings.catch_warnings(action="ignore", category=UserWarning):
-                    new.models_.append(fit_pipeline(member, named, labels))
+            named = dict(zip(self.view_names_, rows, strict=True))
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                new.models_ = [fit_pipeline(clone(model), named, labels) for model in self.models_]
             new._finish(rows, labels, check_random_state(self.random_state).randint(2**31 - 1))
         return new
 
-    @property
-    def _as_it_is(self) -> bool:
-        """The winner is one model, whose embeddings are passed on unchanged."""
-        return self._length_powers_ == [0]
-
     def _embed(self, rows: Rows, position: int) -> Any:
         parts = [model.transform(rows, view=position) for model in self.models_]
-        if self._as_it_is:
+        if self._length_powers_ == [0]:
             return parts[0]
         ends = [-model.capabilities.hub_columns or None for model in self.models_]
         parts = [part[:, :end] for part, end in zip(parts, ends, strict=True)]

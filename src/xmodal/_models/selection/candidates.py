@@ -17,6 +17,9 @@ from xmodal._solvers.scaling import ColumnStatistics
 ANCHOR_RIDGE = 0.3
 CCA_COMPONENTS = 128
 MAX_LANDMARKS = 2048
+#: The bank with which hub corrections are tried. `Contrastive` needs no larger one of its own,
+#: since `AutoModel` corrects the hubs of the whole winner.
+SMALL_BANK = 1024
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,9 @@ class Recipe:
         if self.model == "MDLL":
             return MDLL(**shared)
         if self.model == "Contrastive":
-            return Contrastive(hidden=self.hidden, random_state=seed, **vars(work))
+            return Contrastive(
+                hidden=self.hidden, bank_size=SMALL_BANK, random_state=seed, **vars(work)
+            )
         if self.model == "CCA":
             ridges = self.cca_ridges(n_rows, widths)
             return CCA(CCA_COMPONENTS, ridge=ridges, weighting=self.weighting, **shared)
@@ -144,15 +149,9 @@ class Candidate:
         return Candidate(tuple(shares), tuple(shares.values()))
 
     @property
-    def as_it_is(self) -> bool:
-        """It is one model whose embeddings need no change. `Contrastive` corrects its own hubs."""
-        models = [recipe.model for recipe in self.recipes]
-        return not self.hubs and models in (["Contrastive"], ["SemanticMatching"])
-
-    @property
     def length_powers(self) -> list[float]:
         """That of each recipe."""
-        return [0.0] if self.as_it_is else [recipe.length_power for recipe in self.recipes]
+        return [recipe.length_power for recipe in self.recipes]
 
     def describe(self) -> dict[str, str]:
         """The models and the features, in words."""

@@ -1,7 +1,7 @@
 """Candidates' held-out scores, which of them leads, and the time that is left to try more."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
@@ -11,13 +11,11 @@ import numpy as np
 
 from xmodal._models.pipeline import ViewPipeline
 from xmodal._models.selection.candidates import Candidate, Recipe
-from xmodal._validation.gains import beats, standard_error
+from xmodal._validation.gains import beats, standard_error, surely_beats
 from xmodal._validation.thresholds import CLEAR, TIE
 
 #: What a blend must gain to be worth its extra width.
 BLEND_GAIN = 0.001
-#: In seconds.
-SHORT_LIMIT = 10
 
 
 class Clock:
@@ -28,16 +26,13 @@ class Clock:
         #: The share of the limit that may be used for now.
         self.share = 1.0
         self.ran_out = False
+        #: The seconds for which it was stopped.
+        self.stood = 0.0
 
     @property
     def elapsed(self) -> float:
-        """Seconds since the start."""
-        return monotonic() - self.start
-
-    @property
-    def hurried(self) -> bool:
-        """A short limit has run out, so the whole fit should stay quick."""
-        return self.ran_out and self.limit < SHORT_LIMIT
+        """The seconds that count against the limit."""
+        return monotonic() - self.start - self.stood
 
     def allows(self, seconds: float = 0.0) -> bool:
         """There is time for a step, or for work of so many seconds."""
@@ -54,9 +49,14 @@ class Clock:
         finally:
             self.share = before
 
-    def credit(self, seconds: float) -> None:
-        """So many of the seconds that have passed do not count against the limit."""
-        self.start += seconds
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Work that is done whatever the time, and does not count against the limit."""
+        start, share, self.share = monotonic(), self.share, math.inf
+        try:
+            yield
+        finally:
+            self.stood, self.share = self.stood + monotonic() - start, share
 
 
 @dataclass
@@ -95,6 +95,21 @@ class Contest:
         if leads := self.beats(candidate, self.leader, errors, least):
             self.leader = candidate
         return leads
+
+    def sure_winner(
+        self,
+        start: Candidate,
+        candidates: Iterable[Candidate],
+        allowed: Callable[[Candidate], bool] = bool,
+    ) -> Candidate:
+        """The best allowed candidate that surely beats one that works already, or else that one."""
+        winner, baseline = start, self.scores(start)
+        for candidate in candidates:
+            scores = self.scores(candidate)
+            sure = scores is not None and baseline is not None and surely_beats(scores, baseline)
+            if sure and self.beats(candidate, winner, 0) and allowed(candidate):
+                winner = candidate
+        return winner
 
     def leaderboard(self, winner: Candidate) -> list[dict[str, Any]]:
         """A row a candidate, best first. A winner that was never scored has None for figures."""

@@ -17,6 +17,8 @@ from xmodal._solvers.linalg import RANK_TOLERANCE
 MAX_ROWS, MAX_VALUES, MIN_ROWS = 3000, 12_000_000, 200
 #: The features of all the views together, and of any one at least.
 TOTAL_WIDTH, MIN_WIDTH = 1536, 128
+#: In seconds.
+SHORT_LIMIT = 10
 
 
 class Sample:
@@ -52,11 +54,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def transformed(self, position: int, features: Features) -> Matrix:
-        """The features of one view's rows that exist."""
-        view = self.views[position].stored
-        step = features.build(landmarks_for(view, self.width), self.data.seed, SERIAL)
-        return step.fit(view).transform(view)
+    @property
+    def hurried(self) -> bool:
+        """A short limit has run out, so the whole fit should stay quick."""
+        return self.clock.ran_out and self.clock.limit < SHORT_LIMIT
 
     def mapped(self, position: int, features: Features) -> Rows:
         """One view's features or, if they are many, their leading principal components.
@@ -64,7 +65,9 @@ class Sample:
         A map sees neither labels nor pairing, so all the folds can share one.
         """
         if (key := (position, features)) not in self._mapped:
-            view, rows = self.views[position], self.transformed(position, features)
+            view = self.views[position]
+            step = features.build(landmarks_for(view, self.width), self.data.seed, SERIAL)
+            rows = step.fit(view.stored).transform(view.stored)
             if rows.shape[1] > min(rows.shape[0], 1.5 * self.width):
                 rows = _principal_components(rows, self.width, self.data.seed)
             self._mapped[key] = Rows(dense(rows), view.what).as_screened().among(view.present)

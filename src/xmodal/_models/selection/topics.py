@@ -6,21 +6,18 @@ from itertools import product
 import numpy as np
 
 from xmodal._models.selection.candidates import Candidate, Recipe
-from xmodal._models.selection.contest import BLEND_GAIN, Contest, Outcome
-from xmodal._models.selection.correlation import (
+from xmodal._models.selection.contest import BLEND_GAIN, Outcome
+from xmodal._models.selection.cross_validation import CrossValidation
+from xmodal._models.selection.pairs import (
     broad_cca,
     cca_on,
-    is_solved,
+    choose_for_pairs,
     pairs_are_hard,
     tune_cca,
 )
-from xmodal._models.selection.cross_validation import CrossValidation
-from xmodal._models.selection.pairs import choose_for_pairs
 from xmodal._models.selection.sample import Sample
 from xmodal._models.selection.screening import Screened, nth_best, screen_by_labels, screen_by_pairs
 from xmodal._validation.balance import label_share, other_examples
-from xmodal._validation.folds import label_folds
-from xmodal._validation.gains import surely_beats
 from xmodal._validation.thresholds import CLEAR
 
 #: With more labels than this, MDLL takes the place of SemanticMatching.
@@ -40,12 +37,12 @@ LEARNED_SHARES, TOLERANCE = (1.0, 0.8, 0.6, 0.4, 0.25, 0.12, 0.05), 0.003
 FIRST_STAGE = 0.6
 
 
-def choose_for_topics(sample: Sample, *, keep_pairs: bool) -> Outcome:
+def choose_for_topics(validation: CrossValidation, *, keep_pairs: bool) -> Outcome:
     """A model of the labels, a model of the pairs, or their blend if only some pairs have labels.
 
     With `keep_pairs`, aligned views must go on finding their pairs as well as they did.
     """
-    data, validation = sample.data, CrossValidation(sample)
+    sample, data = validation.sample, validation.sample.data
     if data.untrained:
         return _from_aligned(validation, keep_pairs)
     if data.labels is None:
@@ -87,7 +84,7 @@ def _from_labels(validation: CrossValidation, ranked: list[list[Screened]]) -> C
     first, second, third = (
         Candidate.of(_label_model(sample, nth_best(ranked, n))) for n in range(3)
     )
-    if not contest.offer(first) or is_solved(contest):
+    if not contest.offer(first):
         return first
     blends = sample.data.n_groups <= MAX_BLENDED
     if first.recipes[0].model == "MDLL":
@@ -121,28 +118,21 @@ def _from_aligned(validation: CrossValidation, keep_pairs: bool) -> Outcome:
     sample, contest = validation.sample, validation.topics
     assert sample.data.untrained is not None
     if sample.labels is None:
-        return choose_for_pairs(sample)
+        return choose_for_pairs(validation)
     start = Outcome(Candidate.of(sample.data.untrained), contest)
     if sample.data.partly_labelled:
         with sample.clock.until(FIRST_STAGE):
-            start = choose_for_pairs(sample)
-    baseline = contest.scores(plain := start.winner)
-    if baseline is None:
+            start = choose_for_pairs(validation)
+    if contest.scores(plain := start.winner) is None:
         return start
-    with sample.clock.until(FIRST_STAGE + (1 - FIRST_STAGE) * sample.data.partly_labelled):
+    with sample.clock.until((1 + FIRST_STAGE) / 2):
         ranked = screen_by_labels(sample)
         rivals = [_from_labels(validation, ranked), Candidate.of(cca_on(nth_best(ranked, 0)))]
 
-    folds = label_folds(np.arange(len(sample)), sample.labels, sample.data.seed)
-    checks = [CrossValidation(sample, folds).topics] * bool(folds) + [validation.pairs] * keep_pairs
-    winner = plain
-    for candidate in (plain.mixed(rival, share) for rival in rivals for share in LEARNED_SHARES):
-        scores = contest.scores(candidate)
-        better = scores is not None and surely_beats(scores, baseline)
-        if better and contest.beats(candidate, winner, 0) and _harmless(candidate, plain, checks):
-            winner = candidate
-    return Outcome(winner, contest, start.fitted)
+    checks = [validation.unseen_labels(), validation.pairs if keep_pairs else None]
 
+    def harmless(candidate: Candidate) -> bool:
+        return all(check.beats(candidate, plain, 0, -TOLERANCE) for check in checks if check)
 
-def _harmless(candidate: Candidate, plain: Candidate, checks: list[Contest]) -> bool:
-    return all(check.beats(candidate, plain, 0, -TOLERANCE) for check in checks)
+    blends = (plain.mixed(rival, share) for rival in rivals for share in LEARNED_SHARES)
+    return Outcome(contest.sure_winner(plain, blends, harmless), contest, start.fitted)

@@ -71,7 +71,6 @@ class TrainingSet:
         recipe: Recipe,
         rows: np.ndarray | None = None,
         most_landmarks: int = MAX_LANDMARKS,
-        **params: Any,
     ) -> ViewPipeline:
         """The recipe, fitted on some rows or all. Large views are mapped block by block."""
         views = self.views if rows is None else [_taken(view, rows) for view in self.views]
@@ -91,7 +90,7 @@ class TrainingSet:
             widths.append(np.count_nonzero(columns.variances) if linear else min(count, len(items)))
         n_pairs = max(len(np.unique(groups[complete(views)])), 1)
         model = recipe.build(n_pairs, widths, self.seed, self.work)
-        pipeline = ViewPipeline(maps, model.set_params(**params) if model else "passthrough")
+        pipeline = ViewPipeline(maps, model or "passthrough")
         return fit_pipeline(pipeline, dict(zip(self.names, views, strict=True)), labels)
 
 
