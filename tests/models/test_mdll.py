@@ -132,6 +132,9 @@ def test_landmarks_chosen_automatically_are_announced(monkeypatch):
     monkeypatch.setattr("xmodal._models.mdll.N_LANDMARKS", 20)
     with pytest.warns(UserWarning, match="approximated, with a measured relative error"):
         xm.MDLL().fit(*paired(n_labels=6, multilabel=True))
+    monkeypatch.setattr("xmodal._models.mdll.N_LANDMARKS", 2)
+    with pytest.raises(ValueError, match=r"too much\. Set n_landmarks"):
+        xm.MDLL().fit(*paired(n_labels=6, multilabel=True))
 
 
 @pytest.mark.parametrize("order", [1, -1])

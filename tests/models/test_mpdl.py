@@ -121,11 +121,10 @@ def test_as_published_encodes_by_the_lasso_on_standardised_features():
 
 
 @pytest.mark.parametrize("encoder", ["lasso", "regression"])
-def test_zero_codes_are_reported_with_the_remedy(encoder):
+def test_zero_codes_are_refused_with_the_remedy(encoder):
     views = {"image": VIEWS["image"] / 1000, "text": VIEWS["text"] / 1000}
-    with pytest.warns(UserWarning, match="all zero.*Lower alpha.*standardize=True") as caught:
-        model = xm.MPDL.as_published(4, standardize=False, encoder=encoder).fit(views)
-    assert "'image'" in str(caught[0].message) and not np.any(model.transform(views))
+    with pytest.raises(ValueError, match=r"'image' are all zero.*Lower alpha.*standardize=True"):
+        xm.MPDL.as_published(4, standardize=False, encoder=encoder).fit(views)
 
 
 def test_more_atoms_than_the_rank_are_fewer_with_a_warning():
@@ -284,6 +283,6 @@ def test_mfeat_with_mismatches(data_folder, share, least):
     assert wary["AUC"] > 0.97 and wary["recall@1"] > max(least, plain["recall@1"] + 0.08)
 
 
-def test_keep_without_a_pace_gives_a_warning():
-    with pytest.warns(UserWarning, match="no effect"):
+def test_keep_without_a_pace_is_refused():
+    with pytest.raises(ValueError, match="needs a pace"):
         xm.MPDL(3, 0.1, 0.1, 0.1, None, 0.5).fit(paired()[0])

@@ -36,6 +36,8 @@ RIDGE_FACTOR = 1.5
 #: With n_landmarks="auto": the most label sets treated exactly, and the landmarks beyond that.
 MAX_EXACT_SETS = 50_000
 N_LANDMARKS = 1024
+#: A larger relative error of those landmarks is refused.
+MAX_SIMILARITY_ERROR = 0.1
 #: Above this many label sets, float32 features get a float32 label similarity: twice as quick.
 FLOAT32_SETS = 2000
 #: By default unlabelled pairs are used if there is one for every four labelled items, and there
@@ -276,12 +278,16 @@ class MDLL(LinearModel):
         self.history_, self.n_iter_ = solution.history, len(solution.history)
         self.ridges_, self.similarity_error_ = solution.ridges, solution.error
         if solution.error is not None and self.n_landmarks == "auto":
-            warnings.warn(
+            note = (
                 f"With {len(summary.counts):,} distinct label sets, their similarity was "
-                f"approximated, with a measured relative error of {solution.error:.1e}. "
-                "n_landmarks=None computes it exactly.",
-                stacklevel=2,
+                f"approximated, with a measured relative error of {solution.error:.1e}."
             )
+            if solution.error > MAX_SIMILARITY_ERROR:
+                raise ValueError(
+                    f"{note} That is too much. Set n_landmarks above {N_LANDMARKS:,}, or to None "
+                    "for the exact similarity."
+                )
+            warnings.warn(f"{note} n_landmarks=None computes it exactly.", stacklevel=2)
         return solution
 
     def _layers(self, summary: Summary) -> Layers:

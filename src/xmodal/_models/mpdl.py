@@ -220,7 +220,7 @@ class MPDL(Model):
                 settings.normalizes(n, self.standardize_) for n in self.n_features_
             ]
             self._lasso_alpha_ = settings.alpha if settings.encoder == "lasso" else None
-            self._warn(result)
+            self._check_solution(result)
         return self
 
     def agreement(self, views: Any) -> Any:
@@ -241,6 +241,8 @@ class MPDL(Model):
     def _check_params(self) -> None:
         super()._check_params()
         read_settings(self.get_params())
+        if self.pace is None and self.keep not in (1, "auto"):
+            raise ValueError(f'keep={self.keep} needs a pace, such as "agreement", not pace=None.')
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise ValueError(f"checkpoint must be the path of a folder, not {self.checkpoint!r}.")
 
@@ -257,10 +259,16 @@ class MPDL(Model):
 
         return map_rows(embed, rows, weights.shape[1], self._work, "Embedding")
 
-    def _warn(self, result: Solution) -> None:
+    def _check_solution(self, result: Solution) -> None:
+        for name, share in zip(self.view_names_, result.zero_shares, strict=True):
+            if share > 0.5:
+                unscaled = self.ridge is None and not self.standardize_
+                raise ValueError(
+                    f"{share:.0%} of the codes of view {name!r} are all zero, so its rows cannot "
+                    f"be told apart. Lower alpha (now {self.alpha:g})"
+                    f"{', or set standardize=True' if unscaled else ''}."
+                )
         warn_fewer_components(self.n_components, self.n_components_)
-        if self.pace is None and self.keep not in (1, "auto"):
-            warnings.warn(f"keep={self.keep} has no effect with pace=None.", stacklevel=3)
         if not result.paced_to_end:
             warnings.warn(
                 f"After max_iter={self.max_iter} rounds only {result.selected.mean():.0%} of the "
@@ -268,12 +276,3 @@ class MPDL(Model):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        for name, share in zip(self.view_names_, result.zero_shares, strict=True):
-            if share > 0.5:
-                unscaled = self.ridge is None and not self.standardize_
-                warnings.warn(
-                    f"{share:.0%} of the codes of view {name!r} are all zero, so its rows cannot "
-                    f"be told apart. Lower alpha (now {self.alpha:g})"
-                    f"{', or set standardize=True' if unscaled else ''}.",
-                    stacklevel=3,
-                )
