@@ -25,7 +25,7 @@ def main():
             for route, views in (("memory", train), ("two Dask workers", chunked)):
                 report = xm.evaluate(model.fit(views, labels), test, test_labels)
                 maps = [report[0, 1].map, report[1, 0].map]
-                cells = " | ".join(f"{value:.4f}" for value in (*maps, np.mean(maps)))
+                cells = " | ".join(f"{value:.3f}" for value in (*maps, np.mean(maps)))
                 print(f"| `{model}` | {route} | {cells} |", flush=True)
 
 

@@ -11,12 +11,9 @@ from tests.models.test_contract import MODELS, new, scores
 from tests.models.test_routes import BATCHED, stored
 from tests.samples import paired
 from xmodal._core.labels import encode_labels
-from xmodal._core.rows import Rows
-from xmodal._core.work import SERIAL
 from xmodal._solvers import wide
 from xmodal._solvers.mdll import sample
 from xmodal._solvers.mdll.balance import HeldTerms, choose_weights
-from xmodal._solvers.moments import accumulate
 
 ALL, ONE_HOT = paired(500, (20, 16), 5, noise=4.0)
 VIEWS, TEST = ALL[:300], ALL[300:]
@@ -121,7 +118,7 @@ def test_labels_never_make_mdll_worse_than_no_labels():
     models = [xm.MDLL().fit(VIEWS, few(count)) for count in (6, 15, 50, 150)]
     maps = [model.score(TEST, TEST_CLASSES) for model in models]
     assert min(maps) > none - 0.005 and maps[-1] > none + 0.03
-    assert models[0].pair_weight_ > 0.9 and models[-1].pair_weight_ < 0.3
+    assert models[0].pair_weight_ > 0.8 and models[-1].pair_weight_ < 0.3
     assert models[1].n_unlabelled_ == 285
     assert models[1].label_projection_.shape == (5, models[1].n_components_)
     dropped = xm.MDLL(pair_weight=0).fit(VIEWS, few(15))
@@ -129,14 +126,13 @@ def test_labels_never_make_mdll_worse_than_no_labels():
 
 
 def test_validation_overrules_the_prior():
-    labels = encode_labels(CLASSES)
-    moments = accumulate([Rows(VIEWS["text"], "X")], labels, SERIAL, cross=False)
     noise = list(np.random.default_rng(0).standard_normal((2, 300, 5)))
     right = [ONE_HOT[:300] + rows / 2 for rows in noise]
-    assert choose_weights([], moments, 300, None)[0] < 0.1
+    assert_allclose(choose_weights([], 7, 0.5, None), [0.5, 0.25, 0.25])
     for best in range(3):
-        fold = HeldTerms([right if term == best else noise for term in range(3)], labels, ROWS)
-        assert choose_weights([fold], moments, 300, None)[best] > 0.6
+        terms = [right if term == best else noise for term in range(3)]
+        fold = HeldTerms(terms, encode_labels(CLASSES))
+        assert choose_weights([fold], 7, 0.5, None)[best] > 0.7
 
 
 def test_the_extremes_of_pair_weight_are_cca_and_the_paper():

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import xmodal as xm
+from bench.data import real_split
 from tests.models.test_contract import MODELS, new, scores
 from tests.samples import paired
 
@@ -125,3 +126,18 @@ def test_every_route_gives_the_model_of_fit(name):
         assert_routes_agree(name, hard)
 
     check()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_route_on_real_features_as_they_are_stored(name, data_folder):
+    """Two of MiniLM's float32 columns have a standard deviation of 5e-33."""
+    views, y, *test = real_split("nuswide-851, dino + minilm")
+    image, text = views.arrays
+    expected = new(name).fit(views, y).score(*test)
+    with stored("disk", [image], ()) as (on_disk,):  # three routes in one fit, which is slow
+        models = [fitted_by("pipeline", new(name), [on_disk, sparse.csr_array(text)], y, ())]
+    for route in {"dask", "partial_fit"} & set(routes(name)):
+        models.append(fitted_by(route, new(name), [image, text], y, (200, 401)))
+    assert [model.score(*test) for model in models] == pytest.approx(
+        [expected] * len(models), abs=0.002
+    )

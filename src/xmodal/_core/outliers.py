@@ -39,19 +39,20 @@ class RobustScale:
     @classmethod
     def of(cls, sample: Matrix) -> Self:
         """From medians. A spread counts only the values that differ from the centre."""
-        sample = dense(sample)[~_filled(sample)]
-        if not len(sample):
-            return cls(np.zeros(sample.shape[1]), np.ones(sample.shape[1]))
-        columns = np.sort(np.ascontiguousarray(sample.T))
-        n = columns.shape[1]
-        centre = columns[:, (n - 1) // 2].astype(np.float64)
-        gaps = np.sort(np.abs(columns - centre[:, None]), axis=1)
-        counts = np.count_nonzero(gaps, axis=1)
-        spread = gaps[np.arange(len(gaps)), n - 1 - counts // 2]
+        sample = sample[~_filled(sample)]
+        (n, width), used = sample.shape, np.flatnonzero((sample != 0).sum(axis=0))
+        centre, spread, counts = np.zeros(width), np.ones(width), np.zeros(width, int)
+        if not len(used):
+            return cls(centre, spread)
+        columns = np.sort(np.ascontiguousarray(dense(sample[:, used]).T))
+        centre[used] = columns[:, (n - 1) // 2]
+        gaps = np.sort(np.abs(columns - centre[used, None]))
+        counts[used] = np.count_nonzero(gaps, axis=1)
+        spread[used] = gaps[np.arange(len(used)), n - 1 - counts[used] // 2]
         # No column is magnified beyond the usual one, and one never seen to vary not at all.
         usual = np.repeat(spread, counts)
         floor = np.median(usual) if len(usual) else 1.0
-        return cls(centre, np.maximum(np.where(counts, spread, spread.max()), floor))
+        return cls(centre, np.maximum(np.where(counts, spread, spread[used].max()), floor))
 
     def squares(self, block: Matrix) -> np.ndarray:
         """Each row's squared distance from the centre, in spreads."""

@@ -29,6 +29,7 @@ from xmodal._solvers.mdll.reading import summarize_in_turn
 from xmodal._solvers.mdll.sample import LabelledSample
 from xmodal._solvers.summary import Summary, ViewSummary
 from xmodal._solvers.totals import Totals
+from xmodal._validation.balance import worth_using
 
 MAX_COMPONENTS = 100
 #: Retrieval likes a little more ridge than label prediction does.
@@ -40,9 +41,8 @@ N_LANDMARKS = 1024
 MAX_SIMILARITY_ERROR = 0.1
 #: Above this many label sets, float32 features get a float32 label similarity: twice as quick.
 FLOAT32_SETS = 2000
-#: By default unlabelled pairs are used if there is one for every four labelled items, and there
-#: are no more labelled items than this. Otherwise they would cost time and add nothing.
-UNLABELLED_SHARE, MANY_LABELLED = 0.25, 10_000
+#: With more labelled items than this, unlabelled pairs would cost time and add nothing.
+MANY_LABELLED = 10_000
 
 
 @dataclass
@@ -115,7 +115,7 @@ class MDLL(LinearModel):
         values), the "loss" of the label projection per row, and its relative "change".
     n_iter_ : int
     pair_weight_ : float
-        0 if unlabelled pairs were left out.
+        The weight that was used.
     ridges_ : list of float or None
         Each view's whitening ridge.
     similarity_error_ : float or None
@@ -214,10 +214,10 @@ class MDLL(LinearModel):
         if self.pair_weight != "auto":
             check_float("pair_weight", self.pair_weight, most=1)
 
-    def _uses_unlabelled(self, n_labelled: int, n_unlabelled: float) -> bool:
+    def _uses_unlabelled(self, n_labelled: int, n_unlabelled: int) -> bool:
         if self.pair_weight != "auto":
             return self.pair_weight > 0 and n_unlabelled > 0
-        return n_labelled <= min(MANY_LABELLED, n_unlabelled / UNLABELLED_SHARE)
+        return n_labelled <= MANY_LABELLED and worth_using(n_unlabelled, n_labelled)
 
     def _summarize(self, views: Sequence[Rows], labels: Labels | None) -> Summary:
         assert labels is not None
@@ -235,7 +235,7 @@ class MDLL(LinearModel):
         earlier = batches.totals.pairs.count if batches.totals else 0
         n_labelled = earlier + np.sum(complete(views) & (labels.index >= 0))
         prepared = batches.totals is None or batches.sample is not None
-        if not (prepared and self._uses_unlabelled(n_labelled, np.inf)):
+        if not (prepared and self._uses_unlabelled(n_labelled, n_unlabelled=MANY_LABELLED)):
             batches.sample = None
             return super()._batch_totals(batches, views, labels)
         sample = LabelledSample.of(views, labels, [None, None], earlier)

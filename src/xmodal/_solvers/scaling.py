@@ -86,9 +86,6 @@ class ColumnStatistics:
         return None
 
 
-Columns = ColumnStatistics
-
-
 def rescale(
     block: Matrix, scaling: str | None, centre: np.ndarray | None, scales: np.ndarray | None
 ) -> Matrix:

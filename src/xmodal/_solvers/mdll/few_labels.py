@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.copies import first_rows
 from xmodal._core.groups import complete
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
@@ -27,6 +28,7 @@ from xmodal._solvers.subspace import canonical_directions
 from xmodal._solvers.summary import Summary, from_moments, from_totals, reduced
 from xmodal._solvers.totals import Totals
 from xmodal._solvers.wide import Reduction
+from xmodal._validation.balance import other_examples
 from xmodal._validation.folds import make_folds
 
 #: The pairs' term has the components and the weighting of the default CCA.
@@ -73,8 +75,13 @@ class FewLabels:
         """
         of_pairs = self._pair_term(self.pairs)
         terms = [of_pairs, self._shared_term(layers, self.totals, of_pairs), self._unit(direct)]
-        counts = self.totals.completed()
-        weights = choose_weights(self._trials(layers), counts[0], min(counts[1]), pair_weight)
+        labelled, independent = self.totals.completed()
+        assert labelled.labels is not None and self.totals.unlabelled is not None
+        rows = labelled.labels[np.repeat(labelled.labels.index, labelled.counts)]
+        # A photo's five captions are one example.
+        examples = (other_examples(rows) + 1) * min(independent) / labelled.count - 1
+        share = labelled.count / (labelled.count + self.totals.unlabelled.count)
+        weights = choose_weights(self._held_terms(layers), examples, share, pair_weight)
         joined = [
             np.hstack([root * term[i] for root, term in zip(np.sqrt(weights), terms, strict=True)])
             for i in range(2)
@@ -84,9 +91,9 @@ class FewLabels:
         axes = principal_axes(np.asarray(scatter), 1e-8)[1][:, :width]
         return fix_signs(*(columns @ axes for columns in joined)), weights
 
-    def _trials(self, layers: Callable[[Summary], Term]) -> list[HeldTerms]:
+    def _held_terms(self, layers: Callable[[Summary], Term]) -> list[HeldTerms]:
         """For each fold: what the terms make of the pairs that it hid from all three."""
-        trials, of_pairs = [], None
+        found, of_pairs = [], None
         folds = make_folds(self.sample.keys, 0)
         if folds and len(self.sample.keys) < SMALL_SAMPLE * self.pairs.count:
             of_pairs = self._pair_term(self.pairs.without(self._moments(slice(None))))
@@ -99,12 +106,11 @@ class FewLabels:
                 terms = [space, self._shared_term(layers, totals, space), direct]
             except ValueError:  # the rows that are left teach nothing, as when all have one label
                 continue
-            rows = [self.sample.views[i][fold.held] - self.pairs.means[i] for i in range(2)]
+            first = fold.held[first_rows(self.sample.keys[fold.held])]
+            rows = [self.sample.views[i][first] - self.pairs.means[i] for i in range(2)]
             embeddings = [[rows[i] @ term[i] for i in range(2)] for term in terms]
-            trials.append(
-                HeldTerms(embeddings, self.sample.labels[fold.held], self.sample.keys[fold.held])
-            )
-        return trials
+            found.append(HeldTerms(embeddings, self.sample.labels[first]))
+        return found
 
     def _moments(self, rows: slice | np.ndarray) -> Moments:
         views = [Rows(view[rows], "The sample") for view in self.sample.views]

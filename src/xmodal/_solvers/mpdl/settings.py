@@ -83,9 +83,6 @@ class MPDLSettings:
         return replace(self, ridge=ridge)
 
 
-Settings = MPDLSettings
-
-
 def read_settings(params: dict[str, Any], seed: int = 0) -> MPDLSettings:
     """The model's parameters as plain values, or a ValueError that names the bad one."""
     values: dict[str, Any] = {"seed": seed, "ridge": _ridges(params["ridge"])}
