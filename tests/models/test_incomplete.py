@@ -76,6 +76,7 @@ def test_views_with_no_pair_at_all_meet_through_their_labels():
         ("CCA", [ROWS % 3 > 0, ROWS < 200], CLASSES),
         ("MDLL", [ROWS >= 0, ROWS >= 0], few(60)),
         ("MDLL", [ROWS % 7 > 0, ROWS < 250], few(100)),
+        ("MDLL", [ROWS % 10 > 0, ROWS % 10 != 5], few(60)),  # no pair has a label
     ],
 )
 def test_incomplete_data_gives_one_model_by_every_route(name, masks, y, monkeypatch):
@@ -144,6 +145,8 @@ def test_the_extremes_of_pair_weight_are_cca_and_the_paper():
         new("MDLL.as_published").fit(VIEWS[labelled], y[labelled]),
     )
     assert xm.MDLL(3).fit(VIEWS, y).n_components_ == 3
+    with pytest.raises(ValueError, match="before the first batch"):
+        xm.MDLL(pair_weight=0).partial_fit(VIEWS, y).set_params(pair_weight=0.5).transform(TEST)
 
 
 @pytest.mark.parametrize("name", BATCHED)

@@ -94,7 +94,7 @@ class Batches:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Batches":
         """The reverse of `state`."""
-        rest = dict(state.get("batches", {}), totals=Totals.from_state(state))
+        rest: dict[str, Any] = state.get("batches", {}) | {"totals": Totals.from_state(state)}
         rest["copies"] = rest.get("copies") and Totals.from_state(rest["copies"])
         rest["screens"] = [BatchScreen(**screen) for screen in rest.get("screens", ())]
         return cls(**rest)

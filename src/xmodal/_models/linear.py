@@ -10,11 +10,13 @@ import numpy as np
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
+from xmodal._core.frames import require_same_order
 from xmodal._core.groups import complete, complete_pairs, selected, without_copies
 from xmodal._core.labels import Labels
 from xmodal._core.outliers import without_outliers
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Matrix, Rows
+from xmodal._core.views import Views
 from xmodal._models.base import Model
 from xmodal._models.batches import Batches
 from xmodal._solvers.linalg import Scaling, project
@@ -91,6 +93,8 @@ class LinearModel(Model):
                 )
             if not len(rows[0]):
                 raise ValueError("The batch has no rows.")
+            given = Views(views)
+            require_same_order({f"view {name!r}": given[name] for name in given.names} | {"y": y})
             labels = self._read_labels(y, len(rows[0]))
             if batches.totals and (batches.totals.pairs.labels is None) != (labels is None):
                 raise ValueError("Give labels with every batch or with none.")

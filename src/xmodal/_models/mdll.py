@@ -245,6 +245,11 @@ class MDLL(LinearModel):
 
     def _batch_summary(self, batches: Batches, subjects: Sequence[str]) -> Summary:
         totals = batches.counted
+        if self.pair_weight not in ("auto", 0) and totals.pairs.skipped and not batches.sample:
+            raise ValueError(
+                "The unlabelled pairs of the batches so far were left out. "
+                "Set pair_weight before the first batch."
+            )
         if batches.sample and totals.unlabelled:
             n_labelled = max(totals.view(i).count for i in range(2))
             if self._uses_unlabelled(n_labelled, totals.unlabelled.count):

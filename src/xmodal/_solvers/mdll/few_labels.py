@@ -156,7 +156,8 @@ class FewLabelsSummary(Summary):
         n_sets, n_labels = labels.sets.shape
         sets = sparse.vstack([labels.sets, sparse.csr_array((1, n_labels), dtype=bool)], "csr")
         every = replace(labels, sets=sets, index=np.where(labels.index < 0, n_sets, labels.index))
-        rows, reductions = reduced(views, every, work, standardize, by_pairs=complete(views).all())
+        paired = bool(complete(views).all())
+        rows, reductions = reduced(views, every, work, standardize, by_pairs=paired)
         projections = [r.projection if r else None for r in reductions]
         totals = Totals.of(rows, labels, work, cross=True, unlabelled=True, projections=projections)
         sample = LabelledSample.of(rows, labels, projections)
@@ -176,9 +177,17 @@ class FewLabelsSummary(Summary):
             ).views
             if not reduction:
                 views[i].mean = problem.pairs.means[i]
-        pairs, rotated = problem.totals.pairs, [r is not None for r in reductions]
-        shared = problem.pairs.count, pairs.skipped, {}, pairs.single, pairs.counts
-        return cls(views, *shared, problem=problem, reduced=rotated)
+        labelled = problem.totals.pairs
+        return cls(
+            views,
+            count=problem.pairs.count,
+            skipped=labelled.skipped,
+            cross={},
+            single=labelled.single,
+            counts=labelled.counts,
+            problem=problem,
+            reduced=[reduction is not None for reduction in reductions],
+        )
 
     def directions(self, weights: Term) -> list[np.ndarray]:
         """The problem's weights, in this summary's coordinates."""

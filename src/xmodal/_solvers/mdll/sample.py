@@ -60,7 +60,7 @@ class LabelledSample:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "LabelledSample":
         """The reverse of `state`."""
-        return cls(**state | {"labels": Labels(**state["labels"])})
+        return cls(state["views"], Labels(**state["labels"]), state["keys"])
 
 
 def _lowest(keys: np.ndarray) -> np.ndarray:
