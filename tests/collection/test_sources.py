@@ -169,6 +169,14 @@ def test_removals_and_exclusions_are_remembered_until_they_are_taken_back(colour
     assert colours["cold/blue.png"].captions == ["all blue"]
 
 
+def test_a_path_as_a_shell_completes_it_is_excluded(colours):
+    assert (
+        colours.add("photos", exclude=["photos/warm/", Path("photos/cold/b*").absolute()]).removed
+        == 5
+    )
+    assert colours.info().excluded == ["warm", "cold/b*"]
+
+
 def test_removing_a_deleted_photo_erases_what_was_kept_of_it(colours):
     os.remove(f"photos/{RED}")
     colours.add("photos")

@@ -83,11 +83,11 @@ def index(photos: Path, output: Path, as_json: bool, threads: int | None, **give
     collection = xm.Collection(output, None if given["reencode"] else encoder, **running)
     for source in given["forget"]:
         reports[f"forget {source}"] = collection.forget(source)
-    if given["reencode"]:
+    if encoder and given["reencode"]:
         reports["reencode"] = collection.reencode(encoder)
     asked = {name: given[name] for name in ("prune", "exclude", "include", "location")}
     report = collection.add(photos, given["captions"], **asked, **reading)
-    if not (collection.encoder.shared_space or collection.learned):
+    if (used := collection.encoder) and not (used.shared_space or collection.learned):
         note(f"These encoders share no space: run 'xmodal learn {output}' to search by looks.")
     if as_json:
         before = (

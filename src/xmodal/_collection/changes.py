@@ -196,7 +196,8 @@ def _match_content(
     ]
     pairs, keys = [], {file.key for file in files}
     for name_of_item, name_of_file in rounds:
-        waiting, unmatched = defaultdict(deque), []
+        waiting: dict[tuple[bytes, str | None], deque[Known]] = defaultdict(deque)
+        unmatched = []
         for item in (item for item in pool.values() if item.key in keys):
             waiting[item.key, name_of_item(item)].append(item)
         for file in files:

@@ -121,13 +121,14 @@ class Collection(Learner):
         A report, which counts every change and lists them in `details`.
         """
         from xmodal._captions.captions import Captions, read_captions
-        from xmodal._collection.indexing import Indexing, Request, list_photos
+        from xmodal._collection.indexing import Indexing, Request, as_pattern, list_photos
 
         def read(present: list[str], gone: set[str]) -> Captions:
             return read_captions(captions, folder, _photos=present, _gone=gone, **reading)
 
         root = str(Path(folder).resolve())
-        request = Request(root, read, prune, as_ids(exclude), as_ids(include), location)
+        patterns = [[as_pattern(each, root) for each in as_ids(its)] for its in (exclude, include)]
+        request = Request(root, read, prune, patterns[0], patterns[1], location)
         with self._store.reading() as db:
             encoder = self._encoder_for(db)
         if not self._store.exists():  # a mistake makes no folder

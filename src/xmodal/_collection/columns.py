@@ -87,7 +87,7 @@ class Cells:
         used = self.counts > 0
         fits = [np.count_nonzero(used & ~np.isnan(way)) for way in self._read.T]
         best = int(np.argmax(fits))
-        if 2 * fits[best] < max(np.count_nonzero(used), 1):
+        if 2 * fits[best] < max(int(used.sum()), 1):
             return Reading(None, np.full(len(used), np.nan))
         numbers, ambiguous = self._read[:, best].copy(), None
         if best % 2 == 0 and fits[best + 1] == fits[best]:

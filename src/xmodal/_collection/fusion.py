@@ -69,7 +69,9 @@ class Fusion:
             if due >= k or (spacing and self.exact_only):
                 return
             best = looks[new[looks]]
-            count = min(math.ceil((k - due) / spacing) if spacing else k, np.count_nonzero(new))
+            count = min(
+                math.ceil((k - due) / spacing) if spacing else k, int(np.count_nonzero(new))
+            )
             best = best[:count] if len(best) >= count else self.visual.best(self.query, count, new)
             for place in best.tolist():
                 yield due, place
@@ -91,7 +93,7 @@ class Fusion:
         is_name = fit in (Fit.WHOLE, Fit.NAMES) or 0 < len(names) == len(keywords.words)
         if exact and count <= FEW and (is_name or len(keywords.tokens) >= 3):
             return 0
-        share, confirmed = self._compare(marks, np.count_nonzero(among), top)
+        share, confirmed = self._compare(marks, int(np.count_nonzero(among)), top)
         if confirmed:
             return min(max(1 / share, 1 if fit is not Fit.SOME else PARTIAL), WIDEST)
         if fit is Fit.WHOLE or self._means_a_name(names):

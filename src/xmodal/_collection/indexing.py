@@ -44,6 +44,15 @@ class Request:
     location: bool | None
 
 
+def as_pattern(typed: str, root: str) -> str:
+    """A path into the folder, as a shell completes it, means that path within the folder."""
+    path = Path(typed)
+    whole = path.parent.resolve() / path.name
+    if Path(root) in whole.parents and (path.is_absolute() or len(path.parts) > 1):
+        return whole.relative_to(root).as_posix()
+    return typed
+
+
 def list_photos(root: str, patterns: Sequence[str]) -> pictures.Listing:
     if not (listing := pictures.scan_folder(root, patterns)).pictures:
         others = "".join(f" {note}" for note in skip_notes(listing.unsupported))

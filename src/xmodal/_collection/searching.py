@@ -60,7 +60,7 @@ class Search:
             return []
         learned = learned and any(term.kind == "text" for term in terms)
         visual = Visual(db, gallery, models.space(db, gallery.work, learned))
-        query, right, wrong = visual.query(terms, rows), [], []
+        query, right, wrong = visual.query(terms, rows), list[int](), list[int]()
         if learned:
 
             def top(query: np.ndarray, k: int) -> np.ndarray:
