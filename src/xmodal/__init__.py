@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from xmodal._core.repeated import Repeated as Repeated
     from xmodal._core.views import Views as Views
     from xmodal._evaluation.evaluate import evaluate as evaluate
+    from xmodal._models.adapter import Adapter as Adapter
     from xmodal._models.auto import AutoModel as AutoModel
     from xmodal._models.base import Model as Model
     from xmodal._models.binary_codes import BinaryCodes as BinaryCodes

@@ -41,6 +41,7 @@ CLASSES = {
     "MDLL": Entry("_models.mdll", "mdll mdll-published", _MDLL),
     "MPDL": Entry("_models.mpdl", "mpdl mpdl-published", _MPDL),
     "SemanticMatching": Entry("_models.semantic_matching", "semantic", _SEMANTIC),
+    "Adapter": Entry("_models.adapter"),
     "HubCorrected": Entry("_models.hub_corrected"),
     "ViewPipeline": Entry("_models.pipeline"),
     "BinaryCodes": Entry("_models.binary_codes"),

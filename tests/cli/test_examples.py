@@ -14,6 +14,7 @@ pytest.importorskip("jinja2")
 MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 #: These need photos and an encoder. tests/collection/test_commands.py runs their examples.
 ON_PHOTOS = {"encode", "index", "learn", "find", "serve", "export", "info", "duplicates"}
+ON_PHOTOS |= {"judge", "suggest"}
 
 
 def manual_commands():

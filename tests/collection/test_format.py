@@ -25,6 +25,7 @@ def test_a_frozen_collection_opens_whole(name):
     expected = json.loads((FOLDER / "expected.json").read_text())[name]
     for state in expected["states"]:
         state["scores"] = pytest.approx(state["scores"], abs=1e-5)
+        del state["suspects"]  # which are worked out, not stored
     assert len(expected["states"]) == 3
     assert observed(xm.Collection(shutil.copytree(FOLDER / name, "c"))) == expected
 
@@ -35,7 +36,7 @@ def test_a_frozen_collection_knows_its_photos_captions_and_training_set(encoded)
     draw_photos("p")
     with pytest.warns(UserWarning, match="metadata.jsonl"):
         assert collection.add("p").unchanged == len(collection) == 64 and not encoded
-    with pytest.warns(UserWarning, match=r"learned from \d+ of the held-out"):
+    with pytest.raises(ValueError, match=r"learned from \d+ of the 32 photos to hold out"):
         collection.learn(xm.baselines.CCA(), test={"odd": 1})
 
 

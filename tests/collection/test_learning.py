@@ -10,6 +10,8 @@ import pytest
 import xmodal as xm
 from tests.collection.standin import StandIn, draw_many, foreign_features, unit
 from xmodal._collection import models
+from xmodal._collection.learning import run
+from xmodal._core.work import SERIAL
 
 pytestmark = pytest.mark.usefixtures("encoded")
 IMAGE, TEXT, OWNER = foreign_features(200)
@@ -33,12 +35,13 @@ def mean_recall(scores, owner):
     return np.mean([np.mean(rank < k) for rank in ranks for k in (1, 5, 10)])
 
 
-def test_learning_encodes_nothing_and_helps_with_new_photos(encoded):
+def test_learning_encodes_only_short_queries_and_helps_with_new_photos(encoded):
     collection = xm.Collection("c", n_threads=1)
     collection.add("p", draw_many("p", 120))
     encoded.clear()
     report = collection.learn()
-    assert not encoded and (report.n_train, report.n_held_out) == (96, 24)
+    assert max(len(text.split()) for text in encoded) == 2 and not any(".png" in t for t in encoded)
+    assert (report.n_train, report.n_held_out) == (96, 24)
     assert report.kept and report.after > report.before + 0.2
     assert xm.Collection("c").learned.after == report.after
     collection.search("rot0")
@@ -79,10 +82,46 @@ def test_where_and_test_choose_the_photos():
     collection = made(part=np.arange(200) % 4)
     report = collection.learn(xm.baselines.CCA(), where={"part": [0, 1]}, test={"part": 3})
     assert (report.n_train, report.n_held_out) == (100, 50)
-    with pytest.warns(UserWarning, match="learned from 50 of the held-out"):
+    with pytest.raises(ValueError, match="learned from 50 of the 50 photos to hold out"):
         collection.learn(xm.baselines.CCA(), test={"part": 0})
     with pytest.raises(ValueError, match="200 to learn from and 0 to hold out"):
         collection.learn(test={"part": 9})
+
+
+@pytest.mark.parametrize("words", [("training", "testing"), ("Train", "TEST")])
+def test_the_test_split_is_learned_from_only_if_it_is_named(words):
+    split = np.where(np.arange(200) % 4, *words)
+    collection = made(split=split, half=np.arange(200) // 100, odd=np.arange(200) % 2)
+    for arguments, sizes in [
+        ({}, (150, 50)),
+        ({"where": {"half": 0}}, (75, 25)),
+        ({"where": {"split": words[0]}}, (150, 50)),
+        ({"test": {"odd": 1}}, (50, 100)),
+        ({"where": {"split": list(words)}}, (160, 40)),
+    ]:
+        report = collection.learn(xm.baselines.CCA(), **arguments)
+        assert (report.n_train, report.n_held_out) == sizes
+        collection.undo()
+
+
+def test_photos_that_the_model_in_use_never_saw_are_held_out():
+    collection = made(half=np.arange(200) % 2)
+    assert collection.learn(xm.baselines.CCA(2), where={"half": 0}).n_train == 80
+    with collection._store.reading() as db:
+        seen = models.seen_by(db, 1)
+    report = collection.learn(xm.baselines.CCA())
+    with collection._store.reading() as db:
+        assert report.n_held_out == 40 and seen < models.seen_by(db, 2)
+
+
+def test_learning_starts_from_the_encoders_space_however_wrong_the_captions():
+    captions, collection = draw_many("p", 40), xm.Collection("c")
+    collection.add("p", captions)
+    with collection._store.reading() as db:
+        for model, expected in ((None, xm.Adapter), (xm.Contrastive(), xm.Contrastive)):
+            (method,) = run._methods(run.Request(model, *[None] * 4), db.shared_space(), SERIAL)
+            assert type(method) is expected and getattr(method, "init", "identity") == "identity"
+    assert collection.learn().method == "kernel ridge regression"
 
 
 def test_a_model_that_is_no_better_is_dropped_and_better_ones_can_be_undone():
@@ -156,13 +195,13 @@ def test_separate_encoders_work_once_they_have_learned():
     assert "0-000.png" in [hit.id for hit in xm.Collection("c").search(captions["0-000.png"][0])]
 
 
-def test_captions_that_an_interrupted_run_did_not_encode_are_counted(monkeypatch):
+def test_captions_that_an_interrupted_run_did_not_encode_stop_learning(monkeypatch):
     (collection := xm.Collection("c")).add("p", draw_many("p", 20))
     monkeypatch.setattr(StandIn, "encode_texts", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         collection.add("more", draw_many("more", 3, seed=1))
-    with pytest.warns(UserWarning, match="cut short, so 6 captions are left out"):
-        assert collection.learn(xm.baselines.CCA()).n_train == 16
+    with pytest.raises(ValueError, match="cut short, and 6 captions are not encoded"):
+        collection.learn()
 
 
 def test_too_few_captions(colours):

@@ -100,7 +100,12 @@ def with_a_hidden_layer():
     return model
 
 
+def of_one_width(views):
+    return xm.Views(image=views["image"][:, :5], text=views["text"])
+
+
 SPECIAL = {
+    "Adapter": lambda: xm.Adapter(n_components=4).fit(of_one_width(VIEWS)),
     "BinaryCodes": lambda: xm.BinaryCodes(small("CCA"), 5).fit(VIEWS),
     "BinaryCodes-labelled": lambda: xm.BinaryCodes(
         small("SemanticMatching"), 5, gallery="labelled"
@@ -151,7 +156,7 @@ def outputs(saved, views):
         return list(saved.search(gallery(views, saved.metric), k=4))
     if isinstance(saved, xm.KernelMap):
         return [saved.transform(views["image"])]
-    return saved.transform(views)
+    return saved.transform(of_one_width(views) if isinstance(saved, xm.Adapter) else views)
 
 
 CASES = [

@@ -32,6 +32,8 @@ from xmodal._cli.console import Group, examples
         *(
             collection.index,
             learn.learn,
+            learn.judge,
+            learn.suggest,
             collection.find,
             serve.serve,
             collection.export,

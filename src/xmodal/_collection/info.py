@@ -142,5 +142,5 @@ def _model_faults(db: Connection, work: Work) -> Iterator[str]:
         try:
             json.loads(report)
             models.read_model(db, number, work)
-        except (TypeError, ValueError):
+        except (DamageError, TypeError, ValueError):
             yield f"the learned model {number} cannot be read"

@@ -1,14 +1,23 @@
-"""The methods by which a collection learns."""
+"""The methods by which a collection learns, takes verdicts, and suggests words for a photo."""
 
-import json
+import os
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from xmodal._collection import learning, models
+from xmodal._collection import feedback, models, phrases, suggestions
 from xmodal._collection.base import BaseCollection
+from xmodal._collection.connection import Connection
 from xmodal._collection.filters import Where
-from xmodal._collection.learning import Learned, Suspect
+from xmodal._collection.gallery import read_rows
+from xmodal._collection.items import as_id, as_ids, find_number, number_of
+from xmodal._collection.learned import Learned, Suspect
+from xmodal._collection.suggestions import Suggestion
+from xmodal._collection.terms import read_terms
+from xmodal._core.contract import Estimator
+from xmodal._core.params import check_int
 
 
 class Learner(BaseCollection):
@@ -16,43 +25,65 @@ class Learner(BaseCollection):
 
     @property
     def learned(self) -> Learned | None:
-        """The report, without suspects, of the `learn` whose model is in use; or None."""
+        """The report, without suspects, of the `learn` whose model search uses; or None."""
         with self._store.reading() as db:
-            report = db.value("SELECT report FROM models WHERE number = ?", models.latest(db))
-        return Learned(**json.loads(report)) if report else None
+            number = models.in_use(db)
+            return None if number is None else Learned.from_record(models.record_of(db, number))
 
     @property
-    def model(self) -> Any:
-        """A copy of the learned model in use, with the views "image" and "text"; or None."""
+    def model(self) -> Estimator | None:
+        """A copy of the last model that was stored, with the views "image" and "text"; or None.
+
+        Search uses it, unless xmodal 0.2 stored it and it has not passed the checks of `learn`.
+        """
         with self._store.reading() as db:
             number = models.latest(db)
             return None if number is None else models.read_model(db, number, self._work)
 
     def learn(
-        self, model: Any = None, *, where: Where | None = None, test: Where | None = None
+        self,
+        model: Estimator | None = None,
+        *,
+        labels: str | None = None,
+        separator: str | None = None,
+        where: Where | None = None,
+        test: Where | None = None,
     ) -> Learned:
-        """Adapt search to the captions, if that finds held-out photos better. Nothing is encoded.
+        """Adapt search to the captions and labels, if that helps and nothing gets clearly worse.
+
+        No photo or caption is encoded again: only the labels, and some short queries.
 
         Parameters
         ----------
         model : model, optional
-            A copy is fitted on the views "image" and "text". By default `Contrastive`, paced.
+            A copy is fitted on the views "image" and "text", and on the labels. Where words find
+            photos already, it goes inside an `Adapter`. By default, validation chooses.
+        labels : str, optional
+            A column of classes or tags, to learn from as well as any captions.
+        separator : str, optional
+            What stands between the tags of one value; "" keeps values whole. By default a comma,
+            semicolon or bar, or else a space if whole values are too rare to be classes.
         where : dict, optional
             Learn only from the photos that pass this filter.
         test : dict, optional
-            Hold out the photos that pass this one. By default a fifth of the photos, 1,000 at
-            most; or, with no `where`, those whose column "split" says "test", if some do.
+            Hold out the photos that pass this one. By default those whose column "split" says
+            "test", or else a fifth of the photos. At most 1,000 are scored.
 
         Returns
         -------
-        A report, with `before`, `after`, `candidate` and `untrained` (mR, as fractions), `kept`,
-        `n_train`, `n_held_out`, `held_out` and `suspects`.
+        A report, which prints. It has `kept`, `method`, `n_train`, `n_held_out`, `held_out`,
+        `notes`, `suspects` and the `checks`, each with `name`, `n`, `before`, `after` and
+        `outcome`. Its `measure`, "mR" or "MAP", is given as `before`, `after`, `candidate` and
+        `untrained`.
         """
+        from xmodal._collection.learning.run import Request, learn
+
         self._require()
+        request = Request(model, labels, separator, where, test)
         with self._store.writing() as db:
-            report = learning.learn(db, self._work, model, where, test)
+            report = learn(db, request, lambda: self._encoder_for(db), self._work)
             models.keep_embeddings(db, self._work)
-            if models.latest(db) or db.shared_space():
+            if models.in_use(db) or db.shared_space():
                 report.suspects = self.suspects()
         return report
 
@@ -68,10 +99,112 @@ class Learner(BaseCollection):
     def suspects(self) -> list[Suspect]:
         """The captions that look wrong, worst first, each with `id`, `caption` and `beaten_by`.
 
-        That is the share of photos that fit the caption better than its own does: over a fifth.
+        That is the share of photos that fit the caption better than its own does.
         """
+        from xmodal._collection.suspects import find_suspects
+
         self._require()
         with self._store.reading() as db:
-            if (model := models.space(db, self._work).model) is None:
-                models.space(db, self._work).embed(np.zeros((0, 0)), "text")
-            return learning.find_suspects(db, model, self._work)
+            return find_suspects(db, self._work)
+
+    def judge(self, query: Any, right: Any = (), wrong: Any = (), *, forget: Any = ()) -> None:
+        """Store verdicts on a query's results. That query improves at once.
+
+        The right photos then come first and the wrong ones last, and the others move with the
+        photos that they resemble. `learn` checks its models against all verdicts.
+
+        Parameters
+        ----------
+        query : str or vector
+            Case and spacing do not matter.
+        right, wrong : lists of ids
+            A verdict replaces an earlier one on the same photo.
+        forget : list of ids
+            The photos whose verdicts are withdrawn.
+        """
+        key = feedback.query_key(query)
+        self._require()
+        with self._store.writing() as db, db.change():
+            self._check_query(db, key)
+            verdicts: dict[int, bool | None] = {}
+            for ids, verdict in ((right, True), (wrong, False), (forget, None)):
+                for name in as_ids(() if ids is None else ids):
+                    if verdicts.setdefault(number_of(db, name), verdict) is not verdict:
+                        raise ValueError(f"{name!r} has two different verdicts: give it one.")
+            for number, verdict in verdicts.items():
+                db.execute("DELETE FROM verdicts WHERE query = ? AND item = ?", (key, number))
+                if verdict is not None:
+                    db.execute("INSERT INTO verdicts VALUES (?, ?, ?)", (key, number, verdict))
+
+    def verdicts(self, query: Any) -> dict[str, bool]:
+        """By id, whether each photo that was judged for this query is right."""
+        key = feedback.query_key(query)
+        with self._store.reading() as db:
+            return {db.record(n).id: right for n, right in feedback.verdicts_on(db, key).items()}
+
+    def suggest(self, photo: Any, column: str | None = None, k: int = 5) -> list[Suggestion]:
+        """The k stored captions or tags that fit a photo best, each with `text` and `score`.
+
+        Parameters
+        ----------
+        photo : id, path, bytes, Pillow image, array of pixels, or vector
+            A string is an id if an item has it, and otherwise a path.
+        column : str, optional
+            Suggest the values of this column, read as `learn` reads labels, and not captions.
+        k : int
+        """
+        check_int("k", k)
+        self._require()
+        vector = self._photo_vector(photo)
+        with self._store.reading() as db:
+            space, new = models.space(db, self._work), {}
+            if column is None:
+                texts, vectors = suggestions.stored_captions(db, space, vector, k)
+            else:
+                tags = phrases.read_tags(db, column, self._separator(db, column))
+                texts = sorted({tag for its in tags.values() for tag in its})
+                if db.setting("image_width"):
+                    vectors = phrases.mean_vectors(db, texts, tags)
+                else:
+                    typed, encoder = map(phrases.as_query, texts), lambda: self._encoder_for(db)
+                    vectors, new = phrases.encode_phrases(db, typed, encoder, self._work)
+            found = suggestions.best_texts(db, space, vector, texts, vectors, k)
+            identity = db.setting("encoder")
+        if new:
+            with suppress(OSError), self._store.writing() as db:  # only a cache
+                if db.setting("encoder") == identity:
+                    phrases.keep_phrases(db, new)
+        return found
+
+    def _photo_vector(self, photo: Any) -> np.ndarray:
+        """The encoder's vector of a stored item, or of a new photo."""
+        with self._store.reading() as db:
+            if isinstance(photo, str | os.PathLike | Integral):
+                name = as_id(photo)
+                if isinstance(photo, Integral) or find_number(db, name) or not os.path.exists(name):
+                    return read_rows(db, np.array([number_of(db, name)]))[0]
+            if not (first := db.value("SELECT min(number) FROM items")):
+                raise ValueError(f"{self.path} is empty, so it has nothing to suggest.")
+            width = read_rows(db, np.array([first])).shape[1]
+        if len(terms := read_terms(image=photo)) != 1:
+            raise ValueError("Suggestions are for one photo: give its id, its file or its picture.")
+        if len(vector := self._encoded(terms[0])) != width:
+            raise ValueError(f"The image vector has {len(vector)} values, but photos have {width}.")
+        return vector.astype(np.float32)
+
+    def _separator(self, db: Connection, column: str) -> str | None:
+        """The one that the last model was given, if it learned from this column."""
+        record = models.record_of(db, number) if (number := models.latest(db)) else {}
+        return record.get("separator") if record.get("labels") == column else None
+
+    def _check_query(self, db: Connection, key: str | bytes) -> None:
+        """Refuse a query that no search of this collection could have."""
+        width = db.setting("text_width") or db.setting("image_width")
+        if isinstance(key, str) and width:
+            raise ValueError(f"{self.path} holds your own features, so its queries are vectors.")
+        if isinstance(key, bytes) and not width:
+            raise ValueError(f"{self.path} has an encoder, so verdicts are on a query's words.")
+        if isinstance(key, bytes):
+            vector = np.frombuffer(key, "<f4")
+            if len(vector) != width or not np.isfinite(vector).all():
+                raise ValueError(f"A query here is {width} finite numbers, not {vector!r:.60}.")

@@ -1,0 +1,90 @@
+"""What `Collection.learn` reports."""
+
+import textwrap
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Self
+
+
+class Suspect(NamedTuple):
+    """A caption that looks wrong: `beaten_by` is the share of photos that fit it better."""
+
+    id: str
+    caption: str | None
+    beaten_by: float
+
+
+@dataclass(frozen=True)
+class Check:
+    """One kind of query, scored from 0 to 1 before learning and with the new model.
+
+    `outcome` is "better" or "worse" if the difference is clear, and otherwise "the same".
+    """
+
+    name: str
+    n: int
+    before: float
+    after: float
+    outcome: str
+
+
+@dataclass
+class Learned:
+    """What `Collection.learn` did. The four scores are the `measure` on the held-out photos."""
+
+    before: float
+    #: The score of search from now on: the candidate's if it was kept, or else `before`.
+    after: float
+    candidate: float
+    untrained: float
+    kept: bool
+    n_train: int
+    n_held_out: int
+    #: How the held-out photos were chosen.
+    held_out: str
+    suspects: list[Suspect] = field(default_factory=list, repr=False)
+    #: "mR" of whole captions or, where there are only labels, "MAP" of those.
+    measure: str = "mR"
+    #: The column that was learned from.
+    labels: str | None = None
+    method: str = ""
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        """The reverse of `record`. Other entries are passed over."""
+        known = {name: value for name, value in record.items() if name in cls.__annotations__}
+        return cls(**known | {"checks": [Check(**check) for check in record.get("checks", ())]})
+
+    def record(self) -> dict[str, Any]:
+        """As JSON's values, without the suspects."""
+        return {name: value for name, value in asdict(self).items() if name != "suspects"}
+
+    def __str__(self) -> str:
+        method = f" by {self.method}" if self.method else ""
+        opening = (
+            f"Learned from {self.n_train:,} photos{method}, and checked on {self.n_held_out:,} "
+            f"others ({self.held_out})."
+        )
+        lines = [textwrap.fill(text, 100) for text in (opening, *self.notes)]
+        if self.checks:
+            width = max(len(check.name) for check in self.checks)
+            lines += ["", f"{'Checked':{width}}  Number  Before  After"]
+            lines += [
+                f"{c.name:{width}}  {c.n:6,}  {c.before:6.2f}  {c.after:5.2f}  {c.outcome}"
+                for c in self.checks
+            ]
+            lines += ["A score is 1 if the right photos always come first.", ""]
+        if self.measure == "mR":
+            lines.append(
+                f"Mean recall (mR) of whole captions: {100 * self.before:.1f} before, "
+                f"{100 * self.candidate:.1f} with the new model."
+            )
+        return "\n".join([*lines, self._conclusion()])
+
+    def _conclusion(self) -> str:
+        if self.kept:
+            return "Search now uses the new model."
+        if worse := [check.name.lower() for check in self.checks if check.outcome == "worse"]:
+            return f"The new model is worse on {worse[0]}, so nothing changed."
+        return "The new model is no better, or within chance, so nothing changed."
