@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageOps
 from playwright.sync_api import sync_playwright
 
 OUTPUT = Path(__file__).parent.parent / "docs" / "images" / "search-page.png"
-QUERY = "/?q=a+red+boat+at+sunset"
+QUERY = "&q=a+red+boat+at+sunset"
 PAINTS = {"red": "#d7372f", "yellow": "#f4c531", "green": "#2f9e5b", "blue": "#2563c9"}
 #: The sky's top and bottom, the sun or moon, and how bright the ground is.
 TIMES = {
@@ -79,10 +79,11 @@ def scene(thing, paint, time, random, side=768):
 def main(folder):
     photos, captions, collection = folder / "photos", folder / "captions.csv", folder / "postcards"
     photos.mkdir(parents=True, exist_ok=True)
-    random, rows = np.random.default_rng(0), [("image", "caption", "ground")]
+    random, rows = np.random.default_rng(0), [("image", "caption", "subject", "ground", "year")]
     for number, (thing, paint, time) in enumerate(product(THINGS, PAINTS, TIMES)):
         scene(thing, paint, time, random).save(photos / f"{number:03}.png")
-        rows.append((f"{number:03}.png", f"A {paint} {thing} {time}", THINGS[thing][0]))
+        caption, year = f"A {paint} {thing} {time}", 1950 + 7 * number % 30
+        rows.append((f"{number:03}.png", caption, thing, THINGS[thing][0], year))
     with captions.open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     xmodal = [sys.executable, "-m", "xmodal"]
@@ -90,7 +91,7 @@ def main(folder):
     serve = [*xmodal, "serve", collection, "--port", "0", "--json"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE) as server, sync_playwright() as driver:
         try:
-            address = json.loads(server.stdout.readline())["url"].rstrip("/") + QUERY
+            address = json.loads(server.stdout.readline())["url"] + QUERY
             flags = [
                 "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
                 "--no-proxy-server",
@@ -99,7 +100,7 @@ def main(folder):
             both = Image.new("RGB", (1100 + 375 + 6, 764), "#8a949c")
             for left, width in ((2, 1100), (1104, 375)):
                 page = browser.new_page(viewport={"width": width, "height": 760})
-                page.goto(address, wait_until="networkidle")
+                page.goto(address)
                 both.paste(Image.open(io.BytesIO(page.screenshot())), (left, 2))
             ImageOps.posterize(both, 6).save(OUTPUT, optimize=True)  # a smaller file
         finally:

@@ -10,13 +10,15 @@ from xmodal._cli.collection import folder, open_collection
 from xmodal._cli.console import examples, note, notes, show, show_json, warn
 
 
-@click.command(epilog=examples("xmodal serve aerial", "xmodal serve aerial --port 8123"))
+@click.command(epilog=examples("xmodal serve aerial", "xmodal serve aerial --port 8123 --edit"))
 @folder
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free one (8000)."
 )
 @click.option("--host", default="127.0.0.1", help="0.0.0.0 opens it to your network (127.0.0.1).")
 @click.option("--allow-host", multiple=True, metavar="NAME", help="Also answer to this host name.")
+@click.option("--edit", is_flag=True, help="Show buttons that store verdicts on results.")
+@click.option("--no-token", is_flag=True, help="Let in whoever can reach the port.")
 @photo_options.running
 @options.common
 def serve(
@@ -24,13 +26,16 @@ def serve(
     port: int,
     host: str,
     allow_host: tuple[str, ...],
+    edit: bool,
+    no_token: bool,
     as_json: bool,
     threads: int | None,
     **given: Any,
 ) -> None:
     """Serve a collection's search page, until Ctrl-C.
 
-    The page only reads, and shows what 'index' and 'learn' change meanwhile.
+    Open the whole address that it prints: its token keeps others out. The page shows what 'index'
+    and 'learn' change meanwhile, and without --edit it only reads.
     """
     from xmodal._core.extras import import_extra
 
@@ -40,13 +45,17 @@ def serve(
 
     note("Loading the collection and its encoder")
 
-    def ready(address: str, exposed: bool) -> None:
-        if exposed:
-            warn("There is no password: whoever can reach this port can see every photo.")
+    def ready(address: str, token: str | None, exposed: bool) -> None:
+        if exposed and no_token:
+            verdicts = " and store verdicts" * edit
+            warn(f"Whoever can reach this port can see every photo{verdicts}.")
+        elif exposed:
+            note("The token and the photos cross your network unencrypted.")
         notes().flush()
         if as_json:
-            return show_json({"url": address})
+            return show_json({"url": address, "token": token})
         show(f"Serving {path} at {address} (Ctrl-C stops it)")
 
     running = photo_options.running_keywords(given, threads) | {"verbose": False}
-    _web.serve(open_collection(path, **running), host, port, allow_host, ready)
+    collection = open_collection(path, **running)
+    _web.serve(collection, host, port, ready, names=allow_host, with_token=not no_token, edit=edit)

@@ -1,4 +1,4 @@
-"""Items kept in SQLite and searched. This is also all that the search page may import."""
+"""Items kept in SQLite and searched."""
 
 from xmodal._collection.collection import Collection
 from xmodal._collection.columns import Column
@@ -6,15 +6,12 @@ from xmodal._collection.filters import read_where
 from xmodal._collection.items import Hit
 from xmodal._collection.suggestions import Suggestion
 from xmodal._collection.terms import MINUS
-from xmodal._core.pictures import PictureError, thumbnail
 
 __all__ = [
     "MINUS",
     "Collection",
     "Column",
     "Hit",
-    "PictureError",
     "Suggestion",
     "read_where",
-    "thumbnail",
 ]

@@ -6,6 +6,7 @@ from xmodal._core.pictures.decoding import (
     grey_pixels,
     location,
     open_picture,
+    pixel_count,
     thumbnail,
 )
 from xmodal._core.pictures.listing import (
@@ -28,6 +29,7 @@ __all__ = [
     "list_pictures",
     "location",
     "open_picture",
+    "pixel_count",
     "scan_folder",
     "thumbnail",
 ]

@@ -74,6 +74,12 @@ def grey_pixels(source: Any) -> np.ndarray:
         return np.asarray(_upright(fromarray(grey_values(image)), image))
 
 
+def pixel_count(source: Any, at_least: int | None = None) -> int:
+    """How many pixels `open_picture` would decode, from the header alone."""
+    with _opened(source, at_least, decode=False) as image:
+        return image.width * image.height
+
+
 def date_taken(source: Any) -> datetime | None:
     """When a photo was taken, if its EXIF data says. No pixels are decoded."""
     with suppress(PictureError), _opened(source, None, decode=False) as image:
