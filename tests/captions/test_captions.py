@@ -93,6 +93,11 @@ def test_quotes_that_do_not_enclose_a_caption_are_part_of_it(read):
     assert read('a.jpg\t"Stop" or "go"').texts == {"a.jpg": ['"Stop" or "go"']}
 
 
+def test_a_last_caption_may_overflow_into_columns_with_no_heading(read):
+    found = read("id,size,title,,\na,M,Tie, Pin,and Set\nb b,L,Hat, red,", caption_column="Title")
+    assert found.texts == {"a.jpg": ["Tie, Pin,and Set"], "b b.jpg": ["Hat, red"]}
+
+
 def test_tag_files(read):
     for content in "a.jpg sky sea\nb b.jpg\n", "a.jpg\tsky\tsea\n", "id,tags\na,sky sea\n":
         assert read(content, "tags.txt").texts == {"a.jpg": ["sky sea"]}

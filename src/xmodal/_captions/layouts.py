@@ -135,12 +135,21 @@ def _from_text(path: Path, lines: list[str], landmarks: Landmarks) -> CaptionTab
         return _from_lines(path, lines, filled, landmarks)
     separator = separator_of(top[header])
     rows = records(path, lines, separator, filled[header], swallows=landmarks.swallows)
-    if len(cells_of(top[header], separator)) == 2:
-        # With two columns, all that follows the name can only be its caption.
+    names = cells_of(top[header], separator)
+    # Unquoted separators belong to a caption that is the only other column, or the last one before
+    # the blank headings that a spreadsheet added for the overflow.
+    has_blanks = len(rows[0].cells) > len(names)
+    if len(names) == 2 or (has_blanks and plain(names[-1]) in landmarks.headings):
         for line, cells in rows:
-            if "".join(cells[2:]).strip() and "\n" not in "".join(cells):
-                cells[1:] = [lines[line - 1].partition(separator)[2]]
+            _rejoin(cells, len(names) - 1, lines[line - 1], separator)
     return _under_header(path, rows, titled=header > 0)
+
+
+def _rejoin(cells: list[str], last: int, line: str, separator: str) -> None:
+    """Make the rest of its line one cell, if a row goes on beyond the last column."""
+    overflows = "".join(cells[last + 1 :]).strip()
+    if overflows and "\n" not in "".join(cells) and separator not in "".join(cells[:last]):
+        cells[last:] = [line.split(separator, last)[last].rstrip(f"{separator} ")]
 
 
 def _top_cells(line: str) -> list[str]:
