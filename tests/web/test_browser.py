@@ -125,7 +125,7 @@ def test_markup_stays_text_and_the_page_fits_a_phone(visit, odd):
     expect(page.get_by_label("folder", exact=True)).to_be_hidden()
     page.locator("summary").tap()
     with page.expect_navigation():
-        page.get_by_label("tone", exact=True).select_option(f"tone={MARKUP}")
+        page.get_by_label("tone", exact=True).select_option(f"tone=={MARKUP}")
     assert page.title() == f"{MARKUP} · c" and page.get_by_text("Nothing matches").is_visible()
     with page.expect_navigation():
         page.get_by_label(f"Remove: Like {ODD_ID}").tap()
@@ -168,12 +168,13 @@ def test_a_click_opens_the_record_and_back_closes_it(visit, odd):
     page.keyboard.press("ArrowRight")
     expect(record.locator("h2")).to_have_text(second)
     record.locator(".similar .open").first.click()
-    expect(record.locator("h2")).to_have_text(odd.search(item=second)[0].id)
+    expect(record.locator("h2")).to_have_text(similar := odd.search(item=second)[0].id)
+    expect(record.locator(".suggested li")).to_have_count(5)
     page.go_back()
     expect(record).to_be_hidden()
-    expect(page.locator(".hits .open").nth(1)).to_be_focused()
+    expect(page.locator(".hits .open").nth(shown(page).index(similar))).to_be_focused()
     page.keyboard.press("Enter")
-    expect(record.locator("h2")).to_have_text(second)
+    expect(record.locator("h2")).to_have_text(similar)
     page.keyboard.press("Escape")
     expect(record).to_be_hidden()
     with page.expect_navigation():

@@ -11,14 +11,15 @@ from xmodal._collection import Collection, Hit
 from xmodal._core.pictures import PictureError
 from xmodal._web import filters, showing
 from xmodal._web.access import Access, protect
-from xmodal._web.query import MAX_LETTERS, MAX_RESULTS, PAGE, Query
-from xmodal._web.records import read_record
-from xmodal._web.searching import ENCODING, Results, Searcher
+from xmodal._web.query import MAX_LETTERS, MAX_RESULTS, PAGE, Query, typed_filter
+from xmodal._web.searching import Results, Searcher
+from xmodal._web.suggesting import suggested_for
 from xmodal._web.thumbnails import SIDES, Thumbnails, version_of
 
 MAX_UPLOAD = 32 << 20
 #: Each result's link repeats the filters only while they have so few letters.
 _MAX_CARRIED = 500
+_N_SIMILAR = 12
 _VERDICTS = ("right", "wrong", "forget")
 
 
@@ -35,7 +36,9 @@ def create_app(
     app, site = Flask(__name__), _Site(collection, access)
     app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    app.jinja_env.globals.update(access=access, link=access.link, can_filter=filters.can_filter)
+    app.jinja_env.globals.update(
+        access=access, link=access.link, typed_filter=typed_filter, can_filter=filters.can_filter
+    )
     app.jinja_env.filters.update(
         bound=filters.bound,
         excerpt=showing.excerpt,
@@ -78,9 +81,15 @@ class _Site:
         return redirect(self.access.link(**Query.read(request.args).parts(**changes)), 303)
 
     def record(self) -> bytes:
-        columns = self.collection.columns(filters.MAX_CHOICES)
-        record = ENCODING.submit(read_record, self.collection, self._item(), columns).result()
-        return self._render("record.html", record=record, columns=columns)
+        """Suggestions can be slow, so the script asks for a `quick` record without them first."""
+        collection, item = self.collection, self._item()
+        return self._render(
+            "record.html",
+            item=item,
+            columns=collection.columns(filters.MAX_CHOICES),
+            similar=collection.search(item=[item.id], k=_N_SIMILAR),
+            suggested=None if "quick" in request.args else suggested_for(collection, item.id),
+        )
 
     def download(self) -> Response:
         hits = self.searcher.results(Query.read(request.args), whole=True).hits

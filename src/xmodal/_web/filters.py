@@ -16,7 +16,7 @@ MAX_CONTROLS = 20
 _MAX_LETTERS = 60
 #: So few values make a useful menu even if most occur once.
 _FEW = 12
-_OPERATOR = re.compile(r"[<>!]?=|[<>]")
+_OPERATOR = re.compile(r"[<>!=]?=|[<>]")
 
 
 @dataclass
@@ -99,8 +99,9 @@ def _shows(control: Control, operator: str, value: str) -> bool:
 
 
 def _parts(typed: str) -> tuple[str, str, str]:
-    found = _OPERATOR.search(typed)
-    return (typed[: found.start()], found[0], typed[found.end() :]) if found else (typed, "", "")
+    if not (found := _OPERATOR.search(typed)):
+        return typed, "", ""
+    return typed[: found.start()].strip(), found[0].replace("==", "="), typed[found.end() :].strip()
 
 
 def _natural(text: str) -> list[tuple[int, str]]:

@@ -35,7 +35,7 @@ class Query:
         for name, value in given.items(multi=True):
             kind, _, column = name.partition(".")
             if kind in FIELDS and column and value.strip():
-                where.append(column + FIELDS[kind] + value.strip())
+                where.append(typed_filter(column, value.strip(), FIELDS[kind]))
         return cls(
             q=[text.strip() for text in given.getlist("q") if text.strip()],
             minus=[text.strip() for text in given.getlist("minus") if text.strip()],
@@ -76,6 +76,12 @@ class Query:
         """The address's parts, with some replaced. It starts from the first page unless told."""
         changed, usual = replace(self, **{"k": PAGE, "start": 0} | changes), vars(Query())
         return {name: value for name, value in vars(changed).items() if value != usual[name]}
+
+
+def typed_filter(column: str, value: str, operator: str = "=") -> str:
+    """A filter as `read_where` takes it. A value such as "<5" must not join the operator."""
+    doubled = operator == "=" and value.startswith(("<", ">", "="))
+    return column + ("==" if doubled else operator) + value
 
 
 def _whole(text: str) -> int:

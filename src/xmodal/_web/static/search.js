@@ -73,8 +73,7 @@ async function show(url) {
   viewed.ariaBusy = true;
   let content;
   try {
-    const answer = await fetch(url, { signal });
-    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    const page = await pageAt(`${url}&quick=1`, signal);
     content = page.querySelector(".record") ?? paragraph((page.querySelector("#message") ?? page.body).textContent);
   } catch {
     if (signal.aborted) return;
@@ -82,8 +81,18 @@ async function show(url) {
   }
   viewed.replaceChildren(content);
   viewed.ariaBusy = false;
+  byId("viewing").textContent = (content.querySelector("h2") ?? content).textContent;
   viewer.scrollTo(0, 0);
   if (!viewer.contains(document.activeElement) || document.activeElement.disabled) byId("close").focus();
+  // Suggestions are costly, so none are asked for while one only passes through the results.
+  await new Promise((resolve) => setTimeout(resolve, 150));
+  const whole = await pageAt(url, signal).catch(() => null);
+  content.querySelector(".facts")?.append(whole?.querySelector(".suggested") ?? "");
+}
+
+async function pageAt(url, signal) {
+  const answer = await fetch(url, { signal });
+  return new DOMParser().parseFromString(await answer.text(), "text/html");
 }
 
 function paragraph(text) {
