@@ -31,8 +31,8 @@ SANITIZER = ["-fsanitize=address", "-g"] if CHECKED else []
 VARIANTS = {"portable": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
-    VARIANTS["avx2"] = ["/arch:AVX2"] if MSVC else ["-mavx2", "-mfma"]
-    VARIANTS["avx512"] = ["/arch:AVX512"] if MSVC else ["-mfma", *AVX512]
+    VARIANTS["avx2"] = ["/arch:AVX2"] if MSVC else ["-mavx2", "-mfma", "-mf16c"]
+    VARIANTS["avx512"] = ["/arch:AVX512"] if MSVC else ["-mfma", "-mf16c", *AVX512]
 
 
 def widest_here() -> str:

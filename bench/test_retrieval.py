@@ -162,8 +162,9 @@ def test_top_10_where_the_bound_is_weak(race, small, kind, who):
     sizes = (20, 5000) if small else (500, 40_000)
     queries, gallery = (hard_rows(kind, n_rows, 200) for n_rows in sizes)
     index = xm.Index(gallery, "cosine" if kind != "lengths" else "euclidean", n_threads=1)
-    assert index._items.codes
+    assert index._snapshot.prepared.int8
     if who != "xmodal":
-        index._items = replace(index._items, codes=None)
+        prepared = replace(index._snapshot.prepared, int8=None)
+        index._snapshot = replace(index._snapshot, prepared=prepared)
     work = f"Exact top-10, 500 × 40,000 × 200, {HARD[kind]}"
     race(work, who, lambda: index.search(queries, 10))

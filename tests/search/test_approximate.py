@@ -6,7 +6,6 @@ import pytest
 import xmodal as xm
 from tests.reference import retrieval as reference
 from tests.search.test_index import assert_same, rows
-from xmodal._search.clusters import Points
 from xmodal._search.spaces import METRICS
 
 
@@ -68,17 +67,10 @@ def test_queries_of_another_scale(metric, size, ratio):
 def test_an_index_is_not_clustered_again_when_it_is_loaded(tmp_path, monkeypatch):
     index = xm.Index(rows(2000, width=8), approximate=True, target_recall=0.5)
     xm.save(index.add(rows(900, width=8)), tmp_path / "index")
-    monkeypatch.delattr(Points, "nearest")
+    monkeypatch.delattr("xmodal._search.ivf.kmeans.Centres.nearest")
     loaded = xm.load(tmp_path / "index")
     assert loaded.target_recall == 0.5
     assert_same(loaded.search(rows(50, width=8)), index.search(rows(50, width=8)))
-
-
-@pytest.mark.parametrize("numbers", [np.zeros(99, np.uint32), np.uint32([98]), np.zeros(9)])
-def test_saved_lists_are_checked(numbers):
-    state = xm.Index(rows(98), approximate=True)._state()
-    with pytest.raises(ValueError, match="lists of the index do not fit its 98 items"):
-        xm.Index._from_state(state | {"lists": numbers})
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean", "hamming"])

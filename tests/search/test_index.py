@@ -152,7 +152,7 @@ def test_adding_loses_nothing():
 def test_adding_row_by_row_seldom_moves_the_gallery():
     index, places = xm.Index(rows(100)), []
     for row in rows(200):
-        places.append(index.add(row)._items.rows.ctypes.data)
+        places.append(index.add(row)._snapshot.contents.rows.ctypes.data)
     assert np.count_nonzero(np.diff(places)) < 5
 
 

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
-from importlib import metadata
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, TypeAlias
@@ -52,7 +51,12 @@ _DAMAGE = (
     ValueError,
 )
 
-_version_of = cache(metadata.version)
+
+@cache
+def _version_of(package: str) -> str:
+    from importlib import metadata  # which is slow to import, and only writing needs
+
+    return metadata.version(package)
 
 
 @contextmanager

@@ -5,9 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-
-from xmodal._core.matrices import checked_sparse
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
@@ -48,6 +45,8 @@ class Codec:
             return self._encode_dict(value, where)
         if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in self.KINDS + "OT":
             return self._encode_array(value, where)
+        from scipy import sparse  # not before, so that a file of dense arrays opens quickly
+
         if sparse.issparse(value):
             value = value if value.format == "csc" else value.tocsr()
             parts = {name: self.encode(getattr(value, name), where) for name in _SPARSE_PARTS}
@@ -77,8 +76,7 @@ class Codec:
                 return np.fromiter(self.decode(items), object, len(items)).reshape(shape)
             case {"type": "sparse", "layout": "csr" | "csc" as layout, "shape": [rows, columns]}:
                 parts = tuple(self.decode(node[name]) for name in _SPARSE_PARTS)
-                form = sparse.csr_array if layout == "csr" else sparse.csc_array
-                return checked_sparse(form(parts, shape=(rows, columns)))
+                return _sparse_matrix(layout, parts, (rows, columns))
             case {"type": _}:
                 return self._decode_other(node)
             case dict():
@@ -116,6 +114,15 @@ def number_type(name: str) -> Any:
     if dtype.kind not in "biuf":
         raise ValueError(f"{name!r} is not a type of number.")
     return dtype.type
+
+
+def _sparse_matrix(layout: str, parts: tuple[np.ndarray, ...], shape: tuple[int, int]) -> Any:
+    from scipy import sparse
+
+    from xmodal._core.matrices import checked_sparse
+
+    form = sparse.csr_array if layout == "csr" else sparse.csc_array
+    return checked_sparse(form(parts, shape=shape))
 
 
 def _as_slice(matrix: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ import numpy as np
 
 from xmodal._evaluation import measures
 from xmodal._evaluation.ranking import Ranking
-from xmodal._search import sifting
-from xmodal._search.nearest import MANY_QUERIES, nearest
+from xmodal._search.nearest import is_worth_searching, nearest
 
 
 def hit_chances(ranking: Ranking, k: Any) -> np.ndarray:
@@ -35,5 +34,5 @@ def hit_chances(ranking: Ranking, k: Any) -> np.ndarray:
 def _is_searchable(ranking: Ranking, depth: int) -> bool:
     sides = ranking.queries, ranking.gallery
     held = not any(side.sparse or side.distributed for side in sides)
-    large = len(sides[0]) >= MANY_QUERIES and ranking.n_items >= sifting.ITEMS_A_RESULT * depth
+    large = is_worth_searching(len(sides[0]), ranking.n_items, depth)
     return held and large and ranking.metric != "hamming" and not ranking.leave_out

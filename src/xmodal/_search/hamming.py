@@ -6,7 +6,7 @@ from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
 
 #: The most queries in one task, and the most results. Fewer queries than `FEW` don't repay the
-#: turning of the gallery.
+#: transposing of the gallery.
 TASK_QUERIES, TASK_RESULTS, FEW = 1024, 1 << 21, 10
 #: One task compares about this many words, so Ctrl-C is soon noticed. Threads share no less than
 #: the smaller number.

@@ -1,30 +1,32 @@
 """Searching a gallery of embeddings."""
 
 import threading
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
+from xmodal._core.files import PathLike
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
-from xmodal._core.threads import resolve_threads
 from xmodal._core.work import Work
-from xmodal._search import spaces, store
-from xmodal._search.approximate import Lists
-from xmodal._search.exact import Items, top_k
-from xmodal._search.nearest import as_scores, cost_type
+from xmodal._search import inputs, spaces, state
+from xmodal._search.contents import NO_ROWS, Contents
+from xmodal._search.folder import Folder
+from xmodal._search.nearest import as_scores
 from xmodal._search.reranking import rerank
+from xmodal._search.snapshot import Snapshot
+from xmodal._search.storage import MEMORY, Storage
 
-#: An approximate index is clustered again once it has grown by this factor.
-REGROWTH = 4
 TARGET_RECALL = 0.95
 
 
 class Index:
     """A gallery of embeddings, searched for the items nearest to each query.
 
-    Search is exact unless `approximate` is set. Several threads may search and add at once.
+    Search is exact unless `approximate` is set or `queries` are given. Several threads may search
+    and change an index at once.
 
     Parameters
     ----------
@@ -35,14 +37,21 @@ class Index:
         and are packed into bits.
     ids : array of shape (n_items,), optional
         Whole numbers or strings, which `search` returns in place of row numbers.
-    approximate : bool
-        Cluster the gallery into about √n lists, and search only those nearest to each query.
-        `recall` measures how much that misses.
+    approximate : bool, optional
+        File the items in inverted lists, and scan only those that may hold a query's best. Scores
+        stay exact, but items may be missed: `recall` measures how many. By default, True if there
+        are `queries`.
+    queries : matrix of shape (n_queries, width), optional
+        Typical queries, such as the embeddings of a thousand captions. The approximate index is
+        built and calibrated for them, which makes it faster for queries from another view.
+    path : str or path, optional
+        A new or empty folder in which to keep the index, which may then be larger than memory.
+        Every change is written at once. `Index.open` opens it again.
     target_recall : float
-        The share of the exact top k that an approximate search aims to find, on average. Each query
-        reads lists until it expects to have that. It may be changed later.
+        The share of the exact top k that an approximate search aims to find, on average. With 1 it
+        is exact. It may be changed later.
     n_probes : int, optional
-        Read this many lists, whatever the recall. It may be changed later.
+        Scan about `n_probes` × √n of the n items, whatever the recall. It may be changed later.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional
@@ -56,77 +65,153 @@ class Index:
     (array([[0., 5.]]), array([['near', 'far']], dtype='<U4'))
     """
 
-    _items: Items
-    _lists: Lists | None
-
     def __init__(
         self,
         gallery: Any,
         metric: str = "cosine",
         ids: Any = None,
         *,
-        approximate: bool = False,
+        approximate: bool | None = None,
+        queries: Any = None,
+        path: PathLike | None = None,
         target_recall: float = TARGET_RECALL,
         n_probes: int | None = None,
         n_threads: int | None = None,
         verbose: bool | None = None,
     ) -> None:
-        check_choice("approximate", approximate, (False, True))
-        self.target_recall, self.n_probes = target_recall, n_probes
-        self.n_threads, self.verbose = n_threads, verbose
-        self._effort()
-        self._fill(gallery, metric, ids)
-        if approximate:
-            self._lists = Lists.cluster(self._items, len(self), self._work)
-        else:
-            self._items = store.with_codes(self._items, self._work)
-
-    def _fill(self, gallery: Any, metric: str, ids: Any) -> None:
+        check_choice("approximate", approximate, (None, False, True))
         check_choice("metric", metric, spaces.METRICS)
-        rows = Rows(gallery, "gallery")
+        self._set_up(None if path is None else Folder(path), target_recall, n_probes)
+        self.n_threads, self.verbose = n_threads, verbose
+        rows, work = Rows(gallery, "gallery"), self._work
         spaces.check_gallery(rows)
-        self._width, self._lock = rows.shape[1], threading.Lock()
-        self._ids = None if ids is None else store.read_ids(ids, len(rows))
-        self._items = store.describe(store.read(rows, metric, rows.dtype), metric)
-        self._lists = None
+        ids = None if ids is None else inputs.read_ids(ids, len(rows))
+        approximate = queries is not None if approximate is None else approximate
+        no_rows = inputs.no_rows(rows, metric, keep_half=approximate or path is not None)
+        empty = Contents.empty(metric, rows.shape[1], no_rows, ids)
+        sample = empty.read(NO_ROWS)
+        if queries is not None:
+            sample = inputs.read_sample(queries, metric, empty.width, no_rows.dtype)
+
+        def build(storage: Storage) -> Snapshot:
+            contents = empty.added(rows, ids, storage)
+            kept = storage.keep(sample) if approximate else None
+            return Snapshot.built(contents, kept, storage, work)
+
+        if self._folder is None:
+            self._snapshot = build(MEMORY)
+        else:
+            with self._folder.creating():
+                self._commit(self._folder, build(self._folder))
+
+    def _set_up(self, folder: Folder | None, target_recall: float, n_probes: int | None) -> None:
+        self._folder, self._stamp, self._lock = folder, "", threading.Lock()
+        self.target_recall, self.n_probes = target_recall, n_probes
+        self._target()
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        verify: bool | None = None,
+        n_threads: int | None = None,
+        verbose: bool | None = None,
+    ) -> Self:
+        """The index that was built with this `path`. Its files are mapped, not read.
+
+        It shows the folder as it was when it was opened, or after its own last change, whatever
+        other processes write meanwhile. Searching needs no permission to write.
+
+        Parameters
+        ----------
+        path : str or path
+        verify : bool, optional
+            Whether to hold all the files against their checksums, or none. By default the smallest
+            are, up to 256 MB in all. Their sizes are always checked.
+        n_threads, verbose
+            As for a new index.
+
+        Raises
+        ------
+        ValueError
+            If the index is damaged, or has a newer format.
+        """
+        check_choice("verify", verify, (None, False, True))
+        index, folder = cls.__new__(cls), Folder(path)
+
+        def restore(saved: state.State) -> Snapshot:
+            index._set_up(folder, saved["target_recall"], saved["n_probes"])
+            return state.from_folder(saved)
+
+        index._stamp, index._snapshot = folder.read(restore, verify)
+        index.n_threads, index.verbose = n_threads, verbose
+        return index
 
     @property
     def metric(self) -> str:
         """How embeddings are compared."""
-        return self._items.metric
+        return self._snapshot.contents.metric
 
     @property
     def ids(self) -> np.ndarray:
-        """A copy of the items' ids, or their row numbers, in the gallery's order."""
-        return np.arange(len(self)) if self._ids is None else self._ids.copy()
+        """A copy of the items' ids, in the gallery's order.
+
+        Without `ids`, an item's id is the row number that it was added with.
+        """
+        contents = self._snapshot.contents
+        return contents.keys.copy() if contents.order is None else contents.keys[contents.order]
 
     def __len__(self) -> int:
-        return len(self._items.rows)
+        return len(self._snapshot.contents)
 
     def __repr__(self) -> str:
-        kind = ", approximate=True" if self._lists else ""
-        return f"Index({len(self):,} × {self._width}, metric={self.metric!r}{kind})"
+        width, kind = self._snapshot.contents.width, ""
+        if self._snapshot.lists:
+            kind += ", approximate=True"
+        if self._folder:
+            kind += f", path={str(self._folder.path)!r}"
+        return f"Index({len(self):,} × {width}, metric={self.metric!r}{kind})"
 
     def add(self, gallery: Any, ids: Any = None) -> Self:
         """Put more rows at the end of the gallery. They need `ids` if the index has them."""
         rows = Rows(gallery, "The addition")
-        spaces.check_width(rows, self._width)
-        if (ids is None) != (self._ids is None):
-            need = "has ids, so new rows need them" if ids is None else "was made without ids"
-            raise ValueError(f"This index {need}.")
-        ids = None if ids is None else store.read_ids(ids, len(rows), self._ids)
-        if not len(rows):
-            return self
-        values = store.read(rows, self.metric, np.result_type(rows.dtype, self._items.scales))
-        with self._lock:
-            items, lists = store.extended(self._items, values), self._lists
-            all_ids = None if self._ids is None else store.append(self._ids, ids)
-            if not lists:
-                items = store.with_codes(items, self._work, self._items)
-            elif len(items.rows) >= REGROWTH * lists.n_trained:
-                lists = Lists.cluster(items, len(items.rows), self._work)
-            self._ids, self._items, self._lists = all_ids, items, lists
-        return self
+
+        def add(contents: Contents, storage: Storage) -> Contents:
+            spaces.check_width(rows, contents.width)
+            if (ids is None) != (contents.ids is None):
+                need = "has ids, so new rows need them" if ids is None else "was made without ids"
+                raise ValueError(f"This index {need}.")
+            new_ids = None if ids is None else inputs.read_ids(ids, len(rows), contents.ids)
+            return contents.added(rows, new_ids, storage) if len(rows) else contents
+
+        return self._change(add)
+
+    def remove(self, ids: Any) -> Self:
+        """Take out every item that has one of these ids. The others keep theirs.
+
+        An id that no item has is a ValueError, and then nothing is removed.
+        """
+
+        def remove(contents: Contents, storage: Storage) -> Contents:
+            wanted = inputs.read_ids(ids, None, contents.keys)
+            return contents.removed(wanted, storage) if len(wanted) else contents
+
+        return self._change(remove)
+
+    def update(self, gallery: Any, ids: Any) -> Self:
+        """Give the items with these ids new rows. They keep their places in the gallery.
+
+        An id that no item has, or that several have, is a ValueError, and then nothing is changed.
+        """
+        rows = Rows(gallery, "The update")
+
+        def update(contents: Contents, storage: Storage) -> Contents:
+            spaces.check_width(rows, contents.width)
+            wanted = inputs.read_ids(ids, len(rows), contents.keys)
+            return contents.updated(rows, wanted, storage) if len(rows) else contents
+
+        return self._change(update)
 
     def search(
         self, queries: Any, k: int = 10, *, among: Any = None
@@ -140,15 +225,17 @@ class Index:
         k : int
             If the gallery is smaller, all of it is returned.
         among : boolean array of shape (n_items,), optional
-            Search only these items, and always exactly. If they are fewer than k, all are returned.
+            Search only these items: one value for each entry of `ids`. If they are fewer than k,
+            all are returned.
 
         Returns
         -------
         scores, ids : arrays of shape (n_queries, k)
             Scores are similarities for cosine and dot, and distances for euclidean and hamming.
         """
-        costs, places = self._top_k(queries, k, self._lists is not None and among is None, among)
-        return as_scores(costs, self.metric), places if self._ids is None else self._ids[places]
+        snapshot = self._snapshot
+        costs, rows = self._top_k(snapshot, queries, k, self._target(), among)
+        return as_scores(costs, snapshot.contents.metric), snapshot.contents.keys[rows]
 
     def rerank(
         self,
@@ -188,104 +275,110 @@ class Index:
             )
         check_choice("metric", metric, ("dot", "cosine", "euclidean"))
         count = max(check_int("k", k), check_int("n_candidates", n_candidates))
-        _, places = self._top_k(codes, count, self._lists is not None)
+        snapshot = self._snapshot
+        contents = snapshot.contents
+        places = contents.positions_of(self._top_k(snapshot, codes, count, self._target())[1])
         if gallery is None:
-            bits = Rows(store.unpacked(self._items.rows.view(np.uint8), self._width), "gallery")
+            bits = Rows(inputs.unpacked(contents.rows.view(np.uint8), contents.width), "gallery")
+            bits = bits if contents.order is None else bits.take(contents.order)
             gallery = bits.map(lambda block: 2 * block - 1)
         queries, gallery = Rows(queries, "queries"), Rows(gallery, "gallery")
         spaces.check_width(queries, gallery.shape[1])
-        if (len(queries), len(gallery)) != (len(places), len(self)):
+        if (len(queries), len(gallery)) != (len(places), len(contents)):
             raise ValueError(
-                f"There are codes of {len(places):,} queries and {len(self):,} items, but real "
+                f"There are codes of {len(places):,} queries and {len(contents):,} items, but real "
                 f"values of {len(queries):,} and {len(gallery):,}."
             )
         costs, places = rerank(queries, gallery, places, k, metric, self._work)
-        return as_scores(costs, metric), places if self._ids is None else self._ids[places]
+        return as_scores(costs, metric), contents.keys[contents.rows_at(places)]
 
     def recall(self, queries: Any, k: int = 10) -> float:
         """The share of `search`'s results that are as good as the exact k best.
 
         It runs an exact search, so give a sample of typical queries. An exact index scores 1.
         """
-        exact, _ = self._top_k(queries, k, False)
-        if not len(exact):
-            raise ValueError("Recall needs at least one query.")
-        found, _ = self._top_k(queries, k, self._lists is not None)
+        snapshot = self._snapshot
+        exact, _ = self._top_k(snapshot, queries, k, None)
+        if not exact.size:
+            raise ValueError("Recall needs at least one query and one item.")
+        found, _ = self._top_k(snapshot, queries, k, self._target())
         return float(np.mean(found <= exact[:, -1:]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._from_state, (self._state(),)
 
-    def _state(self) -> dict[str, Any]:
-        """All that `_from_state` needs, as arrays and plain values. Codes stay packed."""
-        with self._lock:
-            rows, lists = self._items.rows, self._caught_up()
-            return {
-                "metric": self.metric,
-                "width": self._width,
-                "gallery": rows.view(np.uint8) if self.metric == "hamming" else rows,
-                "ids": self._ids,
-                "n_clustered": lists.n_trained if lists else None,
-                "lists": lists.numbers if lists else None,
-                "target_recall": self.target_recall,
-                "n_probes": self.n_probes,
-                "n_threads": self.n_threads,
-                "verbose": self.verbose,
-            }
+    def _state(self) -> state.State:
+        """All that `_from_state` needs, as arrays and plain values."""
+        names = "target_recall", "n_probes", "n_threads", "verbose"
+        return state.of_file(self._snapshot) | {name: getattr(self, name) for name in names}
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        """The index that `_state` describes, checked like any other input.
-
-        Version 0.1 saved no lists and no target, so its approximate indexes are clustered here.
-        """
-        gallery, width = state["gallery"], check_int("width", state["width"])
-        if state["metric"] == "hamming":
-            gallery = store.unpacked(np.asarray(gallery), width)
-        options = {name: state[name] for name in ("n_probes", "n_threads", "verbose")}
-        options["target_recall"] = state.get("target_recall", TARGET_RECALL)
-        if state["n_clustered"] is None:
-            return cls(gallery, state["metric"], state["ids"], **options)
+    def _from_state(cls, saved: state.State) -> Self:
+        """The index that `_state` describes, in memory. Version 0.1 saved no target."""
         index = cls.__new__(cls)
-        vars(index).update(options)
-        index._effort()
-        index._fill(gallery, state["metric"], state["ids"])
-        n_trained = min(check_int("n_clustered", state["n_clustered"]), len(index))
-        if "lists" in state:
-            numbers = store.read_list_numbers(state["lists"], len(index))
-            index._lists = Lists(index._items, numbers, n_trained, index._work)
-        else:
-            index._lists = Lists.cluster(index._items, n_trained, index._work)
+        index._set_up(None, saved.get("target_recall", TARGET_RECALL), saved["n_probes"])
+        index.n_threads, index.verbose = saved["n_threads"], saved["verbose"]
+        index._snapshot = state.from_file(saved, index._work)
         return index
 
     @property
     def _work(self) -> Work:
-        return Work(self.n_threads, self.verbose)
+        n_threads = None if self.n_threads is None else check_int("n_threads", self.n_threads)
+        return Work(n_threads, self.verbose)
 
-    def _effort(self) -> tuple[int | None, float]:
-        """Check the settings that a user may change. Returns those of an approximate search."""
-        resolve_threads(self.n_threads)
+    def _target(self) -> tuple[float, int | None]:
+        """The settings of an approximate search, which a user may have changed, checked."""
         n_probes = None if self.n_probes is None else check_int("n_probes", self.n_probes)
-        return n_probes, check_float("target_recall", self.target_recall, positive=True, most=1)
+        return check_float("target_recall", self.target_recall, positive=True, most=1), n_probes
 
-    def _caught_up(self) -> Lists | None:
-        """The lists, with what has been added filed. The caller holds the lock."""
-        self._lists = self._lists and self._lists.caught_up(self._items, self._work)
-        return self._lists
+    def _change(self, change: Callable[[Contents, Storage], Contents]) -> Self:
+        """Make a change whole or not at all. On disk it follows those of other processes."""
+        with self._lock:
+            if (folder := self._folder) is None:
+                self._snapshot = self._changed(change, MEMORY)
+                return self
+            with folder.writing():
+                if folder.stamp() != self._stamp:
+                    stamp, self._snapshot = folder.read(state.from_folder, verify=False)
+                    self._stamp = stamp
+                self._commit(folder, self._changed(change, folder))
+        return self
+
+    def _changed(
+        self, change: Callable[[Contents, Storage], Contents], storage: Storage
+    ) -> Snapshot:
+        snapshot = self._snapshot
+        contents = change(snapshot.contents, storage)
+        rebuilding = snapshot.needs_rebuilding(contents)
+        if self._folder and (rebuilding or contents.is_wider_than(snapshot.contents)):
+            self._folder.verify()  # copies of damaged files would get sound checksums
+        if rebuilding:
+            return snapshot.rebuilt(contents, storage, self._work)
+        return snapshot.caught_up(contents, storage, self._work)
+
+    def _commit(self, folder: Folder, snapshot: Snapshot) -> None:
+        recall, n_probes = self._target()
+        settings = {"target_recall": recall, "n_probes": n_probes}
+        stamp = folder.commit(state.of_folder(snapshot) | settings)
+        self._snapshot = snapshot
+        self._stamp = stamp
 
     def _top_k(
-        self, queries: Any, k: int, approximate: bool, among: Any = None
+        self,
+        snapshot: Snapshot,
+        queries: Any,
+        k: int,
+        target: tuple[float, int | None] | None,
+        among: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        rows, items, lists = Rows(queries, "queries"), self._items, None
-        if approximate:
-            with self._lock:
-                items, lists = self._items, self._caught_up()
-        among = None if among is None else store.read_mask(among, len(items.rows))
-        k = min(check_int("k", k), len(items.rows) if among is None else int(among.sum()))
-        spaces.check_width(rows, self._width)
-        require_memory(len(rows) * k * 24, f"{k:,} results for {len(rows):,} queries")
-        values = store.read(rows, self.metric, rows.dtype)
-        dtype = cost_type(items, values)
-        if lists:
-            return lists.top_k(items, values, k, dtype, self._effort(), self._work)
-        return top_k(items, values, k, dtype, self._work, among)
+        contents, k = snapshot.contents, check_int("k", k)
+        values, dtype = inputs.read_queries(
+            queries, contents.metric, contents.width, contents.rows.dtype
+        )
+        among = None if among is None else inputs.read_mask(among, len(contents))
+        if len(values) > 1:
+            depth = min(k, len(contents) if among is None else int(np.count_nonzero(among)))
+            require_memory(
+                len(values) * depth * 24, f"{depth:,} results for {len(values):,} queries"
+            )
+        return snapshot.top_k(values, k, dtype, target, among, self._work)

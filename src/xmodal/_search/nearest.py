@@ -4,11 +4,11 @@ import numpy as np
 
 from xmodal._core.matrices import squared_lengths
 from xmodal._core.work import SERIAL, Work
-from xmodal._search import store
-from xmodal._search.exact import Items, top_k
-from xmodal._search.sifting import ITEMS_A_RESULT
+from xmodal._search.exact import top_k
+from xmodal._search.int8_filter import ITEMS_A_RESULT
+from xmodal._search.prepared import PreparedRows, check_lengths, describe, with_int8
 
-#: For fewer queries, making the codes takes longer than they save.
+#: For fewer queries, making the int8 filter takes longer than it saves.
 MANY_QUERIES = 256
 
 
@@ -17,14 +17,14 @@ def is_worth_searching(n_queries: int, n_items: int, k: int) -> bool:
     return n_queries >= MANY_QUERIES and n_items >= ITEMS_A_RESULT * k
 
 
-def prepare(gallery: np.ndarray, metric: str, work: Work = SERIAL) -> Items:
+def prepare(gallery: np.ndarray, metric: str, work: Work = SERIAL) -> PreparedRows:
     """A gallery for many calls of `nearest`. It refers to the array, which must stay as it is."""
-    return store.with_codes(store.describe(gallery, metric), work)
+    return with_int8(describe(gallery, metric), work)
 
 
 def nearest(
     queries: np.ndarray,
-    gallery: np.ndarray | Items,
+    gallery: np.ndarray | PreparedRows,
     k: int,
     metric: str,
     work: Work,
@@ -35,21 +35,22 @@ def nearest(
     Arrays are finite, C-ordered floats, or for Hamming distance as `spaces.pack_bits` gives them.
     With a mask only the `allowed` rows are searched. If there are fewer than k, all are returned.
     """
-    items = gallery if isinstance(gallery, Items) else store.describe(gallery, metric)
+    items = gallery if isinstance(gallery, PreparedRows) else describe(gallery, metric)
     if items is not gallery and len(queries) >= MANY_QUERIES:
-        items = store.with_codes(items, work)
+        items = with_int8(items, work)
     k = min(k, len(items.rows) if allowed is None else int(np.count_nonzero(allowed)))
-    costs, places = top_k(items, queries, k, cost_type(items, queries), work, allowed)
+    dtype = cost_type(metric, items.rows.dtype, queries)
+    costs, places = top_k(items, queries, k, dtype, work, allowed)
     return as_scores(costs, metric), places
 
 
-def cost_type(items: Items, queries: np.ndarray) -> np.dtype:
+def cost_type(metric: str, stored: np.dtype, queries: np.ndarray) -> np.dtype:
     """The precision of the costs. Queries whose products would overflow are refused."""
-    if items.metric == "hamming":
-        return items.scales.dtype
-    if items.metric != "cosine":
-        store.check_lengths(squared_lengths(queries, np.float64), items.rows.dtype, "queries")
-    return np.result_type(items.rows, queries)
+    if metric == "hamming":
+        return np.dtype(np.float32)
+    if metric != "cosine":
+        check_lengths(squared_lengths(queries, np.float64), stored, "queries")
+    return np.result_type(stored, queries)
 
 
 def as_scores(costs: np.ndarray, metric: str) -> np.ndarray:

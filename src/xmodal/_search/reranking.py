@@ -22,11 +22,11 @@ def rerank(
     def score(block: slice) -> None:
         distinct, where = np.unique(places[block], return_inverse=True)
         items = read(gallery, distinct)[where.reshape(places[block].shape)]
-        probes = read(queries, block)[:, None]
+        asked = read(queries, block)[:, None]
         if metric == "euclidean":
-            costs[block] = np.linalg.norm(items - probes, axis=2)
+            costs[block] = np.linalg.norm(items - asked, axis=2)
         else:
-            costs[block] = -(items * probes).sum(axis=2)
+            costs[block] = -(items * asked).sum(axis=2)
 
     work.map(score, split(len(queries), block_rows(8 * places.shape[1] * gallery.shape[1])))
     return in_order(costs, places, k)

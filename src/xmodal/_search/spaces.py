@@ -1,6 +1,6 @@
 """The four ways to compare embeddings, and what search and evaluation both do to rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -47,7 +47,11 @@ def read_rows(parts: Sequence[Rows], dtype: np.dtype, copies: int) -> np.ndarray
 
 def pack_bits(rows: Rows) -> np.ndarray:
     """Codes of ±1, or of 0 and 1, as rows of 64-bit words."""
-    packed = np.zeros((len(rows), -(-rows.shape[1] // 64) * 8), np.uint8)
+    return np.concatenate([np.zeros((0, -(-rows.shape[1] // 64)), np.uint64), *packed_blocks(rows)])
+
+
+def packed_blocks(rows: Rows) -> Iterator[np.ndarray]:
+    """`pack_bits`, block by block."""
     off = None
     for block in rows.blocks():
         values = dense(rows[block])
@@ -63,8 +67,9 @@ def pack_bits(rows: Rows) -> np.ndarray:
                 "bytes with np.unpackbits(X, axis=1)."
             )
         bits = np.packbits(on, axis=1)
-        packed[block, : bits.shape[1]] = bits
-    return packed.view(np.uint64)
+        packed = np.zeros((len(bits), -(-rows.shape[1] // 64) * 8), np.uint8)
+        packed[:, : bits.shape[1]] = bits
+        yield packed.view(np.uint64)
 
 
 def centre_of(gallery: np.ndarray) -> np.ndarray:

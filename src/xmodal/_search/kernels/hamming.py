@@ -1,6 +1,6 @@
 """Hamming distances between packed codes: the nearest items, and the items at each distance.
 
-For many queries the gallery is turned on its side, a group at a time, so that one vector holds one
+For many queries the gallery is transposed, a group at a time, so that one vector holds one
 bit of every item. Adding such vectors digit by digit counts for the whole group at once, with
 nothing but and, or and xor.
 """
@@ -83,7 +83,7 @@ def _reaching(_: Any, planes: Any, start: Any, chosen: Any, least: Any, out: Any
 
 
 @kernel(inner=True)
-def _turn(gallery: Array, first: int, planes: Array) -> None:
+def _transpose(gallery: Array, first: int, planes: Array) -> None:
     """Plane b gets bit b of each item of a group. The last 64 get the item's number of zeros."""
     n_words = gallery.shape[1]
     for j in range(min(64 * LANES, len(gallery) - first)):
@@ -148,7 +148,7 @@ def scan_planes(
     """
     n_bits, planes, marks = 64 * gallery.shape[1], room[LANES:], room[:LANES]
     for first in range(0, len(gallery), 64 * LANES):
-        _turn(gallery, first, planes)
+        _transpose(gallery, first, planes)
         for q in range(len(queries)):
             least = sizes[q] + n_bits + 1 - (heaps[q, 0] >> PLACE_BITS)
             if not _reaching(planes, n_bits, ones[q, : sizes[q]], least, marks):

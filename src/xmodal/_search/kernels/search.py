@@ -125,7 +125,7 @@ def select(
 
 
 @kernel()
-def settle(
+def score_survivors(
     metric: int,
     survivors: tuple[Array, Array],
     start: int,
@@ -135,15 +135,14 @@ def settle(
     limits: Array,
     queries: Array,
     gallery: Array,
-    order: Array,
     costs: Array,
     places: Array,
 ) -> tuple[int, int]:
-    """Score, drop or keep the `survivors` of a `sieve.Sieve` from `start` to `stop`.
+    """Score, drop or keep the `survivors` of a `int8_scan.Scan` from `start` to `stop`.
 
     Those whose estimate beats the query's limit go to the heaps, which lowers the `limits`. Those
     whose bound alone does are kept, unless `everything` is to be scored: most will not beat the
-    final limit. Item i is the gallery's row ``order[i]``, or row i if `order` is empty.
+    final limit.
 
     Returns where the kept ones end, and how many were scored in vain.
     """
@@ -152,7 +151,7 @@ def settle(
     for i in range(uint64(start), uint64(stop)):
         q, item, lower, estimate = pairs[i, 0], pairs[i, 1], bounds[i, 0], bounds[i, 1]
         if (lower if everything else estimate) < limits[q]:
-            place = np.int64(order[item] if len(order) else item)
+            place = np.int64(item)
             costs[q, k] = _cost(metric, queries, np.int64(q), gallery, place)
             in_vain += not offer(costs, places, np.int64(q), place)
             limits[q] = _as_estimate(metric, costs[q, 0]) + margins[q]

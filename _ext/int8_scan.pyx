@@ -1,4 +1,4 @@
-"""Ruling gallery items out by their 8-bit codes, with a bound on what the codes lose.
+"""Ruling gallery items out by their rows in int8, with a bound on what rounding loses.
 
 A row is split into its length `along` one direction, kept as a float, and the rest. That is
 rotated, so that no column stands out, and the result x is rounded to x̂ = scale × whole numbers.
@@ -7,7 +7,7 @@ For the x of a query q and of an item g, and any ρ,
     |q·g − q̂·ĝ| ≤ ‖q‖ ‖g − ĝ‖ + ‖q − q̂‖ ‖ĝ‖ ≤ √(‖q‖² + ‖q − q̂‖²/ρ²) √(‖g − ĝ‖² + ρ²‖ĝ‖²).
 
 The two roots are the query's and the item's `slack`. The second step loses next to nothing when ρ
-is near the codes' relative error. `sieve.h` has the layout and the inner loops.
+is near the codes' relative error. `int8_scan.h` has the layout and the inner loops.
 """
 
 from cython cimport floating
@@ -18,27 +18,27 @@ from libc.string cimport memcpy
 import numpy as np
 
 
-cdef extern from "sieve.h" nogil:
+cdef extern from "int8_scan.h" nogil:
     enum: PANEL, LINE, STREAMS, SCALE_AND_SLACK, ALONG, OFFSET, N_TERMS, VECTORISED
 
-    ctypedef struct Probe:
+    ctypedef struct RoundedQuery:
         const int8_t* codes
         const int16_t* undo
         int32_t undo_all
         float scale, slack, along
 
-    ctypedef struct Pass:
+    ctypedef struct ScanState:
         Py_ssize_t steps, chunk, count
         const uint8_t* panels
         const uint16_t* allowed
-        const Probe* probes
+        const RoundedQuery* rounded
         const float* limits
         uint32_t* pairs
         float* bounds
 
-    float from_half(uint32_t)
-    void sift_panel(Pass*, Py_ssize_t, unsigned, const uint32_t*, Py_ssize_t)
-    void sift_streams(Pass*, Py_ssize_t, Py_ssize_t, const uint32_t*)
+    float from_bfloat16(uint32_t)
+    void scan_panel(ScanState*, Py_ssize_t, unsigned, const uint32_t*, Py_ssize_t)
+    void scan_streams(ScanState*, Py_ssize_t, Py_ssize_t, const uint32_t*)
 
 cdef enum:
     COSINE, DOT, EUCLIDEAN  # positions in `spaces.METRICS`
@@ -94,7 +94,7 @@ cdef inline void mix(const float* x, float* out, Py_ssize_t half) noexcept nogil
         out[2 * i], out[2 * i + 1] = x[i] + x[half + i], x[i] - x[half + i]
 
 
-cdef inline uint32_t upper_half(double value) noexcept nogil:
+cdef inline uint32_t bfloat16_above(double value) noexcept nogil:
     """The upper 16 bits of a float that has no others, and is above `value` and FLOOR."""
     cdef float single = <float> (max(value, FLOOR) * (1 + ROUNDING))
     cdef uint32_t bits
@@ -102,7 +102,7 @@ cdef inline uint32_t upper_half(double value) noexcept nogil:
     return (bits >> 16) + 1
 
 
-cdef class Coder:
+cdef class Rounder:
     """One thread's means to code rows: at length 1 for cosine, and else from the `centre`.
 
     `direction` has length 1 or 0.
@@ -179,9 +179,9 @@ cdef class Coder:
             mix(x, other, 2 * self.steps)
             mix(other, x, 2 * self.steps)
         out.rest = dot(x, x, size) * unit * unit if query else 0
-        out.scale = upper_half(self.least_scale(x, query) * unit)
-        cdef float inverse = <float> (unit / from_half(out.scale))
-        cdef float scale = <float> (from_half(out.scale) / unit)
+        out.scale = bfloat16_above(self.least_scale(x, query) * unit)
+        cdef float inverse = <float> (unit / from_bfloat16(out.scale))
+        cdef float scale = <float> (from_bfloat16(out.scale) / unit)
         cdef int whole
         for i in range(size):
             whole = <int> (x[i] * inverse + <float> 128.5) - 128
@@ -215,7 +215,7 @@ cdef class Coder:
                     word ^= 0x80808080U
                     memcpy(out + LINE * i, &word, 4)
                 word = coded.scale << 16
-                word |= upper_half(sqrt(coded.error + RHO * RHO * coded.rounded) * SAFETY)
+                word |= bfloat16_above(sqrt(coded.error + RHO * RHO * coded.rounded) * SAFETY)
                 memcpy(out + LINE * (steps + SCALE_AND_SLACK), &word, 4)
                 value = <float> coded.along
                 memcpy(out + LINE * (steps + ALONG), &value, 4)
@@ -223,8 +223,8 @@ cdef class Coder:
                 memcpy(out + LINE * (steps + OFFSET), &value, 4)
 
 
-cdef class Sieve:
-    """Some queries' pass over `panels`, whose longest row has the length `reach`.
+cdef class Scan:
+    """Some queries' scan of `panels`, whose longest row has the length `reach`.
 
     A pair survives if its lower bound is below the query's entry in `limits`, which the caller may
     lower between runs. A bound exceeds the cost (for Euclidean distance, half its square) by less
@@ -232,8 +232,9 @@ cdef class Sieve:
     `bounds` as (lower bound, estimate). `allowed` has a bit for each item, or is None.
     """
 
-    cdef Pass state
+    cdef ScanState state
     cdef Py_ssize_t room
+    cdef const uint32_t[::1] numbers
     cdef object held
     cdef readonly object margins
     #: The length of the longest query, from the centre.
@@ -241,7 +242,7 @@ cdef class Sieve:
 
     def __init__(
         self,
-        Coder coder,
+        Rounder rounder,
         const uint8_t[:, ::1] panels,
         double reach,
         const uint16_t[::1] allowed,
@@ -250,81 +251,69 @@ cdef class Sieve:
         uint32_t[:, ::1] pairs,
         float[:, ::1] bounds,
     ):
-        cdef Py_ssize_t n = queries.shape[0], steps = coder.steps, chunk = coder.chunk, q, i
+        cdef Py_ssize_t n = queries.shape[0], steps = rounder.steps, chunk = rounder.chunk, q, i
         cdef int8_t[:, ::1] codes = np.empty((n, 4 * steps), np.int8)
         cdef int16_t[:, ::1] undo = np.zeros((n, 2 * ((steps + chunk - 1) // chunk)), np.int16)
-        cdef uint8_t[::1] memory = np.empty(n * sizeof(Probe), np.uint8)
+        cdef uint8_t[::1] memory = np.empty(n * sizeof(RoundedQuery), np.uint8)
         self.margins = np.empty(n)
         cdef double[::1] margins = self.margins
-        cdef Probe* probes = <Probe*> &memory[0]
+        cdef RoundedQuery* rounded = <RoundedQuery*> &memory[0]
         cdef Coded coded
         cdef int excess
         with nogil:
             for q in range(n):
-                for i in range(coder.width):
-                    coder.row[i] = queries[q, i] - coder.centre[i]
-                coded = coder.code(True)
-                memcpy(&codes[q, 0], &coder.codes[0], 4 * steps)
-                probes[q].undo_all = 0
+                for i in range(rounder.width):
+                    rounder.row[i] = queries[q, i] - rounder.centre[i]
+                coded = rounder.code(True)
+                memcpy(&codes[q, 0], &rounder.codes[0], 4 * steps)
+                rounded[q].undo_all = 0
                 for i in range(2 * steps):
                     excess = 128 * (codes[q, 2 * i] + codes[q, 2 * i + 1])
                     undo[q, i // (2 * chunk) * 2 + i % 2] -= excess
-                    probes[q].undo_all -= excess
-                probes[q].codes, probes[q].undo = &codes[q, 0], &undo[q, 0]
-                probes[q].scale, probes[q].along = from_half(coded.scale), <float> coded.along
-                probes[q].slack = <float> (
+                    rounded[q].undo_all -= excess
+                rounded[q].codes, rounded[q].undo = &codes[q, 0], &undo[q, 0]
+                rounded[q].scale, rounded[q].along = from_bfloat16(coded.scale), <float> coded.along
+                rounded[q].slack = <float> (
                     sqrt(coded.rest + coded.error / (RHO * RHO)) * SAFETY + FLOOR
                 )
-                if coder.metric == EUCLIDEAN:  # the items' share of the rounding is in their terms
+                if rounder.metric == EUCLIDEAN:  # the items' share of the rounding is in their terms
                     margins[q] = -coded.square / 2 * (1 - ROUNDING)
                 else:
                     margins[q] = ROUNDING * sqrt(coded.square) * reach
                 margins[q] += FLOOR * FLOOR * (1 + sqrt(coded.square) + reach)
                 self.longest = max(self.longest, sqrt(coded.square))
+        self.numbers = np.arange(n, dtype=np.uint32)
         self.held = panels, allowed, codes, undo, memory, limits, pairs, bounds
         self.room, self.state.panels = pairs.shape[0], &panels[0, 0]
         if allowed is not None:
             self.state.allowed = &allowed[0]
         self.state.steps, self.state.chunk = steps, chunk
-        self.state.probes, self.state.limits = probes, &limits[0]
+        self.state.rounded, self.state.limits = rounded, &limits[0]
         self.state.pairs, self.state.bounds = &pairs[0, 0], &bounds[0, 0]
 
-    def run(
-        self,
-        int64_t[:, ::1] visits,
-        const uint32_t[::1] queries,
-        Py_ssize_t visit,
-        Py_ssize_t count,
-        Py_ssize_t enough,
-    ):
+    def run(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count, Py_ssize_t enough):
         """Add survivors to the first `count`, until there are `enough` or there is no more room.
 
-        A row (a, b, c, d) of `visits` has items a to b meet ``queries[c:d]``; its a moves on as
-        they do. Starts at the row `visit`. Returns the first unfinished row, and the new count.
+        All the queries meet the items from `start` to `stop`. Returns the first item that they
+        have not met, and the new count.
         """
-        cdef Py_ssize_t start, stop, at, n, gap, spare
-        cdef const uint32_t* some
+        cdef Py_ssize_t end, at, gap, spare, n = self.numbers.shape[0]
+        cdef const uint32_t* numbers = &self.numbers[0]
         cdef unsigned wanted
         self.state.count = count
         with nogil:
-            while visit < visits.shape[0]:
-                start, stop = visits[visit, 0], visits[visit, 1]
-                n, at = visits[visit, 3] - visits[visit, 2], start // PANEL
-                if start >= stop:
-                    visit += 1
-                    continue
-                spare = self.room - self.state.count
+            while start < stop:
+                at, spare = start // PANEL, self.room - self.state.count
                 if self.state.count >= enough or n * PANEL > spare:
                     break
-                some = &queries[visits[visit, 2]]
                 gap = min(min(stop - start, spare) // (STREAMS * PANEL), LONGEST_STREAM)
                 if n == 1 and gap and start % PANEL == 0:
-                    sift_streams(&self.state, at, gap, some)
-                    visits[visit, 0] += STREAMS * PANEL * gap
+                    scan_streams(&self.state, at, gap, numbers)
+                    start += STREAMS * PANEL * gap
                     continue
-                stop = min(stop, (at + 1) * PANEL)
-                wanted = (1 << (stop - at * PANEL)) - (1 << (start - at * PANEL))
+                end = min(stop, (at + 1) * PANEL)
+                wanted = (1 << (end - at * PANEL)) - (1 << (start - at * PANEL))
                 if self.state.allowed == NULL or self.state.allowed[at]:
-                    sift_panel(&self.state, at, wanted, some, n)
-                visits[visit, 0] = stop
-        return visit, self.state.count
+                    scan_panel(&self.state, at, wanted, numbers, n)
+                start = end
+        return start, self.state.count

@@ -5,16 +5,16 @@ IS_VECTORISED: bool
 
 def panel_bytes(width: int) -> int: ...
 
-class Coder:
+class Rounder:
     def __init__(self, metric: int, centre: np.ndarray, direction: np.ndarray) -> None: ...
     def encode(self, rows: np.ndarray, panels: np.ndarray, first: int) -> None: ...
 
-class Sieve:
+class Scan:
     margins: np.ndarray
     longest: float
     def __init__(
         self,
-        coder: Coder,
+        rounder: Rounder,
         panels: np.ndarray,
         reach: float,
         allowed: np.ndarray | None,
@@ -23,6 +23,4 @@ class Sieve:
         pairs: np.ndarray,
         bounds: np.ndarray,
     ) -> None: ...
-    def run(
-        self, visits: np.ndarray, queries: np.ndarray, visit: int, count: int, enough: int
-    ) -> tuple[int, int]: ...
+    def run(self, start: int, stop: int, count: int, enough: int) -> tuple[int, int]: ...

@@ -1,9 +1,9 @@
-"""The 8-bit first pass: a gallery's codes, and some queries' way through them.
+"""The int8 filter: a gallery's rows rounded to 8 bits, by which exact search rules items out.
 
-The bound that makes it exact is in ``_ext/sieve.pyx``.
+The bound that keeps the search exact is in ``_ext/int8_scan.pyx``.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,66 +13,63 @@ from xmodal._core.memory import require_memory
 from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
 from xmodal._core.work import Work
-from xmodal._kernels import sieve
+from xmodal._kernels import int8_scan
 from xmodal._search import spaces
 
 #: Bounds are float32, which holds the products of rows between these lengths.
 SHORTEST, LONGEST = 1e-14, 2e17
 #: The sums behind a bound are exact or precise enough up to this width.
 WIDEST = 1 << 17
-#: Codes pay where a gallery has so many items for each result,
+#: The filter pays where a gallery has so many items for each result,
 ITEMS_A_RESULT = 400
-#: and are made for one that has so many in all, if they add at most this share to its memory.
+#: and is made for one that has so many in all, if it adds at most this share to its memory.
 FEWEST_ITEMS, MOST_MEMORY = 4000, 0.3
 
 
 @dataclass(frozen=True)
-class Codes:
-    """Rows in 8 bits a value. Item i is the row ``order[i]``, or row i if `order` is empty."""
+class Int8Rows:
+    """Rows in 8 bits a value."""
 
     metric: str
     centre: np.ndarray
     #: What lies along it is not rounded, so a common offset or one huge column costs no precision.
     direction: np.ndarray
     panels: np.ndarray
-    #: No row is longer, as it is coded.
+    #: No row is longer, as it is rounded.
     reach: float
-    order: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
     #: A bit for each item that may be found, if not all.
     allowed: np.ndarray | None = None
 
-    def coder(self) -> "sieve.Coder":
+    def rounder(self) -> "int8_scan.Rounder":
         """For one thread."""
-        return sieve.Coder(spaces.METRICS.index(self.metric), self.centre, self.direction)
+        return int8_scan.Rounder(spaces.METRICS.index(self.metric), self.centre, self.direction)
 
     def write(self, rows: np.ndarray, first: int, work: Work) -> None:
-        """Code the items from `first` on, of a gallery that has these rows."""
+        """Round the items from `first` on, of a gallery that has these rows."""
 
         def encode(block: slice) -> None:
             block = slice(first + block.start, first + block.stop)
-            some = rows[self.order[block] if len(self.order) else block]
-            self.coder().encode(some, self.panels, block.start)
+            self.rounder().encode(rows[block], self.panels, block.start)
 
-        count = (len(self.order) or len(rows)) - first
-        work.map(encode, split(count, block_rows(rows.shape[1])))
+        work.map(encode, split(len(rows) - first, block_rows(rows.shape[1])))
 
     def among(self, allowed: np.ndarray) -> Self:
-        """The same codes, of which only the rows of a mask are found."""
-        bits = np.zeros(len(self.panels) * sieve.PANEL_ITEMS, bool)
+        """The same rows, of which only those of a mask are found."""
+        bits = np.zeros(len(self.panels) * int8_scan.PANEL_ITEMS, bool)
         bits[: len(allowed)] = allowed
         return replace(self, allowed=np.packbits(bits, bitorder="little").view("<u2"))
 
 
 def pays(rows: np.ndarray) -> bool:
-    """Whether an exact search of these rows is better off with codes."""
+    """Whether an exact search of these rows is better off with the filter."""
     row_bytes = (rows.shape[1] + 2) * rows.itemsize
-    small = sieve.panel_bytes(rows.shape[1]) <= MOST_MEMORY * row_bytes * sieve.PANEL_ITEMS
-    return sieve.IS_VECTORISED and small and FEWEST_ITEMS <= len(rows) < 1 << 32
+    small = int8_scan.panel_bytes(rows.shape[1]) <= MOST_MEMORY * row_bytes * int8_scan.PANEL_ITEMS
+    return int8_scan.IS_VECTORISED and small and FEWEST_ITEMS <= len(rows) < 1 << 32
 
 
 def blank_panels(rows: np.ndarray, held: int = 0) -> np.ndarray:
     """The panels that the rows need, beyond so many."""
-    shape = -(-len(rows) // sieve.PANEL_ITEMS) - held, sieve.panel_bytes(rows.shape[1])
+    shape = -(-len(rows) // int8_scan.PANEL_ITEMS) - held, int8_scan.panel_bytes(rows.shape[1])
     require_memory(shape[0] * shape[1], f"An index of {len(rows):,} items")
     return np.zeros(shape, np.uint8)
 
@@ -88,7 +85,7 @@ def main_direction(rows: np.ndarray, metric: str, centre: np.ndarray) -> np.ndar
     return direction[0]
 
 
-class Sifting:
+class Int8Filter:
     """Fills the heaps of `kernels.search` for some queries, which come as `for_scoring` gives them.
 
     Attributes
@@ -99,7 +96,7 @@ class Sifting:
 
     def __init__(
         self,
-        codes: Codes,
+        int8: Int8Rows,
         rows: np.ndarray,
         queries: np.ndarray,
         costs: np.ndarray,
@@ -109,24 +106,22 @@ class Sifting:
         self.room = self.n_queries * (256 + 8 * self.k) + 4096
         self.survivors = np.empty((self.room, 2), np.uint32), np.empty((self.room, 2), np.float32)
         limits = np.empty(self.n_queries, np.float32)
-        self.sieve = sieve.Sieve(
-            codes.coder(),
-            codes.panels,
-            codes.reach,
-            codes.allowed,
+        self.scan = int8_scan.Scan(
+            int8.rounder(),
+            int8.panels,
+            int8.reach,
+            int8.allowed,
             queries,
             limits,
             *self.survivors,
         )
-        self.usable = self.sieve.longest <= LONGEST
-        self.metric, worst = spaces.METRICS.index(codes.metric), costs[:, 0].astype(np.float64)
+        self.usable = self.scan.longest <= LONGEST
+        self.metric, worst = spaces.METRICS.index(int8.metric), costs[:, 0].astype(np.float64)
         if self.usable:
-            limits[:] = (
-                worst**2 / 2 if codes.metric == "euclidean" else worst
-            ) + self.sieve.margins
-        self.scoring = self.sieve.margins, limits, queries, rows, codes.order, costs, places
-        #: The survivors that are held, those held after the last weeding, and those scored in vain.
-        self.count = self.weeded = self.in_vain = 0
+            limits[:] = (worst**2 / 2 if int8.metric == "euclidean" else worst) + self.scan.margins
+        self.scoring = self.scan.margins, limits, queries, rows, costs, places
+        #: The survivors that are held, those held after the last pruning, and those scored in vain.
+        self.count = self.after_pruning = self.in_vain = 0
 
     def try_span(self, span: slice) -> slice:
         """Let all the queries meet a span of items while that pays. Returns the span that is left.
@@ -136,45 +131,36 @@ class Sifting:
         """
         if not self.usable:
             return span
-        visits = np.array([[span.start, span.stop, 0, self.n_queries]], np.int64)
-        members = np.arange(self.n_queries, dtype=np.uint32)
         allowance = self.n_queries * (32 + 4 * self.k + (span.stop - span.start) // 2000)
         share = (self.n_queries + 12) / 100
-        while not self._advance(visits, members, 0):
-            if self.weeded + self.in_vain > allowance + share * (visits[0, 0] - span.start):
+        at = span.start
+        while (at := self._advance(at, span.stop)) < span.stop:
+            if self.after_pruning + self.in_vain > allowance + share * (at - span.start):
                 break
         self._finish()
-        return slice(int(visits[0, 0]), span.stop)
+        return slice(at, span.stop)
 
-    def read(self, visits: np.ndarray, members: np.ndarray) -> None:
-        """Make all the `visits` of `sieve.Sieve.run`, however many items survive."""
-        visit = 0
-        while visit < len(visits):
-            visit = self._advance(visits, members, visit)
-        self._finish()
-
-    def _advance(self, visits: np.ndarray, members: np.ndarray, visit: int) -> int:
-        """Go some way through the `visits` of `sieve.Sieve.run`. Returns the first unfinished."""
+    def _advance(self, at: int, stop: int) -> int:
+        """Go some way through the items from `at` to `stop`. Returns the first that is left."""
         start = self.count
-        enough = start + 8 * self.n_queries + 64
-        visit, self.count = self.sieve.run(visits, members, visit, start, enough)
-        self._settle(start, False)
-        if self.count > min(1.5 * self.weeded + 16 * self.n_queries, self.room // 2):
-            self._settle(0, False)
-            self.weeded = self.count
+        at, self.count = self.scan.run(at, stop, start, start + 8 * self.n_queries + 64)
+        self._score_survivors(start, False)
+        if self.count > min(1.5 * self.after_pruning + 16 * self.n_queries, self.room // 2):
+            self._score_survivors(0, False)
+            self.after_pruning = self.count
             if self.count > 0.4 * self.room:
                 self._finish()
-        return visit
+        return at
 
     def _finish(self) -> None:
         """Score what is held, so that the heaps are right for all the items met so far."""
-        self._settle(0, True)
-        self.weeded = 0
+        self._score_survivors(0, True)
+        self.after_pruning = 0
 
-    def _settle(self, start: int, everything: bool) -> None:
-        from xmodal._search.kernels.search import settle
+    def _score_survivors(self, start: int, everything: bool) -> None:
+        from xmodal._search.kernels.search import score_survivors
 
-        self.count, in_vain = settle(
+        self.count, in_vain = score_survivors(
             self.metric, self.survivors, start, self.count, everything, *self.scoring
         )
         self.in_vain += in_vain

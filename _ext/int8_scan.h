@@ -1,19 +1,16 @@
-/* Products of one panel of 8-bit gallery codes with a few queries, and the test of their bounds.
+/* Products of one panel of int8 gallery rows with a few queries, and the test of their bounds.
  *
  * A panel holds PANEL items as lines of 64 bytes, four bytes an item. Its first `steps` lines have
  * four columns each, as code + 128. Three lines of terms follow.
  *
  * x86 multiplies bytes into 16-bit lanes, two to an item. Widening every product would halve the
  * speed, so a lane sums a whole chunk of lines first. Those sums wrap, which is harmless as long as
- * the true total fits, and `sieve.pyx` scales the codes so that it does. With VNNI, one instruction
+ * the true total fits, and `int8_scan.pyx` scales the codes so that it does. With VNNI, one instruction
  * multiplies and widens.
  */
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
+#include "compiler.h"
 
 #define PANEL 16
-#define LINE 64
 #define ALL 0xFFFFu
 #define STREAMS 6
 
@@ -26,66 +23,41 @@ typedef struct {
     const int16_t *undo;
     int32_t undo_all;
     float scale, slack, along;
-} Probe;
+} RoundedQuery;
 
 typedef struct {
     ptrdiff_t steps, chunk;
     const uint8_t *panels;
     /* A bit for each item, or NULL. */
     const uint16_t *allowed;
-    const Probe *probes;
+    const RoundedQuery *rounded;
     const float *limits;
     /* The survivors: (query, item), (lower bound, estimate), and their number. */
     uint32_t *pairs;
     float *bounds;
     ptrdiff_t count;
-} Pass;
-
-#if defined(__GNUC__)
-#define INLINE static inline __attribute__((always_inline))
-#define APART static __attribute__((noinline))
-#define UNROLLED _Pragma("GCC unroll 12")
-#define LOWEST_BIT __builtin_ctz
-#else
-#include <intrin.h>
-#define INLINE static __forceinline
-#define APART static __declspec(noinline)
-#define UNROLLED
-INLINE int LOWEST_BIT(unsigned bits) {
-    unsigned long at;
-    _BitScanForward(&at, bits);
-    return at;
-}
-#endif
-
-INLINE float from_half(uint32_t half) {
-    float value;
-    half <<= 16;
-    memcpy(&value, &half, 4);
-    return value;
-}
+} ScanState;
 
 INLINE void keep(
-    Pass *pass, uint32_t query, ptrdiff_t at, unsigned items, const float *lowers,
+    ScanState *state, uint32_t query, ptrdiff_t at, unsigned items, const float *lowers,
     const float *estimates
 ) {
-    if (pass->allowed) items &= pass->allowed[at];
+    if (state->allowed) items &= state->allowed[at];
     for (; items; items &= items - 1) {
-        ptrdiff_t j = LOWEST_BIT(items), to = 2 * pass->count++;
-        pass->pairs[to] = query, pass->pairs[to + 1] = (uint32_t)(PANEL * at + j);
-        pass->bounds[to] = lowers[j], pass->bounds[to + 1] = estimates[j];
+        ptrdiff_t j = LOWEST_BIT(items), to = 2 * state->count++;
+        state->pairs[to] = query, state->pairs[to + 1] = (uint32_t)(PANEL * at + j);
+        state->bounds[to] = lowers[j], state->bounds[to + 1] = estimates[j];
     }
 }
 
 /* Both functions keep the pairs whose lower bound is below the query's limit.
  *
- * sift_panel:   n queries, and the `wanted` items of the panel `at`.
- * sift_streams: one query, and STREAMS × gap panels. One query is bound by memory, which delivers
+ * scan_panel:   n queries, and the `wanted` items of the panel `at`.
+ * scan_streams: one query, and STREAMS × gap panels. One query is bound by memory, which delivers
  *               nearly half as much again when it is read in several places at once.
  */
 
 #if defined(__AVX2__)
-#include <immintrin.h>
 #define VECTORISED 1
 
 #if defined(__AVX512BW__)
@@ -155,24 +127,24 @@ INLINE Ints repeated(const void *four_bytes) {
 #define QUERY(i) queries[spread ? 0 : (i)]
 #define SHIFT(i) (spread ? (i) * gap : 0)
 
-INLINE void sift_slots(
-    const int n, const int spread, const int vnni, ptrdiff_t gap, Pass *pass, ptrdiff_t at,
+INLINE void scan_slots(
+    const int n, const int spread, const int vnni, ptrdiff_t gap, ScanState *state, ptrdiff_t at,
     unsigned wanted, const uint32_t *queries
 ) {
-    const ptrdiff_t steps = pass->steps, size = LINE * (steps + N_TERMS);
-    const uint8_t *panel = pass->panels + size * at;
+    const ptrdiff_t steps = state->steps, size = LINE * (steps + N_TERMS);
+    const uint8_t *panel = state->panels + size * at;
     volatile Ints totals[GROUP][PARTS]; /* in memory, to leave the registers to the sums */
     const int8_t *codes[GROUP];
     UNROLLED for (int i = 0; i < n; i++) {
-        codes[i] = pass->probes[QUERY(i)].codes;
+        codes[i] = state->rounded[QUERY(i)].codes;
         UNROLLED for (int p = 0; p < PARTS; p++) totals[i][p] = BITS(setzero)();
     }
     for (ptrdiff_t step = 0, chunk = 0; step < steps; chunk++) {
-        ptrdiff_t stop = !vnni && step + pass->chunk < steps ? step + pass->chunk : steps;
+        ptrdiff_t stop = !vnni && step + state->chunk < steps ? step + state->chunk : steps;
         Ints sums[GROUP][PARTS];
         UNROLLED for (int i = 0; i < n; i++) {
-            const Probe *probe = pass->probes + QUERY(i);
-            Ints undo = vnni ? V(set1_epi32)(probe->undo_all) : repeated(probe->undo + 2 * chunk);
+            const RoundedQuery *one = state->rounded + QUERY(i);
+            Ints undo = vnni ? V(set1_epi32)(one->undo_all) : repeated(one->undo + 2 * chunk);
             UNROLLED for (int p = 0; p < PARTS; p++) sums[i][p] = undo;
         }
         do {
@@ -196,7 +168,7 @@ INLINE void sift_slots(
     float lowers[GROUP][PANEL], estimates[GROUP][PANEL];
     unsigned hopeful[GROUP], any = 0;
     UNROLLED for (int i = 0; i < n; i++) {
-        const Probe *probe = pass->probes + QUERY(i);
+        const RoundedQuery *one = state->rounded + QUERY(i);
         const uint8_t *terms = panel + size * SHIFT(i) + LINE * steps;
         hopeful[i] = 0;
         UNROLLED for (int p = 0; p < PARTS; p++) {
@@ -206,10 +178,10 @@ INLINE void sift_slots(
             Floats along = AS_FLOATS(line_part(terms, ALONG, p));
             Floats estimate = AS_FLOATS(line_part(terms, OFFSET, p));
             Floats product = V(mul_ps)(V(cvtepi32_ps)(totals[i][p]), scale);
-            estimate = V(fnmadd_ps)(along, V(set1_ps)(probe->along), estimate);
-            estimate = V(fnmadd_ps)(product, V(set1_ps)(probe->scale), estimate);
-            Floats lower = V(fnmadd_ps)(slack, V(set1_ps)(probe->slack), estimate);
-            unsigned below = BELOW(lower, V(set1_ps)(pass->limits[QUERY(i)]));
+            estimate = V(fnmadd_ps)(along, V(set1_ps)(one->along), estimate);
+            estimate = V(fnmadd_ps)(product, V(set1_ps)(one->scale), estimate);
+            Floats lower = V(fnmadd_ps)(slack, V(set1_ps)(one->slack), estimate);
+            unsigned below = BELOW(lower, V(set1_ps)(state->limits[QUERY(i)]));
             if (!below) continue;
             V(storeu_ps)(lowers[i] + WIDE * p, lower);
             V(storeu_ps)(estimates[i] + WIDE * p, estimate);
@@ -217,74 +189,74 @@ INLINE void sift_slots(
         }
     }
     for (int i = 0; any && i < n; i++)
-        keep(pass, QUERY(i), at + SHIFT(i), hopeful[i] & wanted, lowers[i], estimates[i]);
+        keep(state, QUERY(i), at + SHIFT(i), hopeful[i] & wanted, lowers[i], estimates[i]);
 }
 
 /* One query in streams `gap` apart, and then n queries. A caller wants only one of the two. */
-INLINE void sift_any(
-    const int vnni, ptrdiff_t gap, Pass *pass, ptrdiff_t at, unsigned wanted,
+INLINE void scan_any(
+    const int vnni, ptrdiff_t gap, ScanState *state, ptrdiff_t at, unsigned wanted,
     const uint32_t *queries, ptrdiff_t n
 ) {
     for (ptrdiff_t i = 0; i < gap; i++)
-        sift_slots(STREAMS, 1, vnni, gap, pass, at + i, ALL, queries);
+        scan_slots(STREAMS, 1, vnni, gap, state, at + i, ALL, queries);
     for (; n >= GROUP; n -= GROUP, queries += GROUP)
-        sift_slots(GROUP, 0, vnni, 0, pass, at, wanted, queries);
-    for (; n >= 3; n -= 3, queries += 3) sift_slots(3, 0, vnni, 0, pass, at, wanted, queries);
-    for (; n >= 1; n -= 1, queries += 1) sift_slots(1, 0, vnni, 0, pass, at, wanted, queries);
+        scan_slots(GROUP, 0, vnni, 0, state, at, wanted, queries);
+    for (; n >= 3; n -= 3, queries += 3) scan_slots(3, 0, vnni, 0, state, at, wanted, queries);
+    for (; n >= 1; n -= 1, queries += 1) scan_slots(1, 0, vnni, 0, state, at, wanted, queries);
 }
 
-APART void sift_with_vnni(
-    ptrdiff_t gap, Pass *pass, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
+APART void scan_with_vnni(
+    ptrdiff_t gap, ScanState *state, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
 ) {
-    sift_any(1, gap, pass, at, wanted, queries, n);
+    scan_any(1, gap, state, at, wanted, queries, n);
 }
 
-APART void sift_panel(
-    Pass *pass, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
+APART void scan_panel(
+    ScanState *state, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
 ) {
-    if (HAS_VNNI) sift_with_vnni(0, pass, at, wanted, queries, n);
-    else sift_any(0, 0, pass, at, wanted, queries, n);
+    if (HAS_VNNI) scan_with_vnni(0, state, at, wanted, queries, n);
+    else scan_any(0, 0, state, at, wanted, queries, n);
 }
 
-APART void sift_streams(Pass *pass, ptrdiff_t at, ptrdiff_t gap, const uint32_t *query) {
-    if (HAS_VNNI) sift_with_vnni(gap, pass, at, ALL, query, 0);
-    else sift_any(0, gap, pass, at, ALL, query, 0);
+APART void scan_streams(ScanState *state, ptrdiff_t at, ptrdiff_t gap, const uint32_t *query) {
+    if (HAS_VNNI) scan_with_vnni(gap, state, at, ALL, query, 0);
+    else scan_any(0, gap, state, at, ALL, query, 0);
 }
 
 #else
 #define VECTORISED 0
 
-static void sift_panel(
-    Pass *pass, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
+static void scan_panel(
+    ScanState *state, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
 ) {
-    const uint8_t *panel = pass->panels + LINE * (pass->steps + N_TERMS) * at;
+    const uint8_t *panel = state->panels + LINE * (state->steps + N_TERMS) * at;
     uint32_t both[PANEL];
     float along[PANEL], offset[PANEL], lowers[PANEL], estimates[PANEL];
-    memcpy(both, panel + LINE * (pass->steps + SCALE_AND_SLACK), LINE);
-    memcpy(along, panel + LINE * (pass->steps + ALONG), LINE);
-    memcpy(offset, panel + LINE * (pass->steps + OFFSET), LINE);
+    memcpy(both, panel + LINE * (state->steps + SCALE_AND_SLACK), LINE);
+    memcpy(along, panel + LINE * (state->steps + ALONG), LINE);
+    memcpy(offset, panel + LINE * (state->steps + OFFSET), LINE);
     for (ptrdiff_t i = 0; i < n; i++) {
-        const Probe *probe = pass->probes + queries[i];
+        const RoundedQuery *one = state->rounded + queries[i];
         int32_t sums[LINE] = {0};
         unsigned hopeful = 0;
-        for (ptrdiff_t step = 0; step < pass->steps; step++) {
+        for (ptrdiff_t step = 0; step < state->steps; step++) {
             int8_t query[LINE];
-            for (int j = 0; j < PANEL; j++) memcpy(query + 4 * j, probe->codes + 4 * step, 4);
+            for (int j = 0; j < PANEL; j++) memcpy(query + 4 * j, one->codes + 4 * step, 4);
             for (int b = 0; b < LINE; b++)
                 sums[b] += (int16_t)((panel[LINE * step + b] - 128) * query[b]);
         }
         for (int j = 0; j < PANEL; j++) {
             int32_t total = sums[4 * j] + sums[4 * j + 1] + sums[4 * j + 2] + sums[4 * j + 3];
-            float product = total * from_half(both[j] >> 16);
-            estimates[j] = offset[j] - along[j] * probe->along - product * probe->scale;
-            lowers[j] = estimates[j] - from_half(both[j]) * probe->slack;
-            hopeful |= (unsigned)(lowers[j] < pass->limits[queries[i]]) << j;
+            float product = total * from_bfloat16(both[j] >> 16);
+            estimates[j] = offset[j] - along[j] * one->along - product * one->scale;
+            lowers[j] = estimates[j] - from_bfloat16(both[j]) * one->slack;
+            hopeful |= (unsigned)(lowers[j] < state->limits[queries[i]]) << j;
         }
-        keep(pass, queries[i], at, hopeful & wanted, lowers, estimates);
+        keep(state, queries[i], at, hopeful & wanted, lowers, estimates);
     }
 }
 
-static void sift_streams(Pass *pass, ptrdiff_t at, ptrdiff_t gap, const uint32_t *query) {
-    for (ptrdiff_t i = 0; i < STREAMS * gap; i++) sift_panel(pass, at + i, ALL, query, 1);
+static void scan_streams(ScanState *state, ptrdiff_t at, ptrdiff_t gap, const uint32_t *query) {
+    for (ptrdiff_t i = 0; i < STREAMS * gap; i++) scan_panel(state, at + i, ALL, query, 1);
 }
 #endif

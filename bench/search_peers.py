@@ -1,0 +1,102 @@
+"""Other libraries' approximate indexes, each in several builds, for rows of length 1.
+
+A build is made once and kept in a folder. It becomes a function ``(probes, depth)`` that returns
+two functions, for one query and for a batch, which give the rows of the top 10. `probes` is the
+number of inverted lists read (for HNSW, its ``efSearch``), and `depth` that of the candidates that
+are scored again.
+"""
+
+from functools import partial
+
+import numpy as np
+
+K = 10
+
+
+def faiss_index(path, gallery, sample, factory):
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    if not path.exists():
+        index = faiss.index_factory(gallery.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
+        rows = np.random.default_rng(0).permutation(len(gallery))[:80_000]
+        index.train(gallery[rows])
+        index.add(gallery)
+        faiss.write_index(index, str(path))
+    index = faiss.read_index(str(path))
+
+    def with_effort(probes, depth):
+        if "HNSW" in factory:
+            index.hnsw.efSearch = probes
+        else:
+            faiss.extract_index_ivf(index.base_index).nprobe = probes
+            index.k_factor = depth / K
+        return (
+            lambda query: index.search(query[None], K)[1][0],
+            lambda queries: index.search(queries, K)[1],
+        )
+
+    return with_effort
+
+
+def scann_index(path, gallery, sample, leaves, block, soar=None):
+    from scann import scann_ops_pybind as scann
+
+    if not path.exists():
+        builder = scann.builder(gallery, K, "dot_product").set_n_training_threads(1)
+        builder.tree(leaves, 100, spherical=True, quantize_centroids=True, soar_lambda=soar)
+        builder.score_ah(block, anisotropic_quantization_threshold=0.2, training_sample_size=40_000)
+        built = builder.reorder(100, scann.scann_builder.ReorderType.BFLOAT16).build()
+        path.mkdir()
+        built.serialize(str(path))
+    index = scann.load_searcher(str(path))
+    return lambda probes, depth: (
+        lambda query: index.search(query, K, depth, probes)[0],
+        lambda queries: index.search_batched(queries, K, depth, probes)[0],
+    )
+
+
+def lorann_index(path, gallery, sample, clusters, width, bits, trained=False):
+    from lorann import LorannIndex
+
+    if not path.exists():
+        built = LorannIndex(gallery, clusters, width, bits)
+        built.build(n_threads=1, training_queries=sample if trained else None)
+        built.save(str(path))
+    index = LorannIndex.load(str(path))
+    return lambda probes, depth: 2 * (lambda q: index.search(q, K, probes, depth, n_threads=1),)
+
+
+def fast_scan(factory):
+    return partial(faiss_index, factory=factory)
+
+
+#: Peer → the name of a build → the function that makes it.
+PEERS = {
+    "faiss fast scan": {
+        factory: fast_scan(factory)
+        for factory in (
+            "IVF1024,PQ256x4fs,RFlat",
+            "IVF2048,PQ256x4fs,Refine(SQfp16)",
+            "IVF2048,PQ256x4fsr,Refine(SQfp16)",
+            "IVF1024,PQ128x4fsr,Refine(SQfp16)",
+        )
+    },
+    "ScaNN": {
+        "2,000 leaves, 2 values a block": partial(scann_index, leaves=2000, block=2),
+        "2,000 leaves, 2 values a block, SOAR": partial(scann_index, leaves=2000, block=2, soar=1),
+        "1,000 leaves, 4 values a block, SOAR": partial(scann_index, leaves=1000, block=4, soar=1),
+    },
+    "LoRANN": {
+        "1,024 clusters, 256 values, 4 bits": partial(
+            lorann_index, clusters=1024, width=256, bits=4
+        ),
+        "1,024 clusters, 384 values, 8 bits": partial(
+            lorann_index, clusters=1024, width=384, bits=8
+        ),
+        "512 clusters, 512 values, 4 bits, with the sample": partial(
+            lorann_index, clusters=512, width=512, bits=4, trained=True
+        ),
+    },
+    "faiss HNSW": {"HNSW32,SQfp16": partial(faiss_index, factory="HNSW32,SQfp16")},
+}

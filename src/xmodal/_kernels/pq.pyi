@@ -1,0 +1,6 @@
+import numpy as np
+
+def quantize(
+    points: np.ndarray, subspaces: np.ndarray, codebooks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]: ...
+def file_items(items: np.ndarray, slots: np.ndarray, blocks: np.ndarray) -> None: ...

@@ -1,0 +1,284 @@
+"""The folder of an index on disk.
+
+Each array is a file of raw values that is only ever appended to. The manifest, an archive, holds
+the index's state, with each file's name, shape and checksum. A write appends or makes files, syncs
+them, and then replaces the manifest, so that the index is always in its old or its new state.
+What lies beyond the manifest's shapes, or is not named in it, is left over and may go.
+"""
+
+import io
+import math
+import mmap
+import os
+import re
+import secrets
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from xmodal._core.files import PathLike, read_archive, write_archive
+
+Restored = TypeVar("Restored")
+
+FORMAT_VERSION = 1
+KIND, MANIFEST, LOCK = "index folder", "index.manifest", "index.lock"
+#: By default, opening checks the smallest files' checksums, up to so many bytes in all.
+VERIFIED_BYTES = 256 << 20
+#: The bytes that are read at once for a checksum.
+_CHUNK = 4 << 20
+_ARRAY = re.compile(r"[0-9a-f]{16}\.array")
+_DRAFT = re.compile(rf"\.{re.escape(MANIFEST)}\.[0-9a-f]+\.part")
+
+
+class Entry(NamedTuple):
+    """What the manifest says of a file."""
+
+    file: str
+    dtype: str
+    shape: tuple[int, ...]
+    crc32: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class _Mapping(mmap.mmap):
+    """The memory behind an array of a folder."""
+
+    entry: Entry
+
+
+class Folder:
+    """A `Storage` whose arrays are mapped files. They are written only within `writing`."""
+
+    def __init__(self, path: PathLike) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must name a folder, not be a {type(path).__name__}.")
+        self.path = Path(path).absolute()
+
+    def keep(self, array: np.ndarray) -> np.ndarray:
+        return array if _entry_of(array) else self.extend(array, [], 0)
+
+    def extend(self, array: np.ndarray, blocks: Iterable[np.ndarray], count: int) -> np.ndarray:
+        shape = (len(array) + count, *array.shape[1:])
+        if not math.prod(shape):  # which cannot be mapped
+            return array
+        if entry := _entry_of(array):
+            mode = "r+b"
+        else:
+            mode, entry = "xb", Entry(f"{secrets.token_hex(8)}.array", array.dtype.str, (0,), 0)
+        with open(self.path / entry.file, mode) as file:
+            file.seek(entry.size)
+            crc = _write(file, [] if entry.size else [array], entry.crc32)
+            crc = _write(file, blocks, crc)
+            file.flush()
+            os.fsync(file.fileno())
+        return self._mapped(entry._replace(shape=shape, crc32=crc))
+
+    @contextmanager
+    def creating(self) -> Iterator[None]:
+        """`writing` a new index, in a folder that holds nothing but what a killed build left."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._check_unused()
+        with self.writing():
+            self._check_unused()
+            self._tidy()
+            yield
+        _sync_folder(self.path.parent)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait for other writers. Afterwards, whatever was not committed is deleted."""
+        if not self.path.is_dir():
+            raise FileNotFoundError(f"The index's folder {self.path} is gone.")
+        with FileLock(self.path / LOCK):
+            try:
+                yield
+            except OSError as error:
+                if error.errno and error.filename is None:
+                    raise OSError(error.errno, error.strerror, str(self.path)) from error
+                raise
+            finally:
+                with suppress(OSError, ValueError):  # the next write tidies too
+                    self._tidy()
+
+    def commit(self, state: dict[str, Any]) -> str:
+        """Make this the folder's state. Returns a stamp, by which `read` tells it from others."""
+        stamp, files = secrets.token_hex(8), list[tuple[Any, ...]]()
+
+        def named(value: Any) -> Any:
+            if isinstance(value, np.ndarray) and (entry := _entry_of(value)):
+                files.append(tuple(entry))
+                return {"file": len(files) - 1}
+            return value
+
+        content = {"stamp": stamp, "state": _mapped_over(state, named), "files": files}
+        _sync_folder(self.path)
+        _patiently(
+            lambda: write_archive(self.path / MANIFEST, KIND, content, version=FORMAT_VERSION)
+        )
+        _sync_folder(self.path)
+        return stamp
+
+    def stamp(self) -> str:
+        """That of the last commit."""
+        return self._manifest()[0]
+
+    def read(
+        self, restore: Callable[[dict[str, Any]], Restored], verify: bool | None
+    ) -> tuple[str, Restored]:
+        """The stamp and the state of the last commit, also while another process writes."""
+        while True:
+            stamp, state, entries = self._manifest()
+            try:
+                arrays = [self._mapped(entry) for entry in entries]
+                if verify is not False:
+                    self._verify(arrays, math.inf if verify else VERIFIED_BYTES)
+                return stamp, restore(_mapped_over(state, lambda value: value, arrays))
+            except (FileNotFoundError, LookupError, TypeError, ValueError) as error:
+                if self.stamp() == stamp:  # or else a writer has replaced the files meanwhile
+                    raise self._damage(error) from error
+
+    def verify(self) -> None:
+        """Refuse a folder whose files do not all have their checksums."""
+        self.read(lambda state: None, True)
+
+    def _damage(self, error: Exception) -> ValueError:
+        cause = str(error)
+        if isinstance(error, FileNotFoundError):
+            cause = f"its file {Path(error.filename).name} is missing."
+        elif type(error) is not ValueError:
+            cause = f"its parts do not fit together ({type(error).__name__}: {error})."
+        return ValueError(
+            f"The index in {self.path} is damaged: {cause} Restore a copy, or build it again."
+        )
+
+    def _manifest(self) -> tuple[str, dict[str, Any], list[Entry]]:
+        try:
+            file = io.BytesIO(_patiently((self.path / MANIFEST).read_bytes))
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._no_manifest() from None
+        file.name = str(self.path / MANIFEST)
+        parts: tuple[str, dict[str, Any], list[Entry]]
+        parts = read_archive(file, KIND, finish=_manifest_parts, version=FORMAT_VERSION)
+        return parts
+
+    def _no_manifest(self) -> Exception:
+        if not self.path.exists():
+            return FileNotFoundError(f"There is no folder {self.path}.")
+        if not self.path.is_dir():
+            return ValueError(
+                f"{self.path} is a file. One that xmodal.save wrote needs xmodal.load."
+            )
+        if any(_ARRAY.fullmatch(name) for name in os.listdir(self.path)):
+            return ValueError(
+                f"The index in {self.path} has no {MANIFEST}: it is still being built, its build "
+                "was interrupted, or it is damaged. Building it again there replaces it."
+            )
+        return FileNotFoundError(f"{self.path} holds no index: it has no {MANIFEST}.")
+
+    def _check_unused(self) -> None:
+        names = set(os.listdir(self.path)) - {LOCK}
+        if MANIFEST in names:
+            raise FileExistsError(
+                f"{self.path} holds an index already. Open it with Index.open, or delete it first."
+            )
+        if others := [n for n in names if not (_ARRAY.fullmatch(n) or n.startswith("."))]:
+            raise FileExistsError(
+                f"{self.path} holds other files, such as {min(others)}. An index needs a folder of "
+                "its own."
+            )
+
+    def _mapped(self, entry: Entry) -> np.ndarray:
+        with open(self.path / entry.file, "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) < entry.size:
+                raise ValueError(f"its file {entry.file} has {size:,} of {entry.size:,} bytes.")
+            mapping = _Mapping(file.fileno(), entry.size, access=mmap.ACCESS_READ)
+        mapping.entry = entry
+        return np.ndarray(entry.shape, entry.dtype, mapping)
+
+    def _verify(self, arrays: list[np.ndarray], budget: float) -> None:
+        for array in sorted(arrays, key=lambda array: array.nbytes):
+            if (budget := budget - array.nbytes) < 0 or not (entry := _entry_of(array)):
+                return
+            crc, values = 0, array.reshape(-1).view(np.uint8)
+            for at in range(0, len(values), _CHUNK):
+                crc = zlib.crc32(values[at : at + _CHUNK].data, crc)
+            if crc != entry.crc32:
+                raise ValueError(
+                    f"its file {entry.file} does not have the bytes that were written."
+                )
+
+    def _tidy(self) -> None:
+        """Windows neither deletes nor shortens a mapped file. It then stays for a later write."""
+        entries = self._manifest()[2] if (self.path / MANIFEST).exists() else []
+        sizes = {entry.file: entry.size for entry in entries}
+        for path in self.path.iterdir():
+            with suppress(OSError):
+                if path.name in sizes:
+                    if path.stat().st_size > sizes[path.name]:
+                        os.truncate(path, sizes[path.name])
+                elif _ARRAY.fullmatch(path.name) or _DRAFT.fullmatch(path.name):
+                    path.unlink()
+
+
+def _entry_of(array: np.ndarray) -> Entry | None:
+    """For an array that is a whole file."""
+    whole = isinstance(array.base, _Mapping) and array.base.entry.shape == array.shape
+    return array.base.entry if whole else None  # type: ignore[union-attr]
+
+
+def _write(file: Any, blocks: Iterable[np.ndarray], crc: int) -> int:
+    for block in blocks:
+        values = np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
+        file.write(values)
+        crc = zlib.crc32(values, crc)
+    return crc
+
+
+def _mapped_over(
+    state: Any, function: Callable[[Any], Any], arrays: list[np.ndarray] | None = None
+) -> Any:
+    """A state with each value passed through a function, and references to `arrays` followed."""
+    if isinstance(state, list):
+        return [_mapped_over(value, function, arrays) for value in state]
+    if not isinstance(state, dict):
+        return function(state)
+    if arrays is not None and set(state) == {"file"}:
+        return arrays[state["file"]]
+    return {name: _mapped_over(value, function, arrays) for name, value in state.items()}
+
+
+def _manifest_parts(content: dict[str, Any]) -> tuple[str, dict[str, Any], list[Entry]]:
+    entries = [Entry(*fields) for fields in content["files"]]
+    for entry in entries:
+        numeric = np.dtype(entry.dtype).kind in "iufU" and min(entry.shape) > 0
+        if not (numeric and _ARRAY.fullmatch(entry.file)):
+            raise ValueError(f"it names {entry.file!r}, which is no array of an index.")
+    return content["stamp"], content["state"], entries
+
+
+def _patiently(action: Callable[[], Restored]) -> Restored:
+    """Windows denies a file for the moment in which another process reads or replaces it."""
+    for _ in range(100 if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            return action()
+        time.sleep(0.02)
+    return action()
+
+
+def _sync_folder(path: Path) -> None:
+    """Make new names in it durable. Windows, and some network file systems, offer no way to."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
