@@ -6,6 +6,7 @@ one. ``XMODAL_CHECKED=1`` turns on Cython's bounds checks and AddressSanitizer.
 
 import multiprocessing
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -17,7 +18,6 @@ from setuptools import Extension, setup
 
 CHECKED = os.environ.get("XMODAL_CHECKED") == "1"
 GENERATED = Path("build", "checked" if CHECKED else "cython")
-HEADERS = [path.as_posix() for path in sorted(Path("_ext").glob("*.h"))]
 # Cython's support code, most of what a kernel would otherwise compile, is built once.
 SUPPORT = "xmodal._kernels.portable._support"
 MSVC = sys.platform == "win32"
@@ -53,6 +53,13 @@ else:
     BUILT = list(VARIANTS)
 
 
+def headers_of(source: Path) -> list[str]:
+    """The headers in ``_ext/`` that a C file includes, directly or not."""
+    names = re.findall(r'#include "(\w+\.h)"', source.read_text("utf-8"))
+    own = [path for name in names if (path := Path("_ext", name)).exists()]
+    return [header for path in own for header in (path.as_posix(), *headers_of(path))]
+
+
 def variant_extension(kernel: Extension, variant: str) -> Extension:
     """The kernel compiled for one instruction set, from a source file of its own."""
     name = kernel.name.rpartition(".")[2]
@@ -63,7 +70,7 @@ def variant_extension(kernel: Extension, variant: str) -> Extension:
     return Extension(
         f"xmodal._kernels.{variant}.{name}",
         [source.as_posix()],
-        depends=kernel.sources + HEADERS,
+        depends=kernel.sources + headers_of(Path(kernel.sources[0])),
         include_dirs=["_ext"],
         extra_compile_args=FLAGS + VARIANTS[variant] + SANITIZER,
         extra_link_args=SANITIZER,

@@ -20,7 +20,7 @@
 #define ROUNDING 3e-5f
 
 /* The rows of `Model.list_terms`, of `Model.weights` and of `Segment.moments`. */
-enum { CENTROID_SCALE, CENTROID_LENGTH, CENTROID_BIAS };
+enum { CENTROID_SCALE, CENTROID_LENGTH, CENTROID_BIAS, CENTROID_PENALTY };
 enum { PROJECTION_SCALE, RESIDUAL_WEIGHT, ERROR_WEIGHT };
 enum { ACROSS, ALONG_ALONG, ALONG_BIAS, BIAS_BIAS };
 
@@ -50,7 +50,7 @@ typedef struct {
     const Model *model;
     Best best;
     float list_z, item_z;
-    /* If above 0, so many items are scanned, whatever the limit. */
+    /* If above 0, so many items are scanned, from the nearest lists, whatever the limit. */
     int64_t budget;
 
     /* An exact score is offset + factor × a score in the query's units. */
@@ -377,11 +377,13 @@ static void search_lists(Search *s) {
         offer_span(&s->best, 0, s->best.stored.n_rows);
         return;
     }
+    const float *penalties = m->list_terms + CENTROID_PENALTY * n;
+    const float weight = !s->budget ? 0 : s->best.stored.metric == COSINE ? 1 : s->along;
     for (ptrdiff_t i = 0; i < m->n_segments; i++) {
         float *priority = s->priority + i * n;
         const float *spread = s->spread + i * n, z = s->list_z;
         /* An empty list has NaN for its moments, and so a priority that reaches no limit. */
-        for (ptrdiff_t l = 0; l < n; l++) priority[l] += z * spread[l];
+        for (ptrdiff_t l = 0; l < n; l++) priority[l] += z * spread[l] - weight * penalties[l];
     }
     offer_span(&s->best, m->n_filed, s->best.stored.n_rows);
     update_limit(s);

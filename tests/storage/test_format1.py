@@ -64,7 +64,9 @@ def test_an_old_file_has_every_attribute_also_once_saved_again(name, tmp_path):
     xm.save(loaded := opened(name), tmp_path / "again")
     for model in (loaded, xm.load(tmp_path / "again")):
         found = digests(model)
-        assert {key: found.get(key) for key in DIGESTS[name]} == DIGESTS[name]
+        # An old approximate index is clustered anew, so its list numbers are not kept.
+        wanted = {key: value for key, value in DIGESTS[name].items() if not key.endswith(".lists")}
+        assert {key: found.get(key) for key in wanted} == wanted
 
 
 @pytest.mark.parametrize("module", [module for module in MOVED if MOVED[module]])

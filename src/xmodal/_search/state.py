@@ -180,7 +180,7 @@ def _check_model(space: Space, centres: Centres, quantizer: Quantizer, width: in
     _expect(quantizer.projection, "projection", ("i2",), n_axes, padded)
     _expect(quantizer.weights, "weights", ("f4",), 3, n_axes, within=(0, np.inf))
     _expect(quantizer.centroids, "centroids", ("i1",), n_lists, n_axes)
-    _expect(quantizer.list_terms, "list terms", ("f4",), 3, n_lists, within=finite)
+    _expect(quantizer.list_terms, "list terms", ("f4",), 4, n_lists, within=finite)
     _expect(quantizer.subspaces, "subspaces", ("i4",), *book[:2], within=(0, n_axes))
     _expect(quantizer.codebooks, "codebooks", ("f4",), *book, within=finite)
 

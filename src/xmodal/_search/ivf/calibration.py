@@ -38,6 +38,8 @@ CAUTION = 1.0
 TRIALS, MOST_SCANS = (0.9, 0.4, 0.2, 0.1, 0.04, 0.015), 1000
 #: With fewer held-out queries than this, so many of each kind stand in for them.
 FEWEST_QUERIES, STAND_INS = 64, 200
+#: The stand-ins that are unlike the items lie so many times as far from the centre.
+FAR = 3
 #: A threshold of this size rules nothing out.
 ENDLESS = 1e15
 
@@ -150,7 +152,7 @@ def _stand_ins(contents: Contents) -> list[tuple[np.ndarray, np.ndarray]]:
         vectors = as_vectors(items, metric, contents.width).astype(np.float64)
         centre = vectors.mean(axis=0)
         radii = np.sqrt(squared_lengths(vectors - centre) / contents.width)
-        far = radii[:, None] * random.standard_normal(items.shape) / 2
+        far = radii[:, None] * random.standard_normal(items.shape) * FAR
         far = (far + centre * (metric == "euclidean")).astype(items.dtype)
     return [(items, rows), (far, np.full(count, -1))]
 

@@ -28,8 +28,8 @@ MOST_UNFILED = 128
 MERGING = 8
 #: The most bytes of codes in a segment. Building one takes about 2.5 times that of memory.
 SEGMENT_BYTES = 192 << 20
-#: With `n_probes`, lists are ordered as for the first recall, and items scored as for the second.
-PROBING_RECALLS = 0.5, 0.99
+#: With `n_probes`, the items in the lists are scored as for this recall.
+PROBING_RECALL = 0.99
 #: A task has at most so many queries × rows, and queries × results, so that Ctrl-C is soon noticed.
 TASK_ROWS, TASK_RESULTS = 1 << 24, 1 << 13
 
@@ -90,8 +90,8 @@ class InvertedFile:
         n_shares = max(min(math.isqrt(n_rows), n_rows // SHORTEST_LISTS), 1)
         if n_probes >= n_shares:
             return None
-        lists, items = (self.calibration.thresholds(k, recall) for recall in PROBING_RECALLS)
-        return lists[0], items[1], -(-n_probes * n_rows // n_shares)
+        _, item_z = self.calibration.thresholds(k, PROBING_RECALL)
+        return 0.0, item_z, -(-n_probes * n_rows // n_shares)
 
     def _filed(self, contents: Contents, storage: Storage, work: Work) -> Self:
         segments, end = list(self.segments), len(contents.rows)

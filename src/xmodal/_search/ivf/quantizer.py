@@ -47,7 +47,8 @@ class Quantizer:
     weights: np.ndarray
     #: lists × axes, in int8.
     centroids: np.ndarray
-    #: For each list: what makes its row of `centroids` 1 long, the centroid's length, and its bias.
+    #: For each list: what makes its row of `centroids` 1 long; the centroid's length; its bias; and
+    #: a penalty that turns the order of the lists' expected scores into that of their distances.
     list_terms: np.ndarray
     subspaces: np.ndarray
     codebooks: np.ndarray
@@ -103,6 +104,7 @@ def train(contents: Contents, queries: np.ndarray, work: Work) -> tuple[Space, C
     n_axes = _rounded_up(max(widths.sum(), centres.centres.shape[1] - 1))
     space = replace(space, basis=_resized(space.basis, (contents.width, n_axes)))
     centroids, list_terms = _rounded_centroids(means, n_axes)
+    list_terms = np.vstack([list_terms, _penalties(*list_terms[1:], space, contents.metric)])
 
     sample = space.whole_points(contents, rows[some])
     residuals = _residuals(sample, lists, centroids, list_terms)
@@ -221,7 +223,7 @@ def _means(
 
 
 def _rounded_centroids(means: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
-    """`Quantizer.centroids` and `list_terms`. Residuals start from these, so nothing is lost."""
+    """The centroids and their first terms. Residuals start from these, so nothing is lost."""
     exact = _resized(means[:, :-1], (_rounded_up(len(means)), n_axes))
     steps = np.abs(exact).max(axis=1) / 127
     steps[steps < 1e-18] = np.inf
@@ -230,6 +232,15 @@ def _rounded_centroids(means: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.n
     biases = _resized(means[:, -1:], (len(exact), 1))[:, 0]
     terms = [1 / lengths.clip(1), lengths * np.nan_to_num(steps, posinf=0), biases]
     return centroids, np.array(terms, np.float32)
+
+
+def _penalties(lengths: np.ndarray, biases: np.ndarray, space: Space, metric: str) -> np.ndarray:
+    """Distances mean nothing for dot, or in a space that queries shaped."""
+    if metric == "dot" or space.gains.size:
+        return np.zeros_like(biases)
+    if metric == "cosine":
+        return (lengths**2 + (biases + np.float32(space.origin @ space.direction)) ** 2) / 2
+    return lengths**2 / 2 + biases
 
 
 def _rounded_projection(basis: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
