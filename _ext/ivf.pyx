@@ -65,7 +65,7 @@ cdef extern from "ivf_search.h" nogil:
         const Model* model
         Best best
         float list_z, item_z
-        int64_t budget, n_scanned, n_scored
+        int64_t n_nearest, n_scanned, n_scored
         double offset, factor
         Py_ssize_t capacity
         double* rest
@@ -247,7 +247,7 @@ cdef class Searcher:
         bint single,
         float list_z,
         float item_z,
-        int64_t budget,
+        int64_t n_nearest,
         double[:, ::1] costs,
         int64_t[:, ::1] found,
     ):
@@ -258,7 +258,7 @@ cdef class Searcher:
         cdef void* memory = self.start(&s, single, costs.shape[1])
         if among is not None:
             s.best.among = &among[0]
-        s.list_z, s.item_z, s.budget = list_z, item_z, budget
+        s.list_z, s.item_z, s.n_nearest = list_z, item_z, n_nearest
         with nogil:
             for q in range(queries.shape[0]):
                 begin(&s.best, &queries[q, 0])

@@ -50,8 +50,8 @@ typedef struct {
     const Model *model;
     Best best;
     float list_z, item_z;
-    /* If above 0, so many items are scanned, from the nearest lists, whatever the limit. */
-    int64_t budget;
+    /* If above 0, the lists of so many nearest centroids are scanned, whatever the limit. */
+    int64_t n_nearest;
 
     /* An exact score is offset + factor × a score in the query's units. */
     double offset, factor;
@@ -315,12 +315,12 @@ static void scan_list(Search *s, uint32_t list, uint32_t next) {
 
 /* Scan some lists in turn, as far as they still may reach the limit. */
 static void scan_lists(Search *s, const int32_t *lists, ptrdiff_t n) {
-    for (ptrdiff_t i = 0; i < n; i++) {
-        if (s->budget && s->n_scanned >= s->budget) {
+    for (ptrdiff_t i = 0, n_centroids = 0; i < n; i++) {
+        if (s->n_nearest && lists[i] < s->model->n_lists && n_centroids++ >= s->n_nearest) {
             raise_limit(s);
             if (s->best.heap->row >= 0) return;
         }
-        if (s->budget || s->priority[lists[i]] >= s->limit)
+        if (s->n_nearest || s->priority[lists[i]] >= s->limit)
             scan_list(s, lists[i], lists[i + 1 < n ? i + 1 : i]);
         s->priority[lists[i]] = NAN;
     }
@@ -378,7 +378,7 @@ static void search_lists(Search *s) {
         return;
     }
     const float *penalties = m->list_terms + CENTROID_PENALTY * n;
-    const float weight = !s->budget ? 0 : s->best.stored.metric == COSINE ? 1 : s->along;
+    const float weight = !s->n_nearest ? 0 : s->best.stored.metric == COSINE ? 1 : s->along;
     for (ptrdiff_t i = 0; i < m->n_segments; i++) {
         float *priority = s->priority + i * n;
         const float *spread = s->spread + i * n, z = s->list_z;
@@ -387,12 +387,12 @@ static void search_lists(Search *s) {
     }
     offer_span(&s->best, m->n_filed, s->best.stored.n_rows);
     update_limit(s);
-    if (!s->budget) {
+    if (!s->n_nearest) {
         int32_t first[FIRST_LISTS];
         scan_lists(s, first, first_lists(s, n_lists, first));
         raise_limit(s);
     }
-    scan_lists(s, s->order, order_lists(s, n_lists, s->budget ? -INFINITY : s->limit));
+    scan_lists(s, s->order, order_lists(s, n_lists, s->n_nearest ? -INFINITY : s->limit));
     raise_limit(s);
     score_last(s, s->n_candidates);
 }

@@ -32,7 +32,7 @@ class Searcher:
         single: bool,
         list_z: float,
         item_z: float,
-        budget: int,
+        n_nearest: int,
         costs: np.ndarray,
         found: np.ndarray,
     ) -> tuple[int, int]: ...

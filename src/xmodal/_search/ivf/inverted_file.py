@@ -91,7 +91,7 @@ class InvertedFile:
         if n_probes >= n_shares:
             return None
         _, item_z = self.calibration.thresholds(k, PROBING_RECALL)
-        return 0.0, item_z, -(-n_probes * n_rows // n_shares)
+        return 0.0, item_z, max(n_probes * len(self.centres.centres) // n_shares, n_probes)
 
     def _filed(self, contents: Contents, storage: Storage, work: Work) -> Self:
         segments, end = list(self.segments), len(contents.rows)
@@ -112,7 +112,7 @@ class InvertedFile:
         return replace(self, calibration=calibration)
 
 
-#: The thresholds of lists and of items, and the number of items to scan or 0.
+#: The thresholds of lists and of items, and a fixed number of lists to scan or 0.
 Effort = tuple[float, float, int]
 
 

@@ -19,12 +19,12 @@ from xmodal._kernels import pq
 from xmodal._search.contents import Contents
 from xmodal._search.ivf import codebooks
 from xmodal._search.ivf.kmeans import Centres, k_means, sums_by
-from xmodal._search.ivf.space import Points, QueryMap, Space, learn_space
+from xmodal._search.ivf.space import Points, Space, learn_space
 
 #: n items get this many times √n lists, of at least so many items on average, up to a limit.
 LISTS_A_ROOT, SHORTEST_LISTS, MOST_LISTS = 5, 40, 16_384
-#: k-means sees so many rows a list, on the axes with this share of the variance, up to a limit.
-ROWS_A_LIST, CLUSTERED_SHARE, MOST_CLUSTERED = 32, 0.92, 127
+#: k-means sees so many rows a list, on so many axes and the bias.
+ROWS_A_LIST, CLUSTERED_AXES = 32, 127
 #: The share of the residuals' variance that codes may lose: where queries shaped the space, and
 #: where the axes that are left out may be just those that the queries use.
 MOST_LOSS, MOST_LOSS_UNSHAPED = 0.27, 0.14
@@ -93,7 +93,7 @@ def train(contents: Contents, queries: np.ndarray, work: Work) -> tuple[Space, C
     n_lists = max(min(LISTS_A_ROOT * math.isqrt(n_rows), n_rows // SHORTEST_LISTS, MOST_LISTS), 1)
     count = min(n_rows, max(ROWS_A_LIST * n_lists, CODEBOOK_ROWS))
     rows = np.sort(random.choice(n_rows, count, replace=False))
-    centres, owners = _cluster(contents, rows, space, mapped, n_lists, work)
+    centres, owners = _cluster(contents, rows, space, mapped.bias_weight, n_lists, work)
     means = _means(contents, rows, owners, len(centres.centres), space, work)
 
     some = np.sort(random.permutation(count)[:CODEBOOK_ROWS])
@@ -187,16 +187,15 @@ def _for_clustering(points: np.ndarray, biases: np.ndarray, weight: float) -> np
 
 
 def _cluster(
-    contents: Contents, rows: np.ndarray, space: Space, mapped: QueryMap, count: int, work: Work
+    contents: Contents, rows: np.ndarray, space: Space, weight: float, count: int, work: Work
 ) -> tuple[Centres, np.ndarray]:
     """The centres of some rows, on the first axes, and each row's centre."""
-    held = np.cumsum(mapped.variances)
-    n_axes = min(int(np.searchsorted(held, CLUSTERED_SHARE * held[-1])) + 1, MOST_CLUSTERED)
+    n_axes = min(space.basis.shape[1], CLUSTERED_AXES)
     narrow = replace(space, basis=space.basis[:, :n_axes].copy())
     points = np.empty((len(rows), n_axes + 1), np.float32)
 
     def fill(block: slice) -> None:
-        points[block] = _for_clustering(*narrow.points(contents, rows[block]), mapped.bias_weight)
+        points[block] = _for_clustering(*narrow.points(contents, rows[block]), weight)
 
     work.map(fill, split(len(rows), block_rows(contents.width)))
     centres = k_means(points, count, work, "Clustering")

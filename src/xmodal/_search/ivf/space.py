@@ -95,8 +95,6 @@ class QueryMap(NamedTuple):
 
     #: From a query's rest to the axes.
     basis: np.ndarray
-    #: The items' variance on each axis.
-    variances: np.ndarray
     #: The mean square that a rest of length 1 has on one of the minor axes.
     gain: float
     #: What a bias counts in clustering, beside the axes.
@@ -136,7 +134,7 @@ def learn_space(
         ridge = (RIDGE + RIDGE_QUERIES / len(rests)) * moments.sum() / width
         gains, bias_weight = np.sqrt(1 + moments / ridge), along / ridge**0.5
         items = _scaled(items, axes.astype(np.float32), gains.astype(np.float32))
-    variances, rotation = _principal_axes(items, most_axes)
+    _, rotation = _principal_axes(items, most_axes)
     basis = _scaled(rotation.T, axes, gains)
     if contents.metric in ("cosine", "dot"):
         basis -= np.outer(basis @ direction, direction)
@@ -144,7 +142,7 @@ def learn_space(
     matrices = basis.T, axes * np.sqrt(gains**2 - 1)
     space = Space(origin, unit, direction, *(np.ascontiguousarray(m, np.float32) for m in matrices))
     query_basis = _scaled(rotation.T, axes, 1 / gains).T
-    return space, QueryMap(query_basis, variances, gain, float(bias_weight))
+    return space, QueryMap(query_basis, gain, float(bias_weight))
 
 
 def _reach(contents: Contents, rows: slice, origin: np.ndarray) -> float:

@@ -1,9 +1,12 @@
 """The k best items of each query, kept in a heap while tiles of the gallery go by."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
 from numpy import float64, uint64
 
-from xmodal._search.kernels.jit import STRIDE, kernel, mask_below, popcount
+from xmodal._search.kernels.jit import STRIDE, intrinsic, kernel, mask_below, popcount
 
 Array = np.ndarray
 
@@ -30,12 +33,24 @@ def multiply(queries: Array, gallery: Array, out: Array) -> None:
             out[q, a], out[q, b], out[q, c], out[q, d] = first, second, third, fourth
 
 
+@intrinsic
+def _never_inlined(_: Any) -> Any:
+    """Mark the kernel that calls this."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
 @kernel("reassoc", "nsz")
 def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
     """A cost in float64, by the same sums wherever the two rows are. Cosine queries come scaled.
 
-    It is not `inner`: that changes the order of the sums, and so the last bit of released scores.
+    Inlined, its sums would be reordered anew in each caller, and differ in their last bit.
     """
+    _never_inlined()
     total = square = own = 0.0
     if metric == EUCLIDEAN:
         for i in range(gallery.shape[1]):
@@ -138,7 +153,7 @@ def score_survivors(
     costs: Array,
     places: Array,
 ) -> tuple[int, int]:
-    """Score, drop or keep the `survivors` of a `int8_scan.Scan` from `start` to `stop`.
+    """Score, drop or keep the `survivors` of an `int8_scan.Scan` from `start` to `stop`.
 
     Those whose estimate beats the query's limit go to the heaps, which lowers the `limits`. Those
     whose bound alone does are kept, unless `everything` is to be scored: most will not beat the
