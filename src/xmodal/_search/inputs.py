@@ -99,7 +99,7 @@ def read_ids(ids: Any, n_rows: int | None, like: np.ndarray | None = None) -> np
         values = np.array(list(ids) if unordered else ids, dtype=object, ndmin=1)
         if all(isinstance(value, str | PurePath) for value in values.flat):
             values = values.astype(str)
-        elif all(isinstance(value, Integral) for value in values.flat):
+        elif all(_is_whole(value) for value in values.flat):
             values = np.array(values.tolist())
     if n_rows is not None and values.shape != (n_rows,):
         raise ValueError(f"ids has shape {values.shape}, but {n_rows} rows need one id each.")
@@ -115,6 +115,10 @@ def read_ids(ids: Any, n_rows: int | None, like: np.ndarray | None = None) -> np
     if (values.astype(like.dtype) != values).any():
         raise ValueError(f"The index's ids are {like.dtype}, which cannot hold the new ones.")
     return values.astype(like.dtype).ravel()
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def read_mask(among: Any, n_items: int) -> np.ndarray:

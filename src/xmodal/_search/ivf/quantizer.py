@@ -95,6 +95,7 @@ def train(contents: Contents, queries: np.ndarray, work: Work) -> tuple[Space, C
     rows = np.sort(random.choice(n_rows, count, replace=False))
     centres, owners = _cluster(contents, rows, space, mapped.bias_weight, n_lists, work)
     means = _means(contents, rows, owners, len(centres.centres), space, work)
+    centres = _moved_to(centres, means, np.unique(owners), mapped.bias_weight)
 
     some = np.sort(random.permutation(count)[:CODEBOOK_ROWS])
     sample, lists = space.whole_points(contents, rows[some]), owners[some]
@@ -219,6 +220,13 @@ def _means(
     work.each(add_up, split(len(rows), block_rows(contents.width)), add)
     total /= np.bincount(owners, minlength=count).clip(1)[:, None]
     return total
+
+
+def _moved_to(centres: Centres, means: np.ndarray, filled: np.ndarray, weight: float) -> Centres:
+    """So that an item is filed under the centroid that a search finds nearest to it."""
+    moved = centres.centres.copy()
+    moved[filled] = _for_clustering(means[filled, : moved.shape[1] - 1], means[filled, -1], weight)
+    return replace(centres, centres=moved)
 
 
 def _rounded_centroids(means: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
