@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import xmodal as xm
 from bench.data import nuswide_labels, random_labels
-from tests.search.test_sieve import hard_rows
+from tests.search.test_int8_filter import hard_rows
 
 THREADS = {"xmodal": 1, "xmodal, 2 threads": 2}
 HARD = {
