@@ -50,22 +50,25 @@ class RobustScale:
         counts[used] = np.count_nonzero(gaps, axis=1)
         spread[used] = gaps[np.arange(len(used)), n - 1 - counts[used] // 2]
         # No column is magnified beyond the usual one, and one never seen to vary not at all.
-        usual = np.repeat(spread, counts)
-        floor = np.median(usual) if len(usual) else 1.0
+        order = np.argsort(spread)
+        floor = spread[order[np.searchsorted(counts[order].cumsum(), counts.sum() / 2)]] or 1.0
         return cls(centre, np.maximum(np.where(counts, spread, spread[used].max()), floor))
 
     def squares(self, block: Matrix) -> np.ndarray:
         """Each row's squared distance from the centre, in spreads."""
         with np.errstate(over="ignore"):
             if not sparse.issparse(block):
-                gaps = block - self.centre
-                gaps /= self.spread
-                return np.einsum("ij,ij->i", gaps, gaps)
+                gaps = block - self.centre.astype(block.dtype)
+                gaps /= np.maximum(self.spread.astype(block.dtype), np.finfo(block.dtype).tiny)
+                return np.einsum("ij,ij->i", gaps, gaps).astype(np.float64)
             # The columns whose centre is not zero are mostly filled, and so few.
             filled = np.flatnonzero(self.centre)
             weights = np.where(self.centre == 0, 1 / self.spread, 0)
             terms = (block.data * weights[block.indices]) ** 2
-            rest = sparse.csr_array((terms, block.indices, block.indptr), block.shape).sum(axis=1)
+            owners = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
+            rest = np.bincount(owners, terms, block.shape[0])
+            if not len(filled):
+                return rest
             part = RobustScale(self.centre[filled], self.spread[filled])
             return rest + part.squares(block[:, filled].toarray())
 
@@ -123,7 +126,7 @@ def survey(rows: Rows, scale: RobustScale, work: Work) -> tuple[np.ndarray, np.n
             return np.stack([scale.squares(block), _filled(block)])
 
         (view,) = views
-        blocks = view.blocks(1 if view.sparse else 32 * view.shape[1])
+        blocks = view.blocks(1 if view.sparse else 16 * view.shape[1])
         return work.map(lambda block: measure(view[block]), blocks, "Checking rows")
 
     squares, filled = np.hstack(reduce_partitions(partition, [rows], None, work))
@@ -138,7 +141,7 @@ def far_rows(squares: np.ndarray, filled: np.ndarray, rest: float = 0) -> np.nda
     ordinary = _ordinary(squares, filled)
     if len(squares) < MIN_ROWS or not len(ordinary):
         return np.zeros(len(squares), bool)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         tail = ordinary[-1] / ordinary[len(ordinary) // 2]
         far = squares > FACTOR**2 * tail * ordinary[-1]
         return far & (squares[far].sum() > squares[~far].sum() + rest)
@@ -157,8 +160,9 @@ def _filled(block: Matrix) -> np.ndarray:
     else:
         maybe = np.flatnonzero((block[:, 0] == block[:, -1]) & (block[:, 0] != 0))
     filled = np.zeros(block.shape[0], bool)
-    if block.shape[1] > 1:
-        filled[maybe] = np.ptp(dense(block[maybe]), axis=1) == 0
+    if block.shape[1] > 1 and len(maybe):
+        rows = dense(block[maybe])
+        filled[maybe] = (rows == rows[:, :1]).all(axis=1)
     return filled
 
 

@@ -152,9 +152,9 @@ class Factor(NamedTuple):
             return cls(block)
         squares = np.einsum("ij,ij->j", block, block)
         unsafe = np.flatnonzero((squares < SAFE_SQUARES[0]) | (squares > SAFE_SQUARES[1]))
-        exponents = near_one(block[:, unsafe], axis=0)[0]
-        if not exponents.any():
+        if not block[:, unsafe].any():
             return cls(block)
+        exponents = near_one(block[:, unsafe], axis=0)[0]
         block[:, unsafe] = np.ldexp(block[:, unsafe], exponents)
         units = np.ones(block.shape[1])
         units[unsafe] = np.ldexp(1.0, -exponents)
@@ -162,10 +162,12 @@ class Factor(NamedTuple):
 
     def times(self, other: "Factor") -> Matrix:
         """``selfᵀ other``, in the units of the data."""
-        product = self.values.T @ other.values
-        if self.units is not None:
-            product = product * self.units[:, None]
-        return product if other.units is None else product * other.units
+        product = other.in_units(self.values.T @ other.values)
+        return product if self.units is None else product * self.units[:, None]
+
+    def in_units(self, combined: Matrix) -> Matrix:
+        """Sums of the rows of `values`, in the units of the data."""
+        return combined if self.units is None else combined * self.units
 
 
 def _compressed(block: Matrix) -> Matrix | None:

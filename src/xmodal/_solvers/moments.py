@@ -270,7 +270,7 @@ def _accumulate(
             for i, j in within if spreads else ():
                 adders.append(_adder(within[i, j], spreads[i].times(spreads[j])))
         for i, factor in enumerate(factors):
-            by_set = Factor(member.T).times(factor)
+            by_set = factor.in_units(member @ factor.values)
             adders.append(_adder(totals[i], by_set.sum(axis=0, dtype=np.float64)))
             if labels is not None:
                 adders.append(_adder(sums[i], by_set, sets))
