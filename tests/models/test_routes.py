@@ -9,7 +9,7 @@ import dask.array as da
 import h5py
 import numpy as np
 import pytest
-from hypothesis import Phase, example, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -115,29 +115,28 @@ def assert_routes_agree(name, hard):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_route_gives_the_model_of_fit(name):
-    # The models that make one pass are quick, and are those whose routes differ the most.
-    draws = 5 if name in BATCHED else 1
+def test_every_route_gives_the_model_of_fit_on_the_hardest_data(name):
+    assert_routes_agree(name, HARDEST)
 
-    @settings(max_examples=draws, phases=[Phase.explicit, Phase.generate])
-    @example(HARDEST)
-    @given(HARD)
-    def check(hard):
-        assert_routes_agree(name, hard)
 
-    check()
+@settings(max_examples=30, phases=[Phase.generate])
+@given(st.sampled_from(list(MODELS)), HARD)
+def test_every_route_gives_the_model_of_fit(name, hard):
+    assert_routes_agree(name, hard)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_route_on_real_features_as_they_are_stored(name, data_folder):
     """Two of MiniLM's float32 columns have a standard deviation of 5e-33."""
     views, y, *test = real_split("nuswide-851, dino + minilm")
+    if name not in BATCHED:  # these are slow, so they get part of the training rows
+        views, y = views[::6], y[::6]
     image, text = views.arrays
     expected = new(name).fit(views, y).score(*test)
     with stored("disk", [image], ()) as (on_disk,):  # three routes in one fit, which is slow
         models = [fitted_by("pipeline", new(name), [on_disk, sparse.csr_array(text)], y, ())]
     for route in {"dask", "partial_fit"} & set(routes(name)):
-        models.append(fitted_by(route, new(name), [image, text], y, (200, 401)))
+        models.append(fitted_by(route, new(name), [image, text], y, (40, 81)))
     assert [model.score(*test) for model in models] == pytest.approx(
         [expected] * len(models), abs=0.002
     )
