@@ -164,8 +164,23 @@ def test_a_reader_follows_edits_and_reads_only_what_changed(monkeypatch):
         read.clear()
         hits = reader.search(image=query, k=5, where={"year": {"<": 2001}})
         scores = {name: unit(row) @ query for name, row in rows.items() if years[name] < 2001}
-        assert ids(hits) == sorted(scores, key=scores.get, reverse=True)[:5]
+        assert ids(hits) == sorted(scores, key=scores.get, reverse=True)[:5] and len(read) < 20
         assert hits == xm.Collection("c").search(image=query, k=5, where={"year": 2000})
+
+
+def test_a_large_collection_builds_its_index_for_its_captions(monkeypatch):
+    random = np.random.default_rng(0)
+    image = random.normal(size=(3000, 16)) + 4 * random.normal(size=(30, 16)).repeat(100, axis=0)
+    text = image + random.normal(size=image.shape) + 3
+    (collection := xm.Collection("c")).add_features(range(3000), image, text)
+    exact = [collection.search(query, k=5) for query in text[::100]]
+    monkeypatch.setattr(gallery, "LARGE", 3000)
+    (collection := xm.Collection("c")).prepare()
+    assert "approximate=True" in repr(collection._gallery._indexes)
+    found = [hit for query in text[::100] for hit in collection.search(query, k=5)]
+    assert np.mean([hit in found for hits in exact for hit in hits]) > 0.9
+    collection.remove(exact[0][0].id)
+    assert exact[0][0] not in collection.search(text[0], k=5)
 
 
 def test_a_first_search_builds_no_index_and_imports_nothing_slow():

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 #: Vectors are read from the file this many at a time.
 BLOCK = 1024
+#: From so many items on, words are searched through an approximate index, built for a sample of
+#: so many captions.
+LARGE, FEWEST_QUERIES, MOST_QUERIES = 500_000, 200, 2000
 _LISTED = "number IN (SELECT value FROM json_each(?))"
 
 
@@ -33,7 +36,7 @@ class Gallery:
             raise DamageError("an item has no number")
         self.present = np.ones(len(self.numbers), bool)
         self._columns: dict[str, Cells] | None = None
-        #: By the number of a space, its index and the turn that the index has reached.
+        #: By the number of a space, its index, the turn that the index has reached, and its ids.
         self._indexes: dict[int | None, tuple[Index, int, np.ndarray]] = {}
         #: Building an index costs more than one search, so the first search goes without.
         self.wants_index = False
@@ -91,19 +94,53 @@ class Gallery:
             index.search(read_rows(db, self.numbers[places[:1]], space), 1)
 
     def index(self, db: Connection, space: Space) -> tuple["Index", np.ndarray]:
-        """An index that is up to date, and the place of each of its rows."""
-        from xmodal._search.index import Index
-
-        held = self._indexes.pop(space.number, None)
-        self._indexes = {n: kept for n, kept in self._indexes.items() if None in (n, space.number)}
-        if held is None or held[1] != self._turn:
-            places = np.flatnonzero(self.present)
-            rows = StoredRows(db, self.numbers[places], space)
-            index = Index(rows, space.metric, n_threads=self.work.n_threads, verbose=False)
+        """An index that is up to date, and its ids, which are places."""
+        held = self._indexes.pop(space.number, None)  # if this fails midway, it is built anew
+        self._indexes = {
+            n: kept for n, kept in self._indexes.items() if n is None or not space.number
+        }
+        places = held[2] if held and held[1] == self._turn else np.flatnonzero(self.present)
+        if held is None:
+            index = self._build(db, space, places)
         else:
-            index, _, places = held
+            index = self._follow(db, space, *held)
         self._indexes[space.number] = index, self._turn, places
         return index, places
+
+    def _follow(
+        self, db: Connection, space: Space, index: "Index", turn: int, places: np.ndarray
+    ) -> "Index":
+        """Bring an index up to date that had these places at that turn."""
+        if turn == self._turn:
+            return index
+        changed = self.places(_changed_since(db, turn))
+        was = places[np.minimum(np.searchsorted(places, changed), len(places) - 1)] == changed
+        now = self.present[changed]
+        for change, its in ((index.update, changed[was & now]), (index.add, changed[~was & now])):
+            if len(its):
+                change(StoredRows(db, self.numbers[its], space), its)
+        return index.remove(gone) if len(gone := changed[was & ~now]) else index
+
+    def _build(self, db: Connection, space: Space, places: np.ndarray) -> "Index":
+        from xmodal._search.index import Index
+
+        return Index(
+            StoredRows(db, self.numbers[places], space),
+            space.metric,
+            places,
+            queries=_typical_queries(db, space) if len(places) >= LARGE else None,
+            n_threads=self.work.n_threads,
+            verbose=False,
+        )
+
+
+def _typical_queries(db: Connection, space: Space) -> np.ndarray | None:
+    """Captions stand in for queries. Keys are digests, so the first are a random sample."""
+    query = "SELECT DISTINCT key FROM captions JOIN vectors USING (key) ORDER BY key LIMIT ?"
+    keys = [key for (key,) in db.execute(query, (MOST_QUERIES,))]
+    if len(keys) < FEWEST_QUERIES or not (db.shared_space() or space.number):
+        return None
+    return space.embed(db.vectors(keys), "text")
 
 
 def _last_turn(db: Connection) -> int:

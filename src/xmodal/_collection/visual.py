@@ -14,6 +14,8 @@ from xmodal._collection.terms import Term, summed
 SAMPLE = 256
 #: So few items are scored straight from the file.
 FEW = 64
+#: The recall of an approximate index. It is built for words, so photos are searched exactly.
+TARGET_RECALL = 0.98
 
 
 class Visual:
@@ -22,6 +24,7 @@ class Visual:
     def __init__(self, db: Connection, gallery: Gallery, space: Space) -> None:
         self.db, self.gallery, self.space = db, gallery, space
         self._indexed, gallery.wants_index = gallery.wants_index, True
+        self._by_words = False
         #: The last query that was scored, and its scores so far.
         self._scored, self._scores = np.zeros(0), np.zeros(0)
 
@@ -38,6 +41,7 @@ class Visual:
                     f"photos have {width}."
                 )
             rows[-1] = rows[-1] if is_text else space.example(rows[-1])
+        self._by_words = all(term.kind == "text" for term in terms)
         mixed = len({term.kind == "text" for term in terms}) > 1
         sample = self._scaled(self.rows(present[:: len(present) // SAMPLE + 1])) if mixed else None
         return summed(terms, self._scaled(np.vstack(rows)), sample)
@@ -65,7 +69,8 @@ class Visual:
         elif self._indexed:
             index, places = self.gallery.index(self.db, self.space)
             among = among if len(places) == len(among) else among[places]
-            places = places[index.search(query, k, among=None if among.all() else among)[1][0]]
+            index.target_recall = TARGET_RECALL if self._by_words else 1
+            places = index.search(query, k, among=None if among.all() else among)[1][0]
         else:
             places, rows = np.flatnonzero(among), self._all_rows
             scores = np.einsum("ij,j->i", rows, query.astype(np.float32))[places]
