@@ -1,5 +1,6 @@
 """Finding a query's words in captions, metadata and file names."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
@@ -16,6 +17,9 @@ from xmodal._collection.words import FILE_NAME, UNSPACED, Tokens, fields_of, tok
 MAX_WORDS = 32
 #: Whether a word is a name is read from this many of the items that have it.
 N_EXAMPLES = 5
+#: Words that more items have together identify none, so the slow search for them as a phrase
+#: with stop words is left out.
+COMMON = 1000
 #: A number with fewer characters identifies an item only if it is a whole value.
 SHORTEST_NUMBER = 3
 
@@ -74,6 +78,7 @@ class Keywords:
         self._characters = characters[:MAX_WORDS]
         sought = [self.tokens], [*self.quoted, *self.words, *self._pairs], self._characters
         self._sought = [[_spaced(each) for each in phrases if each] for phrases in sought]
+        self._distinct = frozenset(self.tokens)
         self._names: dict[Tokens, bool] = {}
 
     def matches(self, loosely: bool) -> Iterator[Matches]:
@@ -89,7 +94,8 @@ class Keywords:
                 yield Matches(Fit.QUOTED, self._having(phrases), phrases)
             return
         with_all = self._having(each) if each and each != [self.tokens] else None
-        if with_all is None or len(with_all):
+        has_stop_word = any((token,) in _STOP_WORDS for token in self.tokens)
+        if with_all is None or 0 < len(with_all) <= (COMMON if has_stop_word else math.inf):
             yield Matches(Fit.PHRASE, self._having([self.tokens]), [self.tokens])
         if with_all is not None:
             yield Matches(Fit.WORDS, with_all, each)
@@ -104,7 +110,11 @@ class Keywords:
     def matched(self, record: Record) -> dict[str, str]:
         """From each field that has the whole query, or else some of it, to its best text."""
         fields = fields_of(record.id, record.captions, record.metadata)
-        texts = [(field, text, _spaced(tokens_of(text))) for field, text in fields]
+        texts = [
+            (field, text, _spaced(tokens))
+            for field, text in fields
+            if not self._distinct.isdisjoint(tokens := tokens_of(text))
+        ]
         for phrases in self._sought:
             found, most = {}, dict[str, int]()
             for field, text, spaced in texts:
