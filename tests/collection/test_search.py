@@ -191,4 +191,12 @@ def test_a_first_search_builds_no_index_and_imports_nothing_slow():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "numpy" in loaded
-    assert not loaded & {"sklearn", "numba", "pandas", "torch", "PIL", "xmodal._search.index"}
+    assert not loaded & {
+        "scipy",
+        "sklearn",
+        "numba",
+        "pandas",
+        "torch",
+        "PIL",
+        "xmodal._search.index",
+    }

@@ -173,8 +173,8 @@ class Collection(Learner):
         with self._store.writing() as db:
             if self._encoder is not None or db.setting("encoder"):
                 raise ValueError(f"{self.path} has an encoder, so it takes photos, not features.")
-            put_features(db, as_ids(ids), image, text, owner, metadata, captions)
-            models.keep_embeddings(db, self._work)
+            keys = put_features(db, as_ids(ids), image, text, owner, metadata, captions)
+            models.keep_embeddings(db, self._work, keys)
 
     def remove(self, ids: Any) -> None:
         """Delete items, with their captions. Their files stay, and `add` leaves them out."""

@@ -19,8 +19,8 @@ from xmodal._core.work import Work
 
 def put_features(
     db: Connection, ids: list[str], image: Any, text: Any, owner: Any, metadata: Any, captions: Any
-) -> None:
-    """Add or replace items, all or none."""
+) -> list[bytes]:
+    """Add or replace items, all or none. Returns the keys of their vectors."""
     views = {"image": Rows(image, "image")} | ({} if text is None else {"text": Rows(text, "text")})
     if len(set(ids)) != len(ids) or len(ids) != len(views["image"]):
         raise ValueError(
@@ -49,6 +49,7 @@ def put_features(
                 db.set_captions(number, its)
             if record:
                 db.set_metadata(number, plain_record(record))
+    return keys["image"]
 
 
 def _records(metadata: Any, n_items: int) -> list[dict[str, Any]]:

@@ -100,10 +100,7 @@ class Gallery:
             n: kept for n, kept in self._indexes.items() if n is None or not space.number
         }
         places = held[2] if held and held[1] == self._turn else np.flatnonzero(self.present)
-        if held is None:
-            index = self._build(db, space, places)
-        else:
-            index = self._follow(db, space, *held)
+        index = self._follow(db, space, *held) if held else self._build(db, space, places)
         self._indexes[space.number] = index, self._turn, places
         return index, places
 
