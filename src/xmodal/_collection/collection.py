@@ -297,7 +297,7 @@ class Collection(Learner):
     def columns(self, most: int = 20) -> dict[str, Column]:
         """Each column's `type`, `n_items`, `n_values`, `low`, `high` and `most` common `values`."""
         with self._view() as (db, gallery):
-            return {name: cells.summary(most) for name, cells in gallery.columns(db).items()}
+            return gallery.columns(db).summaries(most)
 
     def prepare(self) -> None:
         """Load the encoder, the index and the columns now, so that no search waits for them."""

@@ -1,7 +1,6 @@
 """The items' metadata in memory, column by column, for filters and sorting."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -47,30 +46,29 @@ class Cells:
     """One column. Cell i says that the item at `places[i]` has the distinct value `codes[i]`."""
 
     def __init__(self) -> None:
-        self.places, self.codes = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        self.places, self.codes = np.zeros(0, np.intp), np.zeros(0, np.intp)
         #: The code of each comparable text, and each code's first spelling.
         self.code_of: dict[str, int] = {}
         self.spellings: list[str] = []
         self._read = np.zeros((0, len(READINGS)))
         self._summaries: dict[int, Column] = {}
 
-    def replace(self, changed: np.ndarray, places: list[int], texts: list[str]) -> None:
-        """Drop the cells of the places that `changed` marks, and add these."""
-        codes = {text: self._code(text) for text in dict.fromkeys(texts)}
-        cells = np.array([places, [codes[text] for text in texts]], np.int32)
-        if len(set(places)) < len(places):  # a list may hold a value twice
-            cells = np.unique(cells, axis=1)
-        stay = ~changed[self.places]
-        self.places = np.concatenate([self.places[stay], cells[0]])
-        self.codes = np.concatenate([self.codes[stay], cells[1]])
+    def replace(self, values: dict[int, Any]) -> None:
+        """Give some places these values, in place of those that they had."""
+        new = [(place, text) for place, value in values.items() for text in as_texts(value)]
+        codes = {text: self._code(text) for text in dict.fromkeys(text for _, text in new)}
+        distinct = dict.fromkeys((place, codes[text]) for place, text in new)
+        cells = np.array(list(distinct), np.intp).reshape(-1, 2)
+        old = np.flatnonzero(np.isin(self.places, list(values)))
+        self.places = np.append(np.delete(self.places, old), cells[:, 0])
+        self.codes = np.append(np.delete(self.codes, old), cells[:, 1])
         self._summaries.clear()
         for cached in ("counts", "reading"):
             vars(self).pop(cached, None)
 
     def _code(self, text: str) -> int:
-        if (code := self.code_of.setdefault(comparable(text), len(self.spellings))) == len(
-            self.spellings
-        ):
+        code = self.code_of.setdefault(comparable(text), len(self.spellings))
+        if code == len(self.spellings):
             self.spellings.append(text.strip())
         return code
 
@@ -143,20 +141,34 @@ def _whole(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
-def replace_cells(
-    columns: dict[str, Cells], changed: np.ndarray, rows: Iterable[tuple[int, str, dict[str, Any]]]
-) -> None:
-    """Bring columns up to date with the place, id and metadata of the items that have changed."""
-    new: dict[str, tuple[list[int], list[str]]] = {name: ([], []) for name in columns}
-    for place, name, metadata in rows:
+class Columns:
+    """All the columns. Changes wait until a column is used, so that a filter pays for its own."""
+
+    def __init__(self) -> None:
+        self._cells: dict[str, Cells] = {}
+        #: By column, the new values of the places that have changed.
+        self._waiting: dict[str, dict[int, Any]] = {}
+
+    def change(self, place: int, name: str, metadata: dict[str, Any]) -> None:
+        """Set what the item at a place has. One that was deleted has nothing."""
         if "/" in name:
             metadata = {FOLDER: list(accumulate(name.split("/")[:-1], "{}/{}".format))} | metadata
+        for column in self._waiting.keys() - metadata.keys():
+            if column in self._cells or place in self._waiting[column]:
+                self._waiting[column][place] = []
         for column, value in metadata.items():
-            places, texts = new.setdefault(column, ([], []))
-            for text in as_texts(value):
-                places.append(place)
-                texts.append(text)
-    for column, (places, texts) in new.items():
-        (cells := columns.setdefault(column, Cells())).replace(changed, places, texts)
-        if not len(cells.places):
-            del columns[column]
+            self._waiting.setdefault(column, {})[place] = value
+
+    def names(self) -> list[str]:
+        return [name for name in self._waiting if self.get(name)]
+
+    def summaries(self, most: int) -> dict[str, Column]:
+        return {name: self._cells[name].summary(most) for name in self.names()}
+
+    def get(self, name: str) -> Cells | None:
+        """A column, if any item has it."""
+        if waiting := self._waiting.get(name):
+            self._cells.setdefault(name, Cells()).replace(waiting)
+            waiting.clear()
+        cells = self._cells.get(name)
+        return cells if cells and len(cells.places) else None

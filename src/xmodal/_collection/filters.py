@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xmodal._collection.columns import Cells, Reading
+from xmodal._collection.columns import Cells, Columns, Reading
 from xmodal._collection.connection import Connection
 from xmodal._collection.gallery import Gallery
 from xmodal._collection.values import HUGE, as_texts, comparable, read_number, read_period
@@ -64,7 +64,7 @@ def sorted_places(db: Connection, gallery: Gallery, places: np.ndarray, sort: st
     if not isinstance(sort, str):
         raise TypeError(f'sort is a column, as in "year" or "-year", not {sort!r:.60}.')
     columns = gallery.columns(db)
-    descending = sort.startswith("-") and sort not in columns
+    descending = sort.startswith("-") and not columns.get(sort)
     cells = _named(columns, name := sort[descending:])
     keys = np.full(len(gallery.present), np.nan)
     np.fmin.at(keys, cells.places, cells.ranks(name)[cells.codes] * (-1 if descending else 1))
@@ -89,14 +89,17 @@ def column_values(db: Connection, name: str, required: bool = True) -> dict[int,
     return dict(values)
 
 
-def _find(columns: dict[str, Cells], name: str) -> Cells | None:
-    alike = (cells for each, cells in columns.items() if comparable(each) == comparable(str(name)))
-    return columns.get(name) or next(alike, None)
+def _find(columns: Columns, name: str) -> Cells | None:
+    if cells := columns.get(name):
+        return cells
+    alike = (each for each in columns.names() if comparable(each) == comparable(str(name)))
+    return next(map(columns.get, alike), None)
 
 
-def _named(columns: dict[str, Cells], name: str) -> Cells:
+def _named(columns: Columns, name: str) -> Cells:
     if (cells := _find(columns, name)) is None:
-        known = f"The columns are {', '.join(columns)}." if columns else "There are none."
+        names = ", ".join(columns.names())
+        known = f"The columns are {names}." if names else "There are none."
         raise ValueError(f"No item has a column {name!r}. {known}")
     return cells
 
@@ -104,7 +107,7 @@ def _named(columns: dict[str, Cells], name: str) -> Cells:
 def _having(cells: Cells, values: np.ndarray, n_places: int) -> np.ndarray:
     """From a mark for each distinct value to one for each place."""
     marks = np.zeros(n_places, bool)
-    marks[cells.places[values[cells.codes]]] = True
+    marks[cells.places.compress(values.take(cells.codes))] = True
     return marks
 
 

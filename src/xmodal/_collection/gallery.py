@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xmodal._collection.columns import Cells, replace_cells
+from xmodal._collection.columns import Columns
 from xmodal._collection.connection import Connection, DamageError, decoded, matrix, verified
 from xmodal._collection.models import Space
 from xmodal._core.work import Work
@@ -35,7 +35,7 @@ class Gallery:
         if (np.diff(self.numbers, prepend=0) <= 0).any():
             raise DamageError("an item has no number")
         self.present = np.ones(len(self.numbers), bool)
-        self._columns: dict[str, Cells] | None = None
+        self._columns: Columns | None = None
         #: By the number of a space, its index, the turn that the index has reached, and its ids.
         self._indexes: dict[int | None, tuple[Index, int, np.ndarray]] = {}
         #: Building an index costs more than one search, so the first search goes without.
@@ -50,7 +50,7 @@ class Gallery:
             return
         changed = _changed_since(db, self._turn)
         there = db.numbers(f"SELECT number AS n FROM items WHERE {_LISTED}", _listed(changed))
-        if len(new := there[there > self.numbers.max(initial=0)]):
+        if len(new := there[there > self.numbers[-1:].max(initial=0)]):
             self.numbers = np.concatenate([self.numbers, new])
             self.present = np.concatenate([self.present, np.ones(len(new), bool)])
         self.present[self.places(changed)] = False
@@ -66,24 +66,24 @@ class Gallery:
         within = places < len(self.numbers)
         return places[within][self.numbers[places[within]] == numbers[within]]
 
-    def columns(self, db: Connection) -> dict[str, Cells]:
+    def columns(self, db: Connection) -> Columns:
         if self._columns is None:
-            self._read_cells(db, {}, np.arange(len(self.numbers)))
+            self._read_cells(db, Columns(), np.flatnonzero(self.present))
         assert self._columns is not None
         return self._columns
 
-    def _read_cells(self, db: Connection, columns: dict[str, Cells], places: np.ndarray) -> None:
-        changed = np.zeros(len(self.numbers), bool)
-        changed[places] = True
-        places = places[self.present[places]]
+    def _read_cells(self, db: Connection, columns: Columns, places: np.ndarray) -> None:
+        there = places[self.present[places]]
         rows = db.execute(
             f"SELECT id, metadata FROM items WHERE {_LISTED} ORDER BY number",
-            (_listed(self.numbers[places]),),
+            (_listed(self.numbers[there]),),
         ).fetchall()
-        if len(rows) != len(places):
+        if len(rows) != len(there):
             raise DamageError("an item's record is missing")
-        read = zip(places.tolist(), rows, strict=True)
-        replace_cells(columns, changed, ((at, name, decoded(text)) for at, (name, text) in read))
+        for place, (name, metadata) in zip(there.tolist(), rows, strict=True):
+            columns.change(place, name, decoded(metadata))
+        for place in places[~self.present[places]].tolist():
+            columns.change(place, "", {})
         self._columns = columns
 
     def prepare(self, db: Connection, space: Space) -> None:

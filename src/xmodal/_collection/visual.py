@@ -30,8 +30,8 @@ class Visual:
 
     def query(self, terms: Sequence[Term], vectors: Sequence[np.ndarray]) -> np.ndarray:
         """The weighted sum of the terms, whose vectors are the encoder's."""
-        present, space = np.flatnonzero(self.gallery.present), self.space
-        width, rows = read_rows(self.db, self.gallery.numbers[present[:1]]).shape[1], []
+        present, space, rows = self.gallery.present, self.space, []
+        width = read_rows(self.db, self.gallery.numbers[[present.argmax()]]).shape[1]
         for term, vector in zip(terms, vectors, strict=True):
             is_text = term.kind == "text"
             rows.append(space.embed(vector[None], "text") if is_text else vector[None])
@@ -42,8 +42,10 @@ class Visual:
                 )
             rows[-1] = rows[-1] if is_text else space.example(rows[-1])
         self._by_words = all(term.kind == "text" for term in terms)
-        mixed = len({term.kind == "text" for term in terms}) > 1
-        sample = self._scaled(self.rows(present[:: len(present) // SAMPLE + 1])) if mixed else None
+        sample = None
+        if len({term.kind == "text" for term in terms}) > 1:
+            places = np.flatnonzero(present)
+            sample = self._scaled(self.rows(places[:: len(places) // SAMPLE + 1]))
         return summed(terms, self._scaled(np.vstack(rows)), sample)
 
     def rows(self, places: np.ndarray) -> np.ndarray:
@@ -68,7 +70,7 @@ class Visual:
             places = np.flatnonzero(among)
         elif self._indexed:
             index, places = self.gallery.index(self.db, self.space)
-            among = among if len(places) == len(among) else among[places]
+            among = among if len(places) == len(among) else among.take(places)
             index.target_recall = TARGET_RECALL if self._by_words else 1
             places = index.search(query, k, among=None if among.all() else among)[1][0]
         else:
