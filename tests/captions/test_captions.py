@@ -105,7 +105,7 @@ def test_tag_files(read):
 
 def test_other_columns_are_metadata_as_typed(read):
     found = read(
-        "image,n,caption,label,Set,tags\na.jpg,0,x,007,train,\na.jpg,1,y,,train,\n"
+        "image,n,caption,label,Set,tags\na.jpg,0,x,007,train,\na.jpg,1,y,,TRAINING,\n"
         "b b.jpg,0,z,NA,test,sea"
     )
     assert found.metadata == {

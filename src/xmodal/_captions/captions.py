@@ -9,11 +9,10 @@ from typing import Any, Literal
 
 from xmodal._captions.columns import CaptionColumns
 from xmodal._captions.matching import PhotoNames
-from xmodal._captions.sources import CaptionSource, SourceReader
+from xmodal._captions.sources import CaptionSource, SourceReader, one_split
 from xmodal._captions.table import counted
 from xmodal._core.files import PathLike
 from xmodal._core.pictures import list_pictures
-from xmodal._tables.names import part_named
 
 
 @dataclass
@@ -119,16 +118,9 @@ def _merge(source: CaptionSource, photos: PhotoNames, result: Captions) -> None:
     for photo, values in source.metadata.items():
         if photo in photos.present:
             merged = result.metadata.setdefault(photo, {})
-            first, second = merged.get("split"), values.get("split")
-            if first and second and _part(first) != _part(second):
-                raise ValueError(
-                    f"{photo} is in two splits, {first!r} and {second!r} ({source.name})."
-                )
+            if "split" in merged and "split" in values:
+                one_split(photo, [merged["split"], values["split"]], source)
             merged |= values
-
-
-def _part(word: object) -> object:
-    return part_named(str(word)) or word
 
 
 def _flickr8k_lists(path: Path) -> dict[str, Path]:

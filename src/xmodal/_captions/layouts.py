@@ -191,6 +191,7 @@ def _from_lines(
     long = _long_captions(path, lines, separator, landmarks)
     table = CaptionTable(["image", "caption"], [], fixed=True)
     nameless, widths, resume = [], set(), 0
+    found: _Line | None
     for number in filled:
         if number < resume:
             continue

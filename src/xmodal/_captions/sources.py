@@ -12,7 +12,7 @@ from xmodal._captions.columns import CaptionColumns, Entry
 from xmodal._captions.layouts import Landmarks, read_table
 from xmodal._captions.matching import PhotoNames
 from xmodal._captions.table import counted, several, storable
-from xmodal._tables.names import clean_name
+from xmodal._tables.names import clean_name, part_named
 from xmodal._tables.text import read_text
 
 #: Hugging Face's image folders keep one of these beside the photos.
@@ -148,11 +148,10 @@ class SourceReader:
 
     def _add_column(self, source: CaptionSource, column: str, rows: dict[str, list[Any]]) -> None:
         """A photo whose rows differ gets all their values, unless the column is the captions'."""
+        if column == "split":
+            rows = {photo: [one_split(photo, each, source)] for photo, each in rows.items()}
         values = {photo: _distinct(each) for photo, each in rows.items()}
         varying = [photo for photo, each in values.items() if len(each) > 1]
-        if varying and column == "split":
-            first, second, *_ = values[varying[0]]
-            raise ValueError(f"{varying[0]} is in two splits, {first!r} and {second!r}.")
         if 2 * len(varying) >= len(values) and any(source.texts.values()):
             self.notes.append(
                 f"The column {column!r} was left out: it varies within a photo ({varying[0]})."
@@ -160,6 +159,15 @@ class SourceReader:
             return
         for photo, each in values.items():
             source.metadata.setdefault(photo, {})[column] = each if len(each) > 1 else each[0]
+
+
+def one_split(photo: str, words: list[Any], source: CaptionSource) -> Any:
+    """The first of a photo's words for its part, which must all mean the same."""
+    parts = {part_named(str(word)) or str(word): word for word in words}
+    if len(parts) > 1:
+        first, second, *_ = parts.values()
+        raise ValueError(f"{photo} is in two splits, {first!r} and {second!r} ({source.name}).")
+    return words[0]
 
 
 def _distinct(values: list[Any]) -> list[Any]:

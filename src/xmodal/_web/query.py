@@ -1,6 +1,6 @@
 """A search as its address holds it, so that a link repeats it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from werkzeug.datastructures import MultiDict
@@ -74,8 +74,8 @@ class Query:
 
     def parts(self, **changes: Any) -> dict[str, Any]:
         """The address's parts, with some replaced. It starts from the first page unless told."""
-        changed, usual = replace(self, **{"k": PAGE, "start": 0} | changes), vars(Query())
-        return {name: value for name, value in vars(changed).items() if value != usual[name]}
+        parts, usual = vars(self) | {"k": PAGE, "start": 0} | changes, vars(Query())
+        return {name: value for name, value in parts.items() if value != usual[name]}
 
 
 def typed_filter(column: str, value: str, operator: str = "=") -> str:

@@ -6,8 +6,18 @@ from typing import NamedTuple
 
 from xmodal._collection import Collection
 
-#: The columns whose values are suggested if none was learned from, likeliest first.
-_TAG_COLUMNS = ("tags", "keywords", "labels", "label", "subjects", "subject", "class", "category")
+#: How the name ends of a column that is suggested from if none was learned, likeliest first.
+_TAG_COLUMNS = (
+    "tag",
+    "tags",
+    "keyword",
+    "keywords",
+    "label",
+    "labels",
+    "subject",
+    "class",
+    "category",
+)
 #: The first suggestion encodes all of a column's tags. That is done once, and holds up no search.
 _SUGGESTING = ThreadPoolExecutor(1)
 
@@ -30,9 +40,12 @@ def suggested_for(collection: Collection, id: str) -> Suggested | None:
 def _tag_column(collection: Collection) -> str | None:
     if (learned := collection.learned) and learned.labels:
         return learned.labels
-    usable = {
-        name.casefold(): name
+    sizes = {
+        name: column.n_values
         for name, column in collection.columns().items()
         if column.type == "text" and column.n_values > 1
     }
-    return next((usable[name] for name in _TAG_COLUMNS if name in usable), None)
+    for ending in _TAG_COLUMNS:  # of "category" and "subcategory", the finer one
+        if names := [name for name in sizes if name.casefold().endswith(ending)]:
+            return max(names, key=sizes.__getitem__)
+    return None
