@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -202,9 +202,9 @@ def _opened(path: str | PathLike[str], request: Request) -> Iterator[Contents]:
         raise FileNotFoundError(f"{path} does not exist.{where_to_get(path)}")
     try:
         refuse_logged(path)
-        yield Contents(
-            path, request.encoding, functools.partial(infer_dialect, request), request.layout
-        )
+        dialect_of = functools.partial(infer_dialect, request)
+        with closing(Contents(path, request.encoding, dialect_of, request.layout)) as contents:
+            yield contents
     except ValueError as error:
         message = " ".join(str(error).splitlines())
         raise ValueError(message if str(path) in message else f"{path}: {message}") from error

@@ -1,6 +1,7 @@
 """The named arrays that every format is read into. Nothing changes them, or gives them a role."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -14,7 +15,8 @@ from scipy import sparse
 from xmodal._core.memory import require_memory
 
 READ_AS_IT_IS = """Pass layout='{"incomplete": true}' to read what is there."""
-_WHOLE = r"0|-?[1-9][0-9]{0,17}"
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_BLOCK = 1 << 16
 #: Strings that would take more bytes than this at the width of the longest stay objects.
 _WIDE_STRINGS = 64 << 20
 
@@ -113,9 +115,11 @@ class Array:
 
     @cached_property
     def is_distinct(self) -> bool:
-        if isinstance(self.value, pd.Series):
-            return bool(self.value.nunique(dropna=False) == self.size)
-        return bool(pd.Index(self.names).is_unique)
+        """Millions of strings are told apart by their hashes, which take little memory."""
+        if not isinstance(self.value, pd.Series):
+            return bool(pd.Index(self.names).is_unique)
+        hashes = [pd.util.hash_array(block, categorize=False) for block in _blocks(self.value)]
+        return bool(np.diff(np.sort(np.concatenate([np.zeros(0, np.uint64), *hashes]))).all())
 
     def require_numbers(self) -> None:
         if self.problem or not (self.numeric and self.size and self.shape):
@@ -126,20 +130,22 @@ class Array:
         return f"{self.origin} ({shape})" if shape else self.origin
 
 
+def _blocks(column: pd.Series) -> Iterator[np.ndarray]:
+    """Text without blanks around it, and with None for a gap."""
+    for start in range(0, len(column), _BLOCK):
+        text = column.iloc[start : start + _BLOCK].astype("string").str.strip()
+        yield text.to_numpy(object, na_value=None)
+
+
 def _cells(column: pd.Series) -> np.ndarray:
-    """Text without blanks around it: as integers if nothing is lost, and with None for a gap."""
-    text = column.astype("string").str.strip()
-    if text.hasnans:
-        return text.to_numpy(object, na_value=None)
-    if text[:1].str.fullmatch(_WHOLE).all() and text.str.fullmatch(_WHOLE).all():
-        return text.astype("int64").to_numpy()
-    lengths = text.str.len()
-    if 4 * lengths.max() * len(text) > max(_WIDE_STRINGS, 8 * lengths.sum()):
-        return text.to_numpy(object)
-    cells = np.empty(len(text), f"U{lengths.max()}")
-    for start in range(0, len(text), 1 << 16):
-        cells[start : start + (1 << 16)] = text[start : start + (1 << 16)].to_numpy(object)
-    return cells
+    """The same in one array: as integers if nothing is lost by that."""
+    lengths = column.astype("string").str.len()
+    if column.hasnans or 4 * lengths.max() * len(column) > max(_WIDE_STRINGS, 8 * lengths.sum()):
+        return np.concatenate(list(_blocks(column)))
+    cells = np.empty(len(column), f"U{lengths.max()}")
+    for number, block in enumerate(_blocks(column)):
+        cells[number * _BLOCK :][:_BLOCK] = block
+    return cells.astype(np.int64) if all(map(_WHOLE.fullmatch, cells)) else cells
 
 
 def plain(values: np.ndarray) -> np.ndarray:

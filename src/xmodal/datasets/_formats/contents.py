@@ -1,6 +1,7 @@
 """All that a file or a folder holds, each file read once, and found by a layout's sources."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -95,6 +96,12 @@ class Contents:
     def read_again(self, file: str, dialect: Dialect) -> None:
         self.dialects[file] = dialect
         del self.files[file]
+
+    def close(self) -> None:
+        """Give back the memory of the tables, which Arrow would keep for itself."""
+        self.files, self._arrays = {}, {}
+        if arrow := sys.modules.get("pyarrow"):
+            arrow.default_memory_pool().release_unused()
 
     def _read(self, file: str, path: Path) -> Content:
         if is_zarr(path):

@@ -49,6 +49,7 @@ def read_parquet(path: Path, files: dict[Path, int]) -> Table:
         require_memory(16 * n_values, "It", "Store its features as lists, which stay on disk")
         tables, index, counter = zip(*(_read_piece(f, path, names) for f in files), strict=True)
         table = _table(pa.concat_tables(tables, promote_options="permissive"), index[0])
+    pa.default_memory_pool().release_unused()
     lengths = Counter[Path]()
     for group in groups:
         lengths[group.path] += group.n_rows

@@ -133,7 +133,8 @@ class TableVariables:
                 "give each number a column, or name the other views with views=."
             )
             return replace(variable, value=None, role="view", problem=problem)
-        is_key = role == "other" and i in table.text and variable.is_distinct
+        # Whether the whole of a long column is distinct is seen only if it comes to pair rows.
+        is_key = role == "other" and i in table.text and table.frame.iloc[:4096, i].is_unique
         return replace(variable, naming="text") if is_key else variable
 
     def _matrix(self, name: str, columns: list[int], role: str | None = None) -> Variable:

@@ -32,17 +32,18 @@ def with_ids(sources: list[Variable], vectors: list[Variable], request: Request)
     apart = [key for key in loose if key.file not in {source.file for source in plain}]
 
     def keyed(source: Variable) -> Variable:
-        if source.joined:
-            members = list(map(keyed, source.joined))
-            if any(map(_reorders, infer_matches(members, [], request).values())):
-                raise ValueError(f"{listing(members)} cannot be joined: their ids differ in order.")
-            return replace(source, keys=next((m.keys for m in members if m.keys), ()))
         near = [key for key in vectors if _is_for(key, source)]
         near += [key for key in loose if not key.table and key.file == source.file]
         near, far = ([k for k in keys if k.size == source.n_named] for keys in (near, apart))
         return source if source.key else replace(source, keys=(*(near or far), *source.keys))
 
-    return list(map(keyed, sources))
+    return [_joined(s, list(map(keyed, s.joined)), request) if s.joined else keyed(s) for s in sources]
+
+
+def _joined(source: Variable, members: list[Variable], request: Request) -> Variable:
+    if any(map(_reorders, infer_matches(members, [], request).values())):
+        raise ValueError(f"{listing(members)} cannot be joined: their ids differ in order.")
+    return replace(source, keys=next((member.keys for member in members if member.keys), ()))
 
 
 def _reorders(match: Match) -> bool:
