@@ -116,14 +116,18 @@ def test_the_owner_outweighs_a_transposition_that_would_fit(save):
         ({"image": CAPTIONS, "text": IMAGE}, {}, "owner='order'"),
         ({}, {"owner": False}, "do not fit"),
         ({"txt2pic": UNEVEN}, {}, "owner='txt2pic'"),
-        ({"owner": UNEVEN, "image_idx": IN_ORDER}, {}, "Name one with owner="),
+        (
+            {"owner": UNEVEN, "image_idx": IN_ORDER},
+            {},
+            "owner='image_idx@0' if it counts rows from 0",
+        ),
         ({"owner": np.r_[UNEVEN[:99], 20]}, {}, "Row 100 of owner is 20, which is out of range"),
         ({"owner": np.r_[-1, UNEVEN[1:]]}, {}, "negative"),
         ({"owner": np.r_[0.5, UNEVEN[1:]]}, {}, "not a whole number"),
         ({"owner": np.r_[np.nan, UNEVEN[1:]]}, {}, "not a whole number"),
         ({"owner": np.r_[["x"], NAMES[UNEVEN[1:]]], "id": NAMES}, {}, "holds 'x'"),
         ({"owner": NAMES[UNEVEN]}, {}, "has no ids"),
-        ({"owner": UNEVEN, "id": np.arange(20)[::-1]}, {}, "owner='owner@0' or ids='id'"),
+        ({"owner": UNEVEN, "id": np.arange(20)[::-1]}, {}, "with ids='id' if it holds those or"),
         ({"of": UNEVEN[:7]}, {"owner": "of"}, "not one value a row"),
         ({"owner": UNEVEN, "is_train": np.arange(100) < 70}, {}, "both in and out of training"),
     ],
@@ -146,7 +150,7 @@ def test_photos_with_no_caption_are_counted(save, tmp_path):
     assert_linked(data.train, owner, labels=CLASSES)
     assert "left out: 2 of the 20 items" in str(data)
     owner = np.maximum(UNEVEN, 1)
-    assert "from 0 or from 1. Pass owner='owner@0'" in refusal(save(owner=owner))
+    assert "from 0 or owner='owner@1' if" in refusal(save(owner=owner))
     assert_linked(load(save(owner=owner), owner="owner@0").train, owner)
     assert_linked(load(save(owner=owner, encoder="{}")).train, owner)
     path = save_matlab(tmp_path / "a.mat", {"I": IMAGE, "T": CAPTIONS, "owner": owner}, "7")

@@ -95,15 +95,27 @@ def embed(
             width = _write_csv(file, batches, range(len(rows)) if ids is None else ids.tolist())
         else:
             width = _write_npy(file, batches, len(rows))
+    _report(model, position, (len(rows), width), output, packed, from_labels, as_json)
+
+
+def _report(
+    model: Any,
+    position: int,
+    shape: tuple,
+    output: Path,
+    packed: bool,
+    from_labels: bool,
+    as_json: bool,
+) -> None:
     name = model.view_names_[position]
     if as_json:
-        summary = {"view": name, "shape": [len(rows), width], "metric": model.metric}
+        summary = {"view": name, "shape": list(shape), "metric": model.metric}
         codes = {"packed": packed, "labels_used": from_labels} if model.metric == "hamming" else {}
         show_json(summary | codes | {"output": str(output)})
     else:
         what = "bytes of packed codes" if packed else "embeddings"
         origin = ", coded from their labels," * from_labels
-        show(f"Wrote {len(rows):,} × {width} {what} of {name}{origin} to {output}.")
+        show(f"Wrote {shape[0]:,} × {shape[1]} {what} of {name}{origin} to {output}.")
 
 
 def _input(

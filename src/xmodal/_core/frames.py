@@ -91,14 +91,19 @@ def arrow_matrix(column: Any, what: str, first_row: int = 0) -> np.ndarray:
 
 
 def require_equal_lengths(lengths: np.ndarray, what: str, first_row: int = 0) -> None:
+    if problem := odd_row(lengths, what, first_row):
+        raise ValueError(problem)
+
+
+def odd_row(lengths: np.ndarray, what: str, first_row: int = 0) -> str | None:
+    """What to say of the first list whose length is not the usual one."""
     if len(lengths) and lengths.min() < lengths.max():
         usual = int(np.bincount(lengths[lengths > 0]).argmax())
         row = int((lengths != usual).argmax())
         found = f"{lengths[row]:,} values" if lengths[row] else "no value"
-        raise ValueError(
-            f"{what} has {found} in row {first_row + row + 1:,}, counting from 1, where others "
-            f"have {usual:,}."
-        )
+        place = f"row {first_row + row + 1:,}, counting from 1"
+        return f"{what} has {found} in {place}, where others have {usual:,}."
+    return None
 
 
 def _from_dask(frame: Any, what: str) -> Any:

@@ -231,14 +231,8 @@ def join(values: list[Any], axis: int) -> Any:
     """
     if len(values) == 1:
         return values[0]
-    if any(isinstance(value, Partial) for value in values):
-        whole = [v if isinstance(v, Partial) else Partial(v, np.ones(v.shape[0])) for v in values]
-        return Partial(join([v.data for v in whole], 0), np.concatenate([v.present for v in whole]))
-    if any(isinstance(value, Repeated) for value in values):
-        views = [v if isinstance(v, Repeated) else Repeated(v, range(v.shape[0])) for v in values]
-        starts = accumulate((view.data.shape[0] for view in views), initial=0)
-        index = np.concatenate([view.index + at for view, at in zip(views, starts, strict=False)])
-        return Repeated(join([view.data for view in views], 0), index)
+    if any(isinstance(value, Partial | Repeated) for value in values):
+        return _join_indirect(values)
     if axis == 0 and all(isinstance(value, OnDisk | np.memmap) for value in values):
         return OnDisk(Stacked(values), str(getattr(values[0], "file", None) or values[0].filename))
     dense = [value for value in values if not sparse.issparse(value)]
@@ -248,3 +242,13 @@ def join(values: list[Any], axis: int) -> Any:
         return np.concatenate([np.asarray(value) for value in values], axis)
     blocks = [sparse.csr_array(v if sparse.issparse(v) else np.asarray(v)) for v in values]
     return (sparse.hstack if axis else sparse.vstack)(blocks, format="csr")
+
+
+def _join_indirect(values: list[Any]) -> Any:
+    if any(isinstance(value, Partial) for value in values):
+        whole = [v if isinstance(v, Partial) else Partial(v, np.ones(v.shape[0])) for v in values]
+        return Partial(join([v.data for v in whole], 0), np.concatenate([v.present for v in whole]))
+    views = [v if isinstance(v, Repeated) else Repeated(v, range(v.shape[0])) for v in values]
+    starts = accumulate((view.data.shape[0] for view in views), initial=0)
+    index = np.concatenate([view.index + at for view, at in zip(views, starts, strict=False)])
+    return Repeated(join([view.data for view in views], 0), index)

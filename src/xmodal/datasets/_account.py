@@ -8,29 +8,23 @@ from xmodal.datasets._formats.arrays import Array, listing, visible
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.pieces import pieces
 from xmodal.datasets._formats.table import Table
-from xmodal.datasets._layout import Layout, PartLayout
+from xmodal.datasets._layout import Entry, Layout, PartLayout
 
 _MOST_LISTED = 200
 
 
 def account(contents: Contents, layout: Layout) -> list[str]:
     """A line for each role, one for the rest, and what was done to the tables."""
-    roles: dict[str, list[Array]] = defaultdict(list)
-    names, by_position = [], False
-    for part in map(PartLayout.of, layout["parts"].values()):
-        for role, entry in part.entries():
-            roles[role].append((contents.ids if role == "ids" else contents.array)(entry.source))
-            names += [name for source in entry.sources() for name in source]
-        for name, entry in part.views.items():
-            roles[f"owner of each row of {name}"] += [
-                contents.ids(e.source) for e in [entry.repeats] if e
-            ]
-        rows = [entry for entry in (*part.views.values(), part.labels) if entry and not entry.match]
-        by_position |= len(rows) > len({entry.per for entry in rows})
+    parts = list(map(PartLayout.of, layout["parts"].values()))
+    entries = [found for part in parts for found in part.entries()]
     if named := layout.get("label_names"):
-        roles["label names"].append(contents.array(named["source"]))
-        names.append(named["source"])
-    lines = [f"{role}: {listing(arrays)}" for role, arrays in roles.items() if arrays]
+        entries.append(("label names", Entry.of(named["source"])))
+    roles: dict[str, list[Array]] = defaultdict(list)
+    for role, entry in entries:
+        is_matrix = role.startswith(("view", "labels"))
+        roles[role].append((contents.array if is_matrix else contents.ids)(entry.source))
+    lines = [f"{role}: {listing(arrays)}" for role, arrays in roles.items()]
+    names = [name for _, entry in entries for source in entry.sources() for name in source]
     unread = _unread(contents) if contents.is_folder else []
     for title, found in (("ignored", _ignored(contents, names)), ("not read", unread)):
         lines += [f"{title}: {listing(found, _MOST_LISTED)}"] if found else []
@@ -39,7 +33,12 @@ def account(contents: Contents, layout: Layout) -> list[str]:
             lines.append(f"{file}: the lines above line {top} are skipped")
         if gaps := getattr(contents.files.get(file), "gaps", ()):
             lines.append(f"{file}: rows with no value in them are skipped ({len(gaps):,})")
-    return lines + ["rows are paired by position"] * by_position
+    return lines + ["rows are paired by position"] * any(map(_goes_by_position, parts))
+
+
+def _goes_by_position(part: PartLayout) -> bool:
+    rows = [entry for entry in (*part.views.values(), part.labels) if entry and not entry.match]
+    return len(rows) > len({entry.per for entry in rows})
 
 
 def _ignored(contents: Contents, names: list[str]) -> list[Array | str]:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.on_disk import unstack
+from xmodal._tables.matching import first_rows
 from xmodal.datasets._formats.arrays import Array, listing
 from xmodal.datasets._formats.contents import Contents
-from xmodal.datasets._keys import first_rows, matched_rows, named_rows, numbered_rows
+from xmodal.datasets._keys import matched_rows, named_rows, numbered_rows
 from xmodal.datasets._layout import Entry, PartLayout
 
 
@@ -30,7 +31,6 @@ class Alignment:
     def __init__(self, contents: Contents, layout: PartLayout, notes: list[str]) -> None:
         self.contents, self.notes = contents, notes
         entries = [e for role, e in layout.entries() if role != "split" or not e.is_list]
-        entries += [e.repeats for e in layout.views.values() if e.repeats]
         levels = dict.fromkeys(["item", *(entry.per for entry in entries)])
         self.lengths = {
             level: self._length([e for e in entries if e.per == level]) for level in levels
@@ -92,12 +92,11 @@ class Alignment:
         """The source's row for each of its level's."""
         n_rows = self.lengths[entry.per]
         order = self._orders.get(entry.match, np.arange(n_rows))
-        return np.pad(
-            order, (0, n_rows + len(self.added[entry.per]) - len(order)), constant_values=-1
-        )
+        lacking = n_rows + len(self.added[entry.per]) - len(order)
+        return np.pad(order, (0, lacking), constant_values=-1) if lacking else order
 
     def _stack_index(self, entry: Entry) -> np.ndarray:
-        order, runs = self._in_level(entry), self.array(entry).runs
+        order, runs = self._in_level(entry), np.asarray(self.array(entry).runs)
         index = np.repeat(np.argsort(order)[np.count_nonzero(order < 0) :], runs)
         if self.lengths.setdefault("pair", len(index)) != len(index):
             raise ValueError(f"{self.array(entry)} does not fit the sources with a row a pair.")

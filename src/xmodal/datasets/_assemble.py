@@ -9,13 +9,13 @@ import pandas as pd
 from xmodal._core.on_disk import as_matrix, repeat_rows, take_rows
 from xmodal._core.partial import Partial
 from xmodal._core.views import Views
+from xmodal._tables.matching import first_rows
 from xmodal._tables.names import part_named
 from xmodal.datasets._alignment import Alignment
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.arrays import Array
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import find_images
-from xmodal.datasets._keys import first_rows
 from xmodal.datasets._labels import labels_at, read_labels
 from xmodal.datasets._layout import Entry, Layout, PartLayout
 
@@ -54,8 +54,10 @@ def assemble(contents: Contents, layout: Layout, notes: list[str]) -> Assembled:
         aligned = Alignment(contents, part, notes)
         views = {name: _view(aligned, part.views[name], columns[name]) for name in columns}
         ids = part.ids and _ids(aligned, part.ids)
-        found = part.labels and _in_column_order(read[key], stored[key], label_columns)
-        found = part.labels and labels_at(found, aligned.rows(part.labels))
+        found = None
+        if part.labels:
+            found = _in_column_order(read[key], stored[key], label_columns)
+            found = labels_at(found, aligned.rows(part.labels))
         parts[key] = Part(Views(views) if views else None, found, ids, _images(aligned, part, ids))
     if len({tuple(v.shape[1] for v in p.views.arrays) for p in parts.values() if p.views}) > 1:
         raise ValueError("The parts do not fit together: a view needs the same columns in each.")

@@ -25,27 +25,25 @@ def read_labels(parts: Sequence[Array], text: Mapping[str, Any]) -> list[np.ndar
         cells = {str(cell) for values in typed for cell in set(values.tolist()) - {None}}
         is_merged = all(map(str.isdecimal, cells)) and len(set(map(int, cells))) < len(cells)
         found = typed if is_merged else found
-    if cells := set().union(*map(texts_in, found)):
-        meanings = _meanings(cells, text.get("separators", ""))
-        found = [_from_text(values, meanings) if values.ndim == 1 else values for values in found]
-    for part, values in zip(parts, found, strict=True):
-        encode_labels(values, None, part.origin)
-    return [
-        np.ascontiguousarray(values == 1).view(np.uint8)
-        if values.ndim == 2
-        else values.astype(np.int64)
-        if values.dtype.kind in "biu"
-        else values
-        for values in found
-    ]
+    if any(map(texts_in, found)):  # then the numbers of other parts are text too
+        rows: Any = [[None if c is None else str(c) for c in values.tolist()] for values in found]
+        meanings = _meanings(set().union(*rows) - {None}, text.get("separators", ""))
+        found = [_from_text(part, meanings) for part in rows]
+    return [_checked(values, part.origin) for part, values in zip(parts, found, strict=True)]
+
+
+def _checked(values: np.ndarray, origin: str) -> np.ndarray:
+    encode_labels(values, None, origin)
+    if values.ndim == 2:
+        return np.ascontiguousarray(values == 1).view(np.uint8)
+    return values.astype(np.int64) if values.dtype.kind in "biu" else values
 
 
 def label_values(array: Array) -> np.ndarray:
     """The values; or the list of each row, unless those are one class or indicators."""
     is_matrix = array.numeric and not array.problem
-    if array.lists is None or (
-        is_matrix and (array.is_vector or np.abs(array.values).max(initial=0) <= 1)
-    ):
+    is_plain = is_matrix and (array.is_vector or np.abs(array.values).max(initial=0) <= 1)
+    if array.lists is None or is_plain:
         return array.values
     return _from_rows([[x for x in row or () if x is not None] for row in array.lists()])
 
@@ -64,10 +62,8 @@ def _cells(array: Array, missing: Sequence[str]) -> np.ndarray:
 
 
 def texts_in(values: np.ndarray) -> set[str]:
-    is_text = values.dtype.kind in "UO" and values.ndim == 1
-    return (
-        {cell for cell in values.tolist() if isinstance(cell, str) and cell} if is_text else set()
-    )
+    cells = values.tolist() if values.dtype.kind in "UO" and values.ndim == 1 else ()
+    return {cell for cell in cells if isinstance(cell, str) and cell}
 
 
 def _meanings(cells: set[str], separators: str) -> dict[str, Any]:
@@ -82,22 +78,13 @@ def _meanings(cells: set[str], separators: str) -> dict[str, Any]:
     return {cell: set(map(kind, sets[cell])) if separators else kind(names[cell]) for cell in cells}
 
 
-def _from_text(values: np.ndarray, meanings: dict[str, Any]) -> np.ndarray:
-    """If some part has names or sets, the numbers of the others are those too."""
+def _from_text(cells: list[Any], meanings: dict[str, Any]) -> np.ndarray:
     like = next(iter(meanings.values()))
     if isinstance(like, list):
-        return _from_rows([meanings.get(cell, []) for cell in values.tolist()])
-    cells = values.tolist()
+        return _from_rows([meanings.get(cell, []) for cell in cells])
     if isinstance(like, set):
-        kind = int if all(isinstance(x, int) for row in meanings.values() for x in row) else str
-        return np.array(
-            [
-                set(meanings.get(c, () if c is None else [kind(c)] if c not in meanings else ()))
-                for c in cells
-            ]
-        )
-    cells = [c if c is None else meanings[c] if c in meanings else type(like)(c) for c in cells]
-    return np.array(cells, object if None in cells else None)
+        return np.array([set(meanings.get(cell, ())) for cell in cells])
+    return np.array(list(map(meanings.get, cells)), object if None in cells else None)
 
 
 def _items(cell: str) -> list[str | int]:
@@ -124,6 +111,5 @@ def labels_at(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return labels[rows]
     if labels.ndim == 2:
         return np.vstack([labels, np.zeros_like(labels[:1])])[rows]
-    return np.append(
-        labels.astype(object), np.array([set() if isinstance(labels[0], set) else None])
-    )[rows]
+    none: Any = set() if isinstance(labels[0], set) else None
+    return np.append(labels.astype(object), np.array([none]))[rows]

@@ -40,8 +40,7 @@ class Entry(NamedTuple):
 
     def sources(self) -> list[Names]:
         """All that it names."""
-        own = [self.source, *(self.match or ()), *filter(None, [self.ids])]
-        return own + (self.repeats.sources() if self.repeats else [])
+        return [self.source, *(self.match or ()), *filter(None, [self.ids])]
 
 
 def _names(written: Any) -> Names:
@@ -66,8 +65,11 @@ class PartLayout(NamedTuple):
 
     def entries(self) -> list[tuple[str, Entry]]:
         """Each source, under the name of its role."""
-        found = [(f"view {name}", entry) for name, entry in self.views.items()]
+        found: list[tuple[str, Any]] = [
+            (f"view {name}", entry) for name, entry in self.views.items()
+        ]
         found += [("labels", self.labels), ("ids", self.ids), ("owner", self.owner)]
+        found += [(f"owner of each row of {n}", view.repeats) for n, view in self.views.items()]
         found += [("split", entry) for entry in self.split.values()]
         return [(role, entry) for role, entry in found if isinstance(entry, Entry)]
 

@@ -19,12 +19,12 @@ from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import image_files, read_pixels
 from xmodal.datasets._formats.pieces import refuse_logged
 from xmodal.datasets._infer.dialect import infer_dialect
-from xmodal.datasets._infer.families import find, gather, with_role
+from xmodal.datasets._infer.families import Family, find, gather, with_role
 from xmodal.datasets._infer.files import read_variables
 from xmodal.datasets._infer.layout import infer_layout
 from xmodal.datasets._infer.pairing import with_ids
 from xmodal.datasets._infer.sources import data_below
-from xmodal.datasets._infer.variables import variables_of
+from xmodal.datasets._infer.variables import Variable, variables_of
 from xmodal.datasets._known.image_folders import read_image_folders
 from xmodal.datasets._known.nuswide import read_nuswide
 from xmodal.datasets._known.sources import where_to_get
@@ -169,18 +169,22 @@ def read_matrix(
             raise ValueError("It is a folder, and not one matrix.")
         variables = read_variables(contents, request)
         families = gather(variables)
-        found = with_role(families, "view") or [f for f in families if f.role != "ids"] or families
-        found = found if variable is None else find(contents, variable, variables, "views")
-        matrices = [member for family in found for member in family.members.values()]
-        if len(matrices) != 1:
-            raise ValueError(f"Name the variable to read, among {listing(matrices or variables)}.")
-        (matrix,) = matrices
+        matrix = _one(find(contents, variable, variables, "views") if variable else [], families)
         matrix.require_numbers()
         value = as_matrix(matrix.value if len(matrix.shape) > 1 else np.asarray(matrix.value)[None])
         named = [v for family in with_role(families, "ids") for v in family.at([matrix.part])]
         fitting = [vector for vector in named if vector.is_vector and vector.size == value.shape[0]]
         key = with_ids([matrix], fitting, request)[0].key or next(iter(fitting), None)
         return value, key and key.names, matrix.columns
+
+
+def _one(asked: list[Family], families: list[Family]) -> Variable:
+    others = [family for family in families if family.role != "ids"]
+    found = asked or with_role(families, "view") or others or families
+    matrices = [member for family in found for member in family.members.values()]
+    if len(matrices) != 1:
+        raise ValueError(f"Name the variable to read, among {listing(matrices)}.")
+    return matrices[0]
 
 
 def require_pairs(data: Dataset) -> None:

@@ -66,13 +66,6 @@ def check_request(
     layout: Any = None,
     partial: bool = False,
 ) -> Request:
-    layout = Layout({} if layout is None else layout)
-    layout.update({"partial": True} if partial else {})
-    is_named = isinstance(split, str) and split != "official"
-    if "parts" in layout and (is_named or any(a is not None for a in (views, labels, ids, owner))):
-        raise ValueError(
-            "The layout names the views, labels, ids, owner and split: change them there."
-        )
     if isinstance(views, str):
         views = [views]
     if views is not None and not (isinstance(views, Mapping | list | tuple) and views):
@@ -86,8 +79,18 @@ def check_request(
         None if top_labels is None else check_int("top_labels", top_labels),
         owner if owner is None or owner is False else _source("owner", owner),
         check_encoding(encoding),
-        layout,
+        _layout(layout, partial, [views, labels, ids, owner], split),
     )
+
+
+def _layout(given: Any, partial: bool, sources: list[Any], split: Any) -> Layout:
+    layout = Layout({} if given is None else given)
+    is_named = isinstance(split, str) and split != "official"
+    if "parts" in layout and (is_named or any(source is not None for source in sources)):
+        raise ValueError(
+            "A layout names the views, labels, ids, owner and split: change them there."
+        )
+    return Layout(layout | {"partial": True}) if partial else layout
 
 
 def _source(argument: str, source: Any) -> str:

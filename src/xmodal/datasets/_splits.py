@@ -14,10 +14,10 @@ from xmodal._core.repeated import IndirectView
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views
 from xmodal._core.work import Work
+from xmodal._tables.matching import first_rows
 from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.arrays import Array, listing
-from xmodal.datasets._keys import first_rows
 from xmodal.datasets._request import Request
 
 _HOW_TO_SPLIT = "Keep each item whole, as split=0.25 does, or pass allow_leak=True."
@@ -77,7 +77,7 @@ def _marked_rows(masks: dict[str, np.ndarray], notes: list[str]) -> dict[str, np
 
 def _require_whole_items(part: Part, rows: dict[str, np.ndarray]) -> None:
     """Items are declared, or else have ids that repeat within the training rows."""
-    train, items = rows.get("train", []), _declared(part)
+    train, items = rows.get("train", np.zeros(0, int)), _declared(part)
     held_out = np.concatenate([rows.get(key, []) for key in ("test", "validation")]).astype(int)
     if items is None and (by_id := _by_id(part)) is not None:
         items = by_id if len(np.unique(by_id[train])) < len(train) else None

@@ -13,6 +13,7 @@ import numpy as np
 
 from xmodal._core.on_disk import as_matrix, join, turn
 from xmodal._core.reading import reading
+from xmodal._tables.numeric import Dialect, read_frame
 from xmodal._tables.text import COMPRESSED, suffix_of
 from xmodal._tables.typed import JSON_LINES, PARQUET, SPREADSHEET
 from xmodal.datasets._formats import pieces
@@ -23,7 +24,6 @@ from xmodal.datasets._formats.numpy import read_npy, read_npy_piece, read_npz, r
 from xmodal.datasets._formats.parquet import read_json_lines, read_parquet
 from xmodal.datasets._formats.scipy import read_arff, read_matrix_market
 from xmodal.datasets._formats.table import Content, Table
-from xmodal.datasets._formats.text import Dialect, read_text
 from xmodal.datasets._formats.zarr import is_zarr, read_zarr
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list")
@@ -140,7 +140,7 @@ class Contents:
         with reading(path, "a table of text"):
             if file not in self.dialects:
                 self.dialects[file] = self.dialect_of(file, path)
-            return read_text(path, self.encoding, self.dialects[file])
+            return Table(**read_frame(path, self.encoding, self.dialects[file]))
 
     def _labelled(self, content: Content, file: str) -> Content:
         """With the name of their file in them."""

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from xmodal._core.extras import import_extra
-from xmodal._core.frames import list_lengths, plain_arrow, require_equal_lengths
+from xmodal._core.frames import list_lengths, odd_row, plain_arrow
 from xmodal._core.matrices import checked_sparse
 from xmodal._core.memory import require_memory
 from xmodal._core.parquet_lists import RowGroup, on_disk
@@ -54,12 +54,11 @@ def read_parquet(path: Path, files: dict[Path, int]) -> Table:
     for group in groups:
         lengths[group.path] += group.n_rows
     places = {name: place for place, name in enumerate(schema.names)}
+    arrays = sorted([*table.apart, *apart.values()], key=lambda a: places.get(a.name, len(places)))
     return replace(
         table,
         frame=table.frame.reindex(range(lengths.total())),
-        apart=sorted(
-            [*table.apart, *apart.values()], key=lambda a: places.get(a.name, len(places))
-        ),
+        apart=arrays,
         counter=counter[0] if len(files) == 1 else None,
         regrouped=any("=" in file.parent.name and path in file.parent.parents for file in files),
         pieces=tuple((n, lengths[file.resolve()]) for file, n in files.items() if file != path),
@@ -88,9 +87,8 @@ def _survey(files: list[Path]) -> tuple[list[RowGroup], Any, set[str]]:
                 n_values[name] += group.column(i).num_values
                 if leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE":
                     n_bytes[name] += group.column(i).total_uncompressed_size
-            groups += [RowGroup(path.resolve(), number, group.num_rows, n_values)] * bool(
-                group.num_rows
-            )
+            if group.num_rows:
+                groups.append(RowGroup(path.resolve(), number, group.num_rows, n_values))
     most = max(_KEY_BYTES * sum(group.n_rows for group in groups), 1 << 16)
     return groups, schemas[0], {name for name, size in n_bytes.items() if size > most}
 
@@ -169,10 +167,8 @@ def _apart(name: str, column: Any) -> list[Array]:
         return []
     if sorted(field.name for field in column.type) == sorted(_SPARK_VECTOR):
         return [_spark_vectors(name, column.combine_chunks())]
-    fields = {
-        f"{name}.{f.name}": plain_arrow(c)
-        for f, c in zip(column.type, column.flatten(), strict=True)
-    }
+    names = (f"{name}.{field.name}" for field in column.type)
+    fields = dict(zip(names, map(plain_arrow, column.flatten()), strict=True))
     return [
         array
         for inner, values in fields.items()
@@ -187,7 +183,7 @@ def _spark_vectors(name: str, column: Any) -> Array:
     is_dense, lengths = kinds.fill_null(1).to_numpy() == 1, list_lengths(values)
     widths = np.where(is_dense, lengths, sizes.cast("int64").fill_null(0).to_numpy())
     shape, data = (len(widths), int(widths.max(initial=0))), values.flatten().to_numpy()
-    if problem := _odd_row(name, widths):
+    if problem := odd_row(widths, f"Column {name}"):
         return Array(name, np.broadcast_to(0.0, shape), problem=problem)
     if is_dense.all():
         return Array(name, data.reshape(shape))
@@ -196,13 +192,6 @@ def _spark_vectors(name: str, column: Any) -> Array:
     stored = indices.take(np.flatnonzero(~is_dense))
     places[np.repeat(~is_dense, lengths)] = stored.flatten().to_numpy()
     return Array(name, checked_sparse(sparse.csr_array((data, places, starts), shape)))
-
-
-def _odd_row(name: str, lengths: np.ndarray) -> str | None:
-    try:
-        return require_equal_lengths(lengths, f"Column {name}")  # type: ignore[func-returns-value]
-    except ValueError as error:
-        return str(error)
 
 
 def _lists(name: str, column: Any) -> Array:
@@ -227,7 +216,8 @@ def _lists(name: str, column: Any) -> Array:
     require_memory(len(fits) * width * values.itemsize, f"Column {name}")
     matrix = np.zeros((len(fits), width), values.dtype)
     matrix[fits] = values[np.repeat(fits, lengths)].reshape(-1, width)
-    problem, absent = _odd_row(name, lengths), ~fits if only_gaps and not fits.all() else None
+    problem = odd_row(lengths, f"Column {name}")
+    absent = ~fits if only_gaps and not fits.all() else None
     if absent is not None:
         problem = f"{problem} If items may lack a view, pass partial=True."
     return Array(name, matrix, problem=problem, absent=absent, lists=column.to_pylist)

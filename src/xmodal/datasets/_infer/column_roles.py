@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from xmodal._tables.sniffing import DRESSED_NUMBER
 from xmodal.datasets._formats.table import Table
-from xmodal.datasets._infer.names import DRESSED_NUMBER, column_role, holds_labels
+from xmodal.datasets._infer.names import column_role, holds_labels
 from xmodal.datasets._request import Request
 
 _VECTOR = re.compile(r"(tensor\(|array\()?\[+\s*-?\d+\.\d*(e[-+]\d+)?[\s,]+-?\d")
@@ -30,8 +31,13 @@ def column_roles(table: Table, request: Request, shared: dict, claimed: dict) ->
         roles[last] = "labels"  # the header 0, 1, ..., k, 0 is two frames side by side
     roles |= claimed
     roles |= _text_roles(table, roles, holds_labels(Path(table.file), request))
-    free = [i for i in range(len(names)) if i not in roles]
-    for i in (free[0], free[-1]) if len(free) > 1 and request.ids is not False else ():
+    return roles if request.ids is False else _with_row_numbers(table, roles)
+
+
+def _with_row_numbers(table: Table, roles: dict[int, str]) -> dict[int, str]:
+    """The first and the last feature are ids if they number the rows."""
+    free = [i for i in range(len(table.names)) if i not in roles]
+    for i in (free[0], free[-1]) if len(free) > 1 else ():
         # A short table that has its ids may well have another column of distinct numbers.
         fewest = 3 if i == free[0] and "ids" not in roles.values() else _FEW_ROWS
         is_long = len(table.frame) >= fewest and _distinct_integers(table, i)

@@ -59,7 +59,7 @@ class TableVariables:
         return i not in self.claimed, not self.names[i], is_index, i
 
     def _others(self, whole: bool) -> list[Variable]:
-        """The columns with a role but ids, the matrices, and what else the arguments name."""
+        """The columns with a role but ids, the matrices, and what else is asked for."""
         wide = [self.asked.get(atom, []) for atom in self.request.atoms("labels")]
         several = {i for columns in wide if len(columns) > 1 for i in columns}
         single = [i for i, role in self.roles.items() if role != "ids" and i not in several]
@@ -70,7 +70,11 @@ class TableVariables:
         matrices = self._by_prefix(free) if is_aside else self._matrices(free, whole)
         found += [self._matrix(*item, "other" if is_aside else None) for item in matrices.items()]
         taken = {self.names[i] or "id" for i in self.roles.keys() - several}
-        taken |= {variable.name for variable in found}
+        return found + self._asked_for(taken | {variable.name for variable in found})
+
+    def _asked_for(self, taken: set[str]) -> list[Variable]:
+        """The columns that the arguments name, unless they are a variable under that name."""
+        found = []
         for atom, columns in self.asked.items():
             name = atom.rpartition("/")[2]
             if len(columns) > 1 and atom in self.request.atoms("views"):

@@ -85,7 +85,10 @@ def _role(family: Family) -> tuple[str | None, bool]:
         return "view", False
     if named in ("labels", "either", "label names", "view names"):
         return named, True
-    named = named if family.stem else named or "split"
+    return _role_by_shape(main, named if family.stem else named or "split")
+
+
+def _role_by_shape(main: Variable, named: str | None) -> tuple[str | None, bool]:
     if main.is_vector and named in ("ids", "split", "rows", "owner"):
         return named, False
     known = named in ("image", "text", "first")

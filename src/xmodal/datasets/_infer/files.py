@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._tables.text import bare_name
+from xmodal.datasets._formats.arrays import Array
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.table import Table
 from xmodal.datasets._infer.columns import TableVariables
@@ -24,9 +25,8 @@ def read_variables(contents: Contents, request: Request) -> list[Variable]:
     if not contents.is_folder:
         file = contents.path.name
         return [_after_file(v, Path(file)) for v in _variables(contents, file, request, {}, False)]
-    names = _short_names(
-        [p.relative_to(contents.path) for p in data_files(contents, request.atoms())]
-    )
+    files = data_files(contents, request.atoms())
+    names = _short_names([path.relative_to(contents.path) for path in files])
     found: dict[str, list[Variable]] = {}
     for file in names:
         try:
@@ -34,9 +34,8 @@ def read_variables(contents: Contents, request: Request) -> list[Variable]:
         except ValueError as error:
             # It matters only if the file is needed, which by default it is.
             role = None if role_of(bare_name(Path(file))) else "view"
-            found[file] = [
-                Variable("", None, file, file, problem=str(error), source=(file,), role=role)
-            ]
+            unread = Array("", None, file, file, problem=str(error))
+            found[file] = [Variable.of(unread, (file,), role=role)]
     readable = {file: name for file, name in names.items() if file not in found}
     _settle_headers(contents, readable, request)
     shared = _shared_columns(contents, readable)
@@ -83,14 +82,10 @@ def _in_folder(variable: Variable, all_: list[Variable], short: str, repeated: b
     """A variable named after its file, unless its own name says more."""
     own, file = variable.name, Path(variable.file)
     as_file = (variable.file, file.with_name(bare_name(file)).as_posix())
-    aliases = (own, *(f"{name}/{own}" for name in (*as_file, bare_name(file), file.name))) * bool(
-        own
-    )
+    aliases = (own, *(f"{name}/{own}" for name in (*as_file, bare_name(file), file.name)))
     if own and (len(all_) > 1 or variable.table):
-        # A table that holds one column of labels and no matrix may be named for that column.
-        is_only = [v for v in all_ if v.role == "labels"] == [variable]
-        is_only = is_only and all(v.name and (v.is_vector or v.role) for v in all_)
-        return replace(variable, name=f"{short}/{own}", aliases=aliases + as_file * is_only)
+        aliases += as_file * _stands_for_file(variable, all_)
+        return replace(variable, name=f"{short}/{own}", aliases=aliases)
     (stem, part), own_part = split_name(short), split_name(own)[1]
     if role_named(variable.stem) and not repeated and not role_named(stem):
         name = f"{part}/{own}" if part and not own_part else own
@@ -100,6 +95,12 @@ def _in_folder(variable: Variable, all_: list[Variable], short: str, repeated: b
     is_view = variable.numeric and not variable.is_vector and not role_of(name)
     role = variable.role or ("view" if is_view else None)
     return replace(variable, name=name, aliases=aliases + as_file, role=role)
+
+
+def _stands_for_file(variable: Variable, all_: list[Variable]) -> bool:
+    """A table that holds one column of labels and no matrix may be named for that column."""
+    is_only = [other for other in all_ if other.role == "labels"] == [variable]
+    return is_only and all(other.name and (other.is_vector or other.role) for other in all_)
 
 
 def _settle_headers(contents: Contents, names: dict[str, str], request: Request) -> None:
@@ -142,14 +143,6 @@ def _shared_role(columns: list[Any]) -> str | None:
     whole = first.dtype.kind != "f" or (first == np.round(first)).all()
     # Rare tags may agree by chance.
     varied = len(counts) > 1 and len(first) - counts.max() >= min(8, len(first) / 2)
-    if (
-        whole
-        and varied
-        and all(
-            columns[0].astype(str).equals(other.astype(str))
-            or (first.dtype.kind != "O" and np.array_equal(first, other))
-            for other in columns[1:]
-        )
-    ):
+    if whole and varied and all(first.tolist() == other.tolist() for other in columns[1:]):
         return "ids" if len(counts) == len(first) else "labels"
     return None

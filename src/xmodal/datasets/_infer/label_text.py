@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 from unicodedata import normalize
 
-from xmodal.datasets._infer.names import DRESSED_NUMBER
+from xmodal._tables.sniffing import DRESSED_NUMBER
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._labels import LIST, texts_in
 

@@ -1,5 +1,6 @@
 """From the variables of some files to their layout."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +42,7 @@ def infer_layout(contents: Contents, variables: list[Variable], request: Request
     return {key: value for key, value in layout.items() if value}
 
 
-def _vectors(families: list[Family | None], key: str) -> list[Variable]:
+def _vectors(families: Sequence[Family | None], key: str) -> list[Variable]:
     """The vectors of numbers or strings that these families have in a part."""
     found = dict.fromkeys(v for family in filter(None, families) for v in family.at([key]))
     return [v for v in found if v.is_vector and not (v.problem or v.lists or v.value.dtype == bool)]
@@ -53,27 +54,21 @@ class _PartInference:
     def __init__(self, selection: Selection, key: str, request: Request) -> None:
         self.request = request
         rows = [replace(view.members[key], title=name) for name, view in selection.views.items()]
-        rows += selection.labels.at([key]) if selection.labels else []
-        lengths = sorted({v.n_named for v in rows} | {v.shape[0] for v in rows})
+        labels = selection.labels.at([key]) if selection.labels else []
+        lengths = sorted({n for v in rows + labels for n in (v.n_named, v.shape[0])})
         self.split = selection.split.members if selection.split else {}
-        rows += [m for part, m in self.split.items() if part == "all" or _is_mask(m, lengths)]
-        named = [*selection.ids, *with_role(selection.others, "ids")] * (request.ids is not False)
-        self.sources = with_ids(rows, _vectors([*named], key), request)
-        self.views = self.sources[: len(selection.views)]
-        self.labels = (
-            self.sources[len(self.views)]
-            if selection.labels and key in selection.labels.members
-            else None
-        )
-        self.ids = self._ids(_vectors([*selection.ids], key), lengths)
-        self.owner = selection.owner and selection.owner.members.get(key)
-        self.all_vectors = _vectors(
-            [*selection.ids, *selection.others, selection.labels, selection.split], key
-        )
-        unfit = [f.members.values() for f in with_role(selection.others, "labels")]
-        taken = set().union(rows, self.split.values(), *unfit)
-        self.vectors = [vector for vector in self.all_vectors if vector not in taken]
+        masks = [m for part, m in self.split.items() if part == "all" or _is_mask(m, lengths)]
+        named = [] if request.ids is False else selection.ids + with_role(selection.others, "ids")
+        self.sources = with_ids(rows + labels + masks, _vectors(named, key), request)
+        self.views = self.sources[: len(rows)]
+        self.labels = self.sources[len(rows)] if labels else None
+        self.ids = self._ids(_vectors(selection.ids, key), lengths)
         self.sources += filter(None, [self.ids])
+        self.owner = selection.owner and selection.owner.members.get(key)
+        #: Those that may name items; and those that may at least show the order of the rows.
+        free = [family for family in selection.others if family.role not in ("labels", "split")]
+        self.vectors = [v for v in _vectors(selection.ids + free, key) if v not in rows + masks]
+        self.all_vectors = _vectors([*selection.others, selection.labels, selection.split], key)
         self.link = infer_link(self.views, self.sources, self.vectors, self.owner, request)
         self.matches = self._matches("item") | self._matches("pair")
 
@@ -92,11 +87,11 @@ class _PartInference:
             return "item"
         told = [self.link.vector, *self.link.captions]
         n_pairs = self.link.captions[0].shape[0]
-        if source in self.views or all(view.n_named == n_pairs for view in self.views):
-            beside = source.table and any(
-                v and v.runs is None and v.table is source.table for v in told
-            )
-            return "pair" if source in told or (beside and source not in self.views) else "item"
+        if source in self.views or source in told:
+            return "pair" if source in told else "item"
+        if all(view.n_named == n_pairs for view in self.views):  # then only its table tells
+            tables = [v.table for v in told if v and v.table and v.runs is None]
+            return "pair" if source.table in tables else "item"
         return "pair" if source.n_named == n_pairs else "item"
 
     def _matches(self, per: str) -> dict[Variable, Match]:
@@ -120,21 +115,23 @@ class _PartInference:
 
     def layout(self) -> PartLayout:
         views = {view.title: self._entry(view) for view in self.views}
-        labels, ids = (source and self._entry(source) for source in (self.labels, self.ids))
-        owner: Any = None
-        if self.link and self.link.vector:
-            owner = self._entry(self.link.vector, **self.link.fields)._replace(per="item")
-        elif self.link and not any(entry.stacked for entry in views.values()):
-            owner = "order"
-        found = (
-            {} if self.link else infer_repeats(self.views, self.vectors, self.owner, self.request)
+        labels, ids = (
+            self._entry(source) if source else None for source in (self.labels, self.ids)
         )
-        for name, vector in reversed(found.items()):
+        if self.link or self.request.owner is False:
+            return PartLayout(views, labels, ids, self._owner(), self._split())
+        for name, vector in reversed(infer_repeats(self.views, self.vectors, self.owner).items()):
             repeats = views[name]._replace(source=vector.source)
             views[name] = views[name]._replace(repeats=repeats)
             # A photo's id stands beside each of its captions.
             ids = repeats if self.request.ids is None and role_of(vector.name) == "ids" else ids
-        return PartLayout(views, labels, ids, owner, self._split())
+        return PartLayout(views, labels, ids, None, self._split())
+
+    def _owner(self) -> Any:
+        if (link := self.link) is None or link.vector is None:
+            return "order" if link and all(view.runs is None for view in link.captions) else None
+        how = {"ids": link.key.source} if link.key else {"counts_from": link.start}
+        return self._entry(link.vector, **how)._replace(per="item")
 
     def _split(self) -> dict[str, Entry]:
         if (whole := self.split.get("all")) and whole.numeric and self.request.split is None:

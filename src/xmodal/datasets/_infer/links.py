@@ -8,10 +8,10 @@ import pandas as pd
 
 from xmodal._core.on_disk import OnDisk, as_matrix
 from xmodal._core.rows import block_rows, dense
+from xmodal._tables.matching import first_rows, look_up
 from xmodal.datasets._formats.arrays import listing
 from xmodal.datasets._infer.names import USUAL_CAPTIONS, role_of, side_of
 from xmodal.datasets._infer.variables import Variable
-from xmodal.datasets._keys import first_rows, look_up
 from xmodal.datasets._request import Request
 
 #: Of a larger view on disk, only so many values at each end are compared with their copies.
@@ -20,12 +20,16 @@ Variables = list[Variable]
 
 
 class Link(NamedTuple):
-    """The views with a row a caption; what tells their photos, with its fields in a layout."""
+    """The views with a row a caption, and the vector that gives the `rows` of their photos.
+
+    It holds the ids in `key`, or else row numbers that count from `start`.
+    """
 
     captions: Variables
-    vector: Variable | None = None
-    fields: Any = None
+    vector: Any = None
     rows: Any = None
+    key: Any = None
+    start: int = 0
 
 
 def _names_items(vector: Variable) -> bool:
@@ -43,78 +47,106 @@ def infer_link(
     counts = {view.shape[0] for view in views}
     if request.owner is False or len(views) < 2:
         return None
-    if stack := next((view for view in views if view.runs is not None), None):
-        return Link(
-            [v for v in views if v == stack or stack.shape[0] == v.shape[0] != stack.n_named]
-        )
+    if stacks := [view for view in views if view.runs is not None]:
+        return _stacked(stacks[0], views)
     if asked and asked.size not in counts:
         raise ValueError(f"owner names {asked}, which is not one value a row of {listing(views)}.")
     named = [asked] if asked else [v for v in vectors if v.size in counts and _names_items(v)]
-    # Failing those, text under any name may hold the photos' ids.
-    others = [v for v in vectors if v.size == max(counts) > min(counts) and v not in named]
-    for told in (named, others):
-        found = (_link(v, views, sources, request, told is named) for v in told)
-        links = list(filter(None, found))
-        if not all(np.array_equal(link.rows, links[0].rows) for link in links[1:]):
-            both = listing(link.vector for link in links)
-            raise ValueError(f"Any of {both} could link the views. Name one with owner=.")
-        if links:
-            return links[0]
+    links = [link for vector in named for link in _links(vector, views, sources, request)]
+    if not links and len(counts) > 1:
+        links = _links_by_names([v for v in vectors if v.size == max(counts)], views, sources)
+    if links:
+        return _agreed(links)
     return _in_order(views, vectors, request) if len(counts) == 2 else None
 
 
-def _link(
-    vector: Variable, views: Variables, sources: Variables, request: Request, is_named: bool
-) -> Link | None:
-    """The link that a vector tells. It is an error if one that must tell it cannot."""
-    is_firm = isinstance(request.owner, str) or role_of(vector.name) == "owner"
-    if vector.is_distinct and is_named and not is_firm:
-        return None
+def _stacked(stack: Variable, views: Variables) -> Link:
+    beside = [view for view in views if stack.shape[0] == view.shape[0] != stack.n_named]
+    return Link(beside or [stack])
+
+
+def _agreed(links: list[Link]) -> Link:
+    if not all(np.array_equal(link.rows, links[0].rows) for link in links[1:]):
+        ways = " or ".join(dict.fromkeys(map(_argument, links)))
+        raise ValueError(f"The items of {links[0].captions[0]} are in doubt. Pass {ways}.")
+    return links[0]
+
+
+def _argument(link: Link) -> str:
+    if link.key is None:
+        return f"owner='{link.vector.name}@{link.start}' if it counts rows from {link.start}"
+    return f"owner={link.vector.name!r} with ids={link.key.name!r} if it holds those"
+
+
+def _by_id(vector: Variable, views: Variables, sources: Variables) -> list[Link]:
+    """The vector read as each key of the photos, however well that fits."""
     captions = _captions(vector, views)
-    photos = next(view for view in views if view not in captions)
-    lead = next(
-        (s for s in sources if s not in captions and s.n_named == photos.n_named and s.key), photos
+    n_photos = next(view.n_named for view in views if view not in captions)
+    keyed = [s.keys for s in sources if s.key and s not in captions and s.n_named == n_photos]
+    keys = (
+        [k for k in keyed[0] if k.naming != "implied"] if keyed and vector not in keyed[0] else []
     )
-    keys = [key for key in lead.keys if key.naming != "implied" and vector not in lead.keys]
-    # A caption_id of 0 to 4 names no photos, though each may be some photo's id.
-    n_values, n_photos = len(pd.unique(vector.names)), photos.shape[0]
-    if (
-        not is_named
-        and vector.numeric
-        and (role_of(vector.name) != "ids" or 2 * n_values <= n_photos)
-    ):
-        return None
-    places = {key: look_up(key.names, vector.names) for key in keys}
-    whole = [
-        key
-        for key in keys
-        if places[key].min() >= 0 and (key.is_distinct or key.size < vector.size)
-    ]
-    whole.sort(key=lambda key: not key.is_distinct)
-    starts = possible_starts(vector.names, n_photos, request.partial)
-    if vector.size == n_photos and _are_pairs(
-        vector, views, photos, request.owner or whole or (starts and is_firm)
-    ):
-        return None
+    keys = [key for key in keys if key.is_distinct] or [k for k in keys if k.size < vector.size]
+    return [Link(captions, vector, look_up(key.names, vector.names), key) for key in keys]
+
+
+def _links_by_names(vectors: Variables, views: Variables, sources: Variables) -> list[Link]:
+    """Text under any name, or numbers named as ids, if all are among the photos' ids.
+
+    A caption_id of 0 to 4 names no photos, though each may be some photo's id.
+    """
+    fewest = min(view.shape[0] for view in views) / 2
+    ids = [v for v in vectors if not v.numeric or role_of(v.name) == "ids"]
+    links = (link for vector in ids for link in _by_id(vector, views, sources))
+    return [link for link in links if link.rows.min() >= 0 and len(np.unique(link.rows)) > fewest]
+
+
+def _links(vector: Variable, views: Variables, sources: Variables, request: Request) -> list[Link]:
+    """The ways to read a vector. If it must be an owner and is none, `assemble` will say why."""
+    is_firm = isinstance(request.owner, str) or role_of(vector.name) == "owner"
+    if vector.is_distinct and not is_firm:
+        return []
+    captions, by_id = _captions(vector, views), _by_id(vector, views, sources)
+    photos = next(view for view in views if view not in captions)
+    starts = possible_starts(vector.names, photos.shape[0], request.partial)
+    whole = [link for link in by_id if link.rows.min() >= 0][:1]
+    if _are_pairs(vector, views, photos, any([request.owner, whole, starts * is_firm])):
+        return []
     if start := re.search(r"(?<=@)[01]$", str(request.owner)):
-        return Link(captions, vector, {"counts_from": int(start[0])})
-    holds_rows = vector.numeric and role_of(vector.name) in ("owner", "rows")
-    if holds_rows and starts and not request.ids:
-        whole = [key for key in whole if key.numeric]
-        if whole and not any(np.array_equal(places[whole[0]], vector.values - s) for s in starts):
-            raise ValueError(
-                f"{vector} could hold row numbers, or the ids in {whole[0].origin}. Pass "
-                f"owner='{vector.name}@{starts[0]}' or ids={whole[0].name!r}."
-            )
-    if is_named and not holds_rows:  # numbers that match no name at all may still be row numbers
-        named = [key for key in keys if key.naming not in ("index", "text") and key.is_distinct]
-        whole += [k for k in named if places[k].max() >= 0 or k.numeric or not vector.numeric]
-    if whole:
-        return Link(captions, vector, {"ids": whole[0].source}, places[whole[0]])
-    if not (is_named and (is_firm or holds_rows or (starts and n_values == n_photos))):
-        return None
-    first = _first_number(vector, photos, starts)
-    return Link(captions, vector, {"counts_from": first}, vector.values - first)
+        return [Link(captions, vector, start=int(start[0]))]
+    by_number = [Link(captions, vector, vector.values - start, None, start) for start in starts]
+    if vector.numeric and role_of(vector.name) in ("owner", "rows") and not (request.ids and whole):
+        return _as_rows(whole, _counted(by_number, photos)) or [Link(captions, vector)]
+    return whole or _misses(by_id) or _by_number(vector, photos, by_number, is_firm)
+
+
+def _as_rows(by_id: list[Link], by_number: list[Link]) -> list[Link]:
+    """Numbers that are named as rows may still be the photos' ids, if those are numbers too."""
+    return [link for link in by_id if link.key.numeric or not by_number] + by_number
+
+
+def _misses(by_id: list[Link]) -> list[Link]:
+    """Ids that lack some of the values. Numbers that match no name may still be row numbers."""
+    named = [link for link in by_id if link.key.naming not in ("index", "text")]
+    return [k for k in named if k.rows.max() >= 0 or k.key.numeric or not k.vector.numeric][:1]
+
+
+def _by_number(vector: Variable, photos: Variable, links: list[Link], is_firm: bool) -> list[Link]:
+    """Numbers that are named as ids are rows only if every photo is among them."""
+    if is_firm and not links:
+        raise ValueError(f"{vector} holds no row numbers of {photos}, which has no ids to match.")
+    return (
+        _counted(links, photos)
+        if is_firm or len(pd.unique(vector.names)) == photos.shape[0]
+        else []
+    )
+
+
+def _counted(links: list[Link], photos: Variable) -> list[Link]:
+    longest = max((n_rows for _, n_rows in photos.pieces), default=0)
+    if links and links[0].vector.pieces[1:] and links[0].rows.max() < longest < photos.shape[0]:
+        raise ValueError(f"{links[0].vector} counts the rows within each piece. Give ids instead.")
+    return links
 
 
 def _captions(vector: Variable, views: Variables) -> Variables:
@@ -127,11 +159,13 @@ def _captions(vector: Variable, views: Variables) -> Variables:
     return next((found for found in choices if 0 < len(found) < len(views)), views[-1:])
 
 
-def _are_pairs(vector: Variable, views: Variables, photos: Variable, links: Any) -> bool:
+def _are_pairs(vector: Variable, views: Variables, photos: Variable, fits: bool) -> bool:
     """With as many captions as photos, the rows may be pairs already. In one table they are."""
-    if not links or vector in photos.keys or (vector.table and vector.table is photos.table):
+    if vector.size != photos.shape[0]:
+        return False
+    if not fits or vector in photos.keys or (vector.table and vector.table is photos.table):
         return True
-    return not vector.is_distinct and any(_same_within(view, vector) for view in views)
+    return any(_same_within(view, vector) for view in views)
 
 
 def possible_starts(values: np.ndarray, n_rows: int, partial: bool = False) -> list[int]:
@@ -140,20 +174,6 @@ def possible_starts(values: np.ndarray, n_rows: int, partial: bool = False) -> l
     if values.dtype.kind not in "iuf" or not len(values) or (values != np.round(values)).any():
         return []
     return [start for start in (0, 1) if start <= values.min() and values.max() < n_rows + start]
-
-
-def _first_number(vector: Variable, photos: Variable, starts: list[int]) -> int:
-    if not vector.numeric:
-        raise ValueError(f"{vector} names items, but {photos} has no ids to match: give it some.")
-    longest = max((n_rows for _, n_rows in photos.pieces), default=0)
-    if len(vector.pieces) > 1 and vector.values.max() < longest < photos.shape[0]:
-        raise ValueError(f"{vector} counts the rows within each piece. Give ids as owner=.")
-    if len(starts) == 2:
-        raise ValueError(
-            f"{vector} holds neither 0 nor {photos.shape[0]:,}, so it may count from 0 or from 1. "
-            f"Pass owner='{vector.name}@0' or owner='{vector.name}@1'."
-        )
-    return starts[0] if starts else 0
 
 
 def _in_order(views: Variables, vectors: Variables, request: Request) -> Link | None:
@@ -165,23 +185,26 @@ def _in_order(views: Variables, vectors: Variables, request: Request) -> Link | 
     is_usual = not have_ids and (side == "text" or (each == USUAL_CAPTIONS and not side))
     if rest or not (is_usual or request.owner == "order"):
         return None
-    if request.owner != "order":
-        index = np.arange(longest.shape[0]) // each
-        odd = [
-            v.name for v in vectors if v.size == len(index) and _groups_otherwise(v.names, index)
-        ]
-        if odd or _goes_round(as_matrix(longest.value), n_photos, each):
-            sign = (
-                f"{odd[0]} groups them otherwise"
-                if odd
-                else f"rows {n_photos:,} apart are more alike"
-            )
-            raise ValueError(
-                f"{longest} has {each} rows for each of {photos}, but {sign}. Give each row's "
-                f"item, as in owner={[*odd, 'image_id'][0]!r}, or pass owner='order' if they do "
-                "follow in turn."
-            )
+    if request.owner != "order" and (sign := _out_of_turn(longest, n_photos, vectors)):
+        raise ValueError(
+            f"{longest} has {each} rows for each of {photos}, but {sign}. Give each row's item "
+            "with owner=, or pass owner='order' if they do follow in turn."
+        )
     return Link([view for view in views if view.shape[0] == longest.shape[0]])
+
+
+def _out_of_turn(captions: Variable, n_photos: int, vectors: Variables) -> str | None:
+    """A vector may group them otherwise; or all first captions may come before all second ones."""
+    each, matrix = captions.shape[0] // n_photos, as_matrix(captions.value)
+    for vector in (vector for vector in vectors if vector.size == captions.shape[0]):
+        if _groups_otherwise(vector.names, np.arange(vector.size) // each):
+            return f"owner={vector.name!r} would group them otherwise"
+    first = np.linspace(0, n_photos - 1, min(n_photos, 500)).astype(int)
+    with np.errstate(all="ignore"):
+        near = _distances(matrix, first * each, first * each + 1)
+        gain = near - _distances(matrix, first, first + n_photos)
+        is_clear = len(first) >= 6 and gain.mean() > 4 * gain.std() / len(first) ** 0.5
+    return f"rows {n_photos:,} apart are more alike than neighbours" if is_clear else None
 
 
 def _groups_otherwise(values: np.ndarray, index: np.ndarray) -> bool:
@@ -194,31 +217,16 @@ def _groups_otherwise(values: np.ndarray, index: np.ndarray) -> bool:
     return not np.array_equal(first_rows(values), first_rows(index))
 
 
-def _goes_round(matrix: Any, n_photos: int, each: int) -> bool:
-    """Whether all the first captions come before all the second ones, by the look of them."""
-    first = np.linspace(0, n_photos - 1, min(n_photos, 500)).astype(int)
-    with np.errstate(all="ignore"):
-        gain = _distances(matrix, first * each, first * each + 1) - _distances(
-            matrix, first, first + n_photos
-        )
-        return len(first) >= 6 and gain.mean() > 4 * gain.std() / len(first) ** 0.5
-
-
 def _distances(matrix: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.abs(dense(matrix[rows]).astype(float) - dense(matrix[others])).sum(axis=1)
 
 
-def infer_repeats(views: Variables, vectors: Variables, asked: Any, request: Request) -> dict:
+def infer_repeats(views: Variables, vectors: Variables, asked: Any) -> dict[str, Variable]:
     """Where rows share an id, a view that is the same in all of them holds each item once."""
     found: dict[str, Variable] = {}
-    for vector in (
-        ([asked] if asked else filter(_names_items, vectors)) if request.owner is not False else ()
-    ):
+    for vector in [asked] if asked else filter(_names_items, vectors):
         single = [view for view in views if view.title not in found]
-        fitting = [
-            view for view in single if view.n_named == vector.size and not vector.is_distinct
-        ]
-        same = [view.title for view in fitting if _same_within(view, vector)]
+        same = [v.title for v in single if v.n_named == vector.size and _same_within(v, vector)]
         found |= dict.fromkeys(same if asked or len(same) < len(single) else (), vector)
     if asked and not found:
         raise ValueError(f"No view is the same in all the rows that share {asked.origin}.")
@@ -227,14 +235,15 @@ def infer_repeats(views: Variables, vectors: Variables, asked: Any, request: Req
 
 def _same_within(view: Variable, ids: Variable) -> bool:
     """Whether rows with one id are copies. In float16, batches on a GPU round differently."""
+    if ids.is_distinct:
+        return False
     matrix, first = as_matrix(view.value), first_rows(ids.names)
     copies, most = np.flatnonzero(first != np.arange(len(first))), _MOST_COMPARED // matrix.shape[1]
     if isinstance(matrix, OnDisk | np.memmap) and len(copies) > 2 * most:
         copies = np.r_[copies[:most], copies[-most:]]
+    tolerance = 0.01 if matrix.dtype == np.float16 else 0
     for rows in np.split(copies, range(16, len(copies), block_rows(matrix.shape[1]))):
-        allowed = (
-            np.abs(matrix[rows], dtype=float).sum(axis=1) / 100 if matrix.dtype == np.float16 else 0
-        )
+        allowed = tolerance and tolerance * np.abs(matrix[rows], dtype=float).sum(axis=1)
         if not (_distances(matrix, rows, first[rows]) <= allowed).all():
             return False
-    return len(copies) > 0 and first.any()
+    return bool(len(copies) and first.any())

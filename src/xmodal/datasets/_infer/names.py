@@ -39,8 +39,6 @@ USUAL_CAPTIONS = 5
 _COLUMN_ROLES = {"ids": "ids", "rows": "ids", "split": "split", "owner": "owner"}
 _COLUMN_ROLES |= dict.fromkeys(("labels", "label names", "either"), "labels")
 _ID_HEADING = re.compile(r"|#|no\.|row|Unnamed: \d+|(img|image|photo|item|doc|text|pair)id", re.I)
-#: What a spreadsheet may make of a number: 1,234.5, 12 %, (3), $4, −5.
-DRESSED_NUMBER = r"['(]?[-+−–]?[$€£]?\s*[-+]?[\d.,][\d.,'’\s\xa0\u202f]*([eE][-+]?\d+)?[-%)$€£ ]*"
 
 
 @lru_cache(1 << 12)

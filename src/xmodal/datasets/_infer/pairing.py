@@ -7,10 +7,11 @@ from itertools import product
 
 import numpy as np
 
+from xmodal._tables.matching import best_numbered, n_shared, numbered, places_of, without_folders
 from xmodal.datasets._formats.arrays import Array, listing
 from xmodal.datasets._infer.names import role_named, side_of
 from xmodal.datasets._infer.variables import NAMINGS, Variable
-from xmodal.datasets._keys import best_numbered, matched_rows, numbered, places_of, without_folders
+from xmodal.datasets._keys import matched_rows
 from xmodal.datasets._request import Request
 
 _ID_WORDS = re.compile(r"([-_./ ]*(u?ids?|key|(file)?names?|files?|paths?|url|list))+$", re.I)
@@ -37,10 +38,11 @@ def with_ids(sources: list[Variable], vectors: list[Variable], request: Request)
         near, far = ([k for k in keys if k.size == source.n_named] for keys in (near, apart))
         return source if source.key else replace(source, keys=(*(near or far), *source.keys))
 
-    return [_joined(s, list(map(keyed, s.joined)), request) if s.joined else keyed(s) for s in sources]
+    return [_joined(s, map(keyed, s.joined), request) if s.joined else keyed(s) for s in sources]
 
 
-def _joined(source: Variable, members: list[Variable], request: Request) -> Variable:
+def _joined(source: Variable, keyed: Iterator[Variable], request: Request) -> Variable:
+    members = list(keyed)
     if any(map(_reorders, infer_matches(members, [], request).values())):
         raise ValueError(f"{listing(members)} cannot be joined: their ids differ in order.")
     return replace(source, keys=next((member.keys for member in members if member.keys), ()))
@@ -68,8 +70,13 @@ def infer_matches(
     for source in (s for s in sources if s.keys and s.keys[0] not in found):
         found[source.keys[0]] = _match(source, lead, request)
     matches = {s: match for s in sources if s.keys and (match := found[s.keys[0]])}
-    if request.ids is False:
-        return matches
+    if request.ids is not False:
+        _require_in_step(sources, lead, matches, vectors)
+    return matches
+
+
+def _require_in_step(sources: list[Variable], lead: Variable, matches: dict, vectors: list) -> None:
+    """Sources that only position pairs must show no sign of another order."""
     loose = [s for s in sources if s not in matches and not set(s.keys[:1]) & set(lead.keys)]
     loose = [source for source in loose if source != lead and source.n_named == lead.n_named]
     apart = [source for source in loose if source.file != lead.file]
@@ -83,7 +90,6 @@ def infer_matches(
         if doubt := _doubt_position(ours, theirs, vectors):
             both = f"{ours.origin} and {theirs.origin}"
             raise ValueError(f"{both} can only be paired by position, but {doubt}")
-    return matches
 
 
 def _match(source: Variable, lead: Variable, request: Request) -> Match | None:
@@ -137,11 +143,11 @@ def _order(ours: Array, theirs: Array) -> np.ndarray | None:
 
 def _share_ids(ours: Variable, theirs: Variable) -> bool:
     """One file's image_id and text_id may be two series of numbers, which meet by chance."""
-    n_shared = len(np.intersect1d(*best_numbered(ours.names, theirs.names)))
+    shared = n_shared(best_numbered(ours.names, theirs.names))
     are_series = ours.numeric and theirs.numeric and ours.size == theirs.size
     if are_series and ours.file == theirs.file:
-        return 2 * n_shared > ours.size and not (_only_counts(ours) and _only_counts(theirs))
-    return n_shared > 0 and "implied" not in (ours.naming, theirs.naming)
+        return 2 * shared > ours.size and not (_only_counts(ours) and _only_counts(theirs))
+    return shared > 0 and "implied" not in (ours.naming, theirs.naming)
 
 
 def _require_agreement(chosen: Match, order: np.ndarray, pairs: list[Match]) -> None:

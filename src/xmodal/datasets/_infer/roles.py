@@ -22,14 +22,8 @@ _SAMPLE = 1000
 def with_titles(variables: list[Variable]) -> list[Variable]:
     """Name the members of a cell array and the X and Y of hashing papers."""
     families = gather(variables)
-    views, titles = with_role(families, "view"), dict[Family, str]()
-    for members in _cells(views):
-        for view, copy in ((view, copy) for view in members for copy in views):
-            if not copy.main.cell and _equal(copy.main.value, view.main.value):
-                titles[view] = view_name(copy.stem)
-        for names in (family.main for family in with_role(families, "view names")):
-            if names.is_vector and not names.numeric and names.size == len(members):
-                titles |= zip(members, map(str, names.values), strict=True)
+    views = with_role(families, "view")
+    titles = _cell_titles(views, with_role(families, "view names"))
     named = {role_named(view.stem): view for view in views}
     if with_role(families, "labels") and named.keys() <= {"first", "image"}:
         for family in with_role(families, "either"):
@@ -38,6 +32,19 @@ def with_titles(variables: list[Variable]) -> list[Variable]:
                 titles |= {named["first"]: "image"} if named.keys() == {"first"} else {}
     own = {v: title for family, title in titles.items() for v in family.members.values()}
     return [replace(v, title=own[v]) if v in own else v for v in variables]
+
+
+def _cell_titles(views: list[Family], lists: list[Family]) -> dict[Family, str]:
+    """From a list of names, or from copies that stand beside the cell array."""
+    titles = {}
+    for members in _cells(views):
+        for view, copy in ((view, copy) for view in members for copy in views):
+            if not copy.main.cell and _equal(copy.main.value, view.main.value):
+                titles[view] = view_name(copy.stem)
+        for names in (family.main for family in lists):
+            if names.is_vector and not names.numeric and names.size == len(members):
+                titles |= zip(members, map(str, names.values), strict=True)
+    return titles
 
 
 def with_labels_settled(
@@ -76,14 +83,19 @@ def choose_views(families: list[Family], wants_labels: bool) -> list[Family]:
         raise ValueError(f"Some of {listing(views)} have the same name. {HOW_TO_NAME}")
     if cells and not known["image"]:
         return [replace(view, firm=True) for view in cells[0]]
-    # Similarities between the items, and classes under an unknown name, give the answers away.
+    order, views = (
+        {"image": 0, "first": 1, "text": 2},
+        _without_answers(views, families, wants_labels),
+    )
+    return sorted(views, key=lambda v: order.get(role_named(v.main.title or v.stem) or "", 3))
+
+
+def _without_answers(views: list[Family], families: list[Family], wants_labels: bool) -> list:
+    """Similarities between the items, and classes under an unknown name, give the answers away."""
     one_hot = [view for view in views if not view.firm and _indicators(view.main)[1]]
     regular = [v for v in views if v.firm or not (v in one_hot or _symmetric(v.main))]
-    if len(regular) > 1:
-        views = regular
-        refuse_unsettled(one_hot * (wants_labels and not with_role(families, "labels")), families)
-    order = {"image": 0, "first": 1, "text": 2}
-    return sorted(views, key=lambda v: order.get(role_named(v.main.title or v.stem) or "", 3))
+    refuse_unsettled(one_hot * (wants_labels and len(regular) > 1), families)
+    return regular if len(regular) > 1 else views
 
 
 def choose_labels(candidates: list[Family], views: list[Family]) -> Family | None:

@@ -56,43 +56,55 @@ class Selection(NamedTuple):
 def select(contents: Contents, variables: list[Variable], request: Request) -> Selection:
     variables = roles.with_titles([_as_column(contents, variable) for variable in variables])
     asked = _asked(contents, variables, request)
-    named = [v for found in asked.values() for family in found for v in family.members.values()]
-    stacks = [v for family in asked["owner"] for v in family.members.values() if not v.is_vector]
-    taken = {name.removesuffix(".T") for v in named if v not in stacks for name in v.source}
-    others = gather([v for v in variables if v.source[0].removesuffix(".T") not in taken])
-    views, others = _views(asked, others, request)
+    views, others = _views(asked, variables, request)
     if shapes.has_bare_training(views, request.keeps_split):
         views, others = (list(map(shapes.bare_as_training, found)) for found in (views, others))
         asked = {key: list(map(shapes.bare_as_training, found)) for key, found in asked.items()}
-    candidates = [] if request.labels is False else asked["labels"] or with_role(others, "labels")
-    labels = roles.choose_labels(candidates, views)
-    labels = _following(labels, views[0]) if labels and views and not asked["labels"] else labels
-    if not (rows := _with_stacks(views, stacks, request) or list(filter(None, [labels]))):
+    labels = None if request.labels is False else _labels(asked["labels"], others, views)
+    if not (views or labels):
         raise ValueError(f"No features were found among {listing(variables)}. {HOW_TO_NAME}")
-    views, parts = rows if views else [], shapes.choose_parts(rows, request.keeps_split)
+    views = _with_stacks(views, [family.main for family in asked["owner"]], request)
+    parts = shapes.choose_parts(_rows(views, labels), request.keeps_split)
     ways = _ways(views, labels, parts, others, request)
     upright = {f: f.map(lambda v: turned(contents, v)) if way else f for f, way in ways.items()}
-    rows = [upright[family] for family in rows if family in upright]
-    views, labels = rows if views else [], labels and upright.get(labels, labels)
-    if "train" in parts and all("validation" in family.members for family in rows):
-        parts += ("validation",)
-    split, owner = (
-        _split(asked["split"], others, rows, parts, request),
-        _owner(asked["owner"], rows),
+    views, labels = (
+        [upright[v] for v in views if v in upright],
+        labels and upright.get(labels, labels),
     )
+    rows = _rows(views, labels)
+    parts += ("validation",) * ("train" in parts and all("validation" in f.members for f in rows))
+    split = _split(asked["split"], others, rows, parts, request)
     ids = [] if request.ids is False else asked["ids"] or _ids(others, rows[0])
-    return Selection(parts, _named(views), labels, ids, owner, split, others)
+    return Selection(parts, _named(views), labels, ids, _owner(asked["owner"], rows), split, others)
 
 
-def _views(asked: dict, others: list[Family], request: Request) -> tuple[list[Family], ...]:
+def _rows(views: list[Family], labels: Family | None) -> list[Family]:
+    """Those that say which rows there are."""
+    return views or list(filter(None, [labels]))
+
+
+def _labels(asked: list[Family], others: list[Family], views: list[Family]) -> Family | None:
+    labels = roles.choose_labels(asked or with_role(others, "labels"), views)
+    return _following(labels, views[0]) if labels and views and not asked else labels
+
+
+def _views(asked: dict, variables: list[Variable], request: Request) -> tuple[list[Family], ...]:
     """The views, and the families that no argument names with each Y settled."""
+    stacks = [family for family in asked["owner"] if not family.main.is_vector]
+    named = [
+        v for found in asked.values() for f in found if f not in stacks for v in f.members.values()
+    ]
+    taken = {name.removesuffix(".T") for variable in named for name in variable.source}
+    others = gather([v for v in variables if v.source[0].removesuffix(".T") not in taken])
     views = asked["views"] or with_role(others, "view")
     # With labels=False, a Y beside one other matrix can only be the second view.
     has_labels = bool(asked["labels"]) or (request.labels is False and len(views) < 2)
     others = roles.with_labels_settled(others, views, has_labels)
-    if not asked["views"] or (request.labels is None and not with_role(others, "labels")):
-        roles.refuse_unsettled(with_role(others, "either"), others)
-    return asked["views"] or roles.choose_views(others, request.labels is None), others
+    wants_labels = request.labels is None and not with_role(others, "labels")
+    roles.refuse_unsettled(
+        with_role(others, "either") * (wants_labels or not asked["views"]), others
+    )
+    return asked["views"] or roles.choose_views(others, wants_labels), others
 
 
 def _as_column(contents: Contents, variable: Variable) -> Variable:
@@ -152,13 +164,7 @@ def _ways(
     views: list[Family], labels: Family | None, parts: tuple, others: list[Family], request: Request
 ) -> dict[Family, bool]:
     """The views that fit together and the labels, and whether each must be transposed."""
-    # A fault within a file says more than the shapes would, so it is raised first.
-    for view in (view for view in views if view.firm):
-        for member in view.at(parts) or [view.main]:
-            member.require_numbers()
-    if labels and (labels.main.problem or labels.main.value is None):
-        fault = labels.main.problem or f"{labels} holds neither numbers nor strings."
-        raise ValueError(f"{fault} Pass labels=False to go without labels.")
+    _require_sound(views, labels, parts)
     test_is_unlabelled = labels is not None and [*labels.members] == ["train"] != [*parts]
     fitting = None if test_is_unlabelled and "train" in parts else labels
     lengths = {view.main.shape[:1] for view in views}
@@ -169,6 +175,16 @@ def _ways(
     if ways := next(filter(None, (rule(views, fitting, parts) for rule in rules)), None):
         return ways
     raise ValueError(shapes.misfit([*views, *filter(None, [fitting])], parts))
+
+
+def _require_sound(views: list[Family], labels: Family | None, parts: tuple) -> None:
+    """A fault within a file says more than the shapes would, so it is raised first."""
+    for view in (view for view in views if view.firm):
+        for member in view.at(parts) or [view.main]:
+            member.require_numbers()
+    if labels and (labels.main.problem or labels.main.value is None):
+        fault = labels.main.problem or f"{labels} holds neither numbers nor strings."
+        raise ValueError(f"{fault} Pass labels=False to go without labels.")
 
 
 def _following(family: Family, view: Family) -> Family:

@@ -35,14 +35,7 @@ def orient(views: list[Family], labels: Family | None, parts: tuple) -> dict[Fam
     """The families that have equally many items, and for each whether it must be transposed."""
     families = views + ([labels] if labels else [])
     options = {family: _options(family, parts, family is labels) for family in families}
-    votes: Counter[Counts] = Counter()
-    for family, choices in options.items():
-        votes.update(dict.fromkeys(choices.values(), 100 if family.firm else 1))
-    upright = Counter(choices.get(False) for choices in options.values())
-    best = max(votes, key=lambda counts: (votes[counts], upright[counts], counts), default=())
-    fitting = {
-        f: ways for f in families if (ways := [w for w, n in options[f].items() if n == best])
-    }
+    fitting = _fitting(options)
     n_views = sum(view in fitting for view in views)
     if any(f.firm and f not in fitting for f in families) or n_views < min(2, len(views)):
         return None
@@ -51,6 +44,17 @@ def orient(views: list[Family], labels: Family | None, parts: tuple) -> dict[Fam
     if decided == {True} and not labels and all(False in options[f] for f in fitting):
         return None
     return {f: ways[0] if len(ways) == 1 else decided == {True} for f, ways in fitting.items()}
+
+
+def _fitting(options: dict[Family, dict[bool, Counts]]) -> dict[Family, list[bool]]:
+    """The ways in which each family can have the numbers of items that most agree on."""
+    votes: Counter[Counts] = Counter()
+    for family, choices in options.items():
+        votes.update(dict.fromkeys(choices.values(), 100 if family.firm else 1))
+    upright = Counter(choices.get(False) for choices in options.values())
+    best = max(votes, key=lambda counts: (votes[counts], upright[counts], counts), default=())
+    ways = {f: [way for way in found if found[way] == best] for f, found in options.items()}
+    return {family: found for family, found in ways.items() if found}
 
 
 def as_stored(
@@ -77,13 +81,18 @@ def _options(family: Family, parts: tuple[str, ...], is_labels: bool) -> dict[bo
     if is_labels and family.main.is_vector:
         return {False: tuple(member.size for member in members)}
     options = {}
-    is_table = any(m.columns or m.key or m.joined or m.lists or m.runs is not None for m in members)
-    for turned in (False,) if is_table or family.main.source[0].endswith(".T") else (False, True):
+    for turned in (False,) if any(map(_is_upright, members)) else (False, True):
         shapes = [member.shape[:: -1 if turned else 1] or (0,) for member in members]
         counts, widths = tuple(s[0] for s in shapes), {prod(s[1:]) for s in shapes}
         if len(widths) == 1 and not (turned and is_labels and sum(counts) <= max(widths)):
             options[turned] = counts
     return options
+
+
+def _is_upright(variable: Variable) -> bool:
+    """Its headings, ids or lists say so, or the user has."""
+    is_told = variable.joined or variable.source[0].endswith(".T") or variable.runs is not None
+    return bool(is_told or variable.columns or variable.key or variable.lists)
 
 
 def misfit(families: list[Family], parts: tuple[str, ...]) -> str:

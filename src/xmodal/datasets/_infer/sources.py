@@ -49,7 +49,7 @@ def _with_pieces_joined(contents: Contents, files: list[Path], atoms: list[str])
     series: dict[Path, list[Piece]] = defaultdict(list)
     for piece in filter(None, map(piece_of, filter(Path.is_file, files))):
         series[piece.path.with_name(piece.whole)].append(piece)
-    wholes = {}
+    wholes: dict[Path, Path] = {}
     for whole, found in series.items():
         names = {name for piece in found for name in (piece.path.name, bare_name(piece.path))}
         if whole.exists() or names & {atom.split("/")[0] for atom in atoms}:

@@ -52,19 +52,16 @@ def _arrays(tree: dict[str, Any], part: str, file: Path, n_tags: int) -> list[Ar
             values += found if isinstance(found, list) else [found]
         return [np.ravel(value) for value in values]
 
-    def array(name: str, source: str, value: np.ndarray, **more: Any) -> Array:
-        return Array(
-            f"{part}/{name}", value, f"{source} in {file.name}", **{"also": (source,)} | more
-        )
+    def array(name: str, source: str, value: np.ndarray, images: Any = None) -> Array:
+        also = (source, "tags") if name == "text" else (source,)
+        return Array(f"{part}/{name}", value, f"{source} in {file.name}", images=images, also=also)
 
     names = np.concatenate(field("filename"))
     images = find_images(file.parent, names)
     others = [name for name in ("color", "bow") if name in tree["D1"]]
     return [
         array("image", "gist", np.stack(field("gist")), images=images),
-        array(
-            "text", "taglist", _absolute_ranks(field("taglist"), n_tags), also=("taglist", "tags")
-        ),
+        array("text", "taglist", _absolute_ranks(field("taglist"), n_tags)),
         array("labels", "objectcount", np.stack(field("objectcount")) > 0),
         array("ids", "filename", names),
         *(array(name, name, np.stack(field(name)), images=images) for name in others),

@@ -2,10 +2,11 @@
 
 import csv
 import io
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,7 +19,6 @@ from xmodal._core.memory import require_memory
 from xmodal._tables import delimited
 from xmodal._tables.text import NAME_ENCODING, opened, suffix_of
 from xmodal._tables.typed import SPREADSHEET, sheet_records
-from xmodal.datasets._formats.table import Table
 
 #: How many lines show the form of a table: the fewest, if those have so many characters.
 _FEWEST_LINES, _MOST_LINES, _LONG_SAMPLE = 12, 50, 50_000
@@ -84,15 +84,10 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def headings(line: str, rows: list[list[str]], separator: str) -> list[str]:
-    """R and pandas may leave the row names without a heading."""
+    """R and pandas may leave the row names without a heading, and NumPy writes 1 as 1.0e+00."""
     names = cells_of(line, separator)
-    with suppress(ValueError):  # NumPy writes the numbers of columns as 1.000000e+00
-        numbers = [float(name) for name in names]
-        names = (
-            [f"{n:.0f}" for n in numbers]
-            if all(map(float.is_integer, numbers)) and not all(map(str.isdecimal, names))
-            else names
-        )
+    if all(re.fullmatch(r"\d+\.0*|\d\.\d+e\+\d+", name) for name in names):
+        names = [f"{float(name):.10g}" for name in names]
     return ["", *names] if names and all(len(row) == len(names) + 1 for row in rows) else names
 
 
@@ -106,7 +101,12 @@ def _size(path: Path) -> int:
         return max(size, int.from_bytes(file.read(), "little"))
 
 
-def read_text(path: Path, encoding: str | None, dialect: Dialect) -> Table:
+def read_frame(path: Path, encoding: str | None, dialect: Dialect) -> dict[str, Any]:
+    """The "frame" and its "header", with what the frame leaves out.
+
+    That is the text of numbers which were "spelled" otherwise than as plain integers, by column,
+    and the "gaps", where empty rows were skipped.
+    """
     body = list(first_lines(path, encoding, dialect.start).values())
     rows, names = [cells_of(line, dialect.separator) for line in body], []
     if dialect.header:
@@ -131,12 +131,12 @@ def read_text(path: Path, encoding: str | None, dialect: Dialect) -> Table:
     is_used = filled[:, :width].any(axis=0) | np.array(names or [""], object).astype(bool)
     first, last = is_used.argmax(), width - is_used[::-1].argmax()
     frame = frame.iloc[:, first:last]
-    return Table(
-        frame if kept.all() else frame[kept].reset_index(drop=True),
-        names[first:last] or None,
-        spelled={i - first: text[kept] for i, text in spelled.items() if text is not None},
-        gaps=tuple(np.flatnonzero(~np.trim_zeros(kept, "b")).tolist()),
-    )
+    return {
+        "frame": frame if kept.all() else frame[kept].reset_index(drop=True),
+        "header": names[first:last] or None,
+        "spelled": {i - first: text[kept] for i, text in spelled.items() if text is not None},
+        "gaps": tuple(np.flatnonzero(~np.trim_zeros(kept, "b")).tolist()),
+    }
 
 
 def _parse(
