@@ -92,3 +92,16 @@ def test_ids_meet_matrix_columns_only_where_that_is_certain():
             share_names([matrix, encode_labels(other)])
     with pytest.raises(ValueError, match="different numbers of columns"):
         share_names([matrix, encode_labels(np.eye(4))])
+
+
+@pytest.mark.parametrize("dtype", [None, "category", "Int64", "string"])
+def test_the_advice_for_a_column_with_blanks_works(dtype):
+    y = pd.Series([3, None, 4, 3]).astype(dtype or float)
+    with pytest.raises(ValueError, match=r"y\.to_numpy\(object, na_value=None\)"):
+        encode_labels(y)
+    assert encode_labels(y.to_numpy(object, na_value=None)).matrix().sum(axis=1).tolist() == [
+        1,
+        0,
+        1,
+        1,
+    ]

@@ -16,6 +16,7 @@ from xmodal._core.threads import split
 
 _FORMS = "Give class ids or names, a 0/1 matrix with one column a label, or a list of sets."
 _NO_LABEL = "For a row with no label, use None or an empty set."
+_BLANKS = "For a pandas column with blanks, give y.to_numpy(object, na_value=None)."
 
 
 @dataclass(frozen=True)
@@ -164,11 +165,10 @@ def _as_names(values: np.ndarray, what: str) -> np.ndarray:
         raise ValueError(f"{what} holds values of type {values.dtype}. {_FORMS}")
     if values.dtype.kind == "f":
         bad = values[~(np.isfinite(values) & (values == np.round(values)))]
+        if len(bad) and np.isnan(bad[0]):
+            raise ValueError(f"{what} holds NaN, which is not a class id. {_NO_LABEL} {_BLANKS}")
         if len(bad):
-            raise ValueError(
-                f"{what} holds {'NaN' if np.isnan(bad[0]) else bad[0]}, which is not a class id. "
-                f"{_FORMS} {_NO_LABEL}"
-            )
+            raise ValueError(f"{what} holds {bad[0]}, which is not a class id. {_FORMS}")
     return values.astype(np.int64)
 
 
@@ -178,7 +178,8 @@ def _from_items(y: Any, what: str) -> Labels:
     items = list(chain.from_iterable(rows))
     others = [item for item in items if not isinstance(item, str)]
     if odd := [item for item in others if not isinstance(item, Real | np.bool_)]:
-        raise ValueError(f"{what} holds {odd[0]!r}, which is not a label. {_FORMS}")
+        advice = _BLANKS if repr(odd[0]) == "<NA>" else _FORMS
+        raise ValueError(f"{what} holds {odd[0]!r}, which is not a label. {advice}")
     values = _as_names(np.array(others or items), what)
     if 0 < len(others) < len(items):
         raise ValueError(f"{what} mixes numbers and strings. Use one kind for all labels.")

@@ -72,7 +72,7 @@ class LinearModel(Model):
         only its own reading. Keep the rows of an item in one batch, or it is taken for several.
 
         Once the model has been used, later solutions are rotated onto its space, so the vectors
-        that it gave stay valid. If new labels add components, pad those vectors with zeros.
+        that it gave stay valid. If a batch adds components, pad those vectors with zeros.
         """
         with self._undone_on_failure():
             if not self.__sklearn_is_fitted__():
