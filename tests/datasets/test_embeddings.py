@@ -1,6 +1,7 @@
 """Embeddings in the forms that large jobs write."""
 
 import pickle
+import shutil
 
 import ml_dtypes
 import numpy as np
@@ -68,7 +69,21 @@ def test_shards_that_are_lost_at_different_ends(tmp_path):
     shards(tmp_path, 4)
     for name in ("img_emb/img_emb_0.npy", "text_emb/text_emb_3.npy", "metadata/metadata_3.parquet"):
         (tmp_path / name).unlink()
-    assert "pieces have different numbers" in refusal(tmp_path)
+    assert "piece 0 is missing" in refusal(tmp_path)
+    assert "pieces have different numbers" in refusal(tmp_path, layout={"incomplete": True})
+
+
+def test_lost_last_shards_do_not_make_the_texts_several_captions(tmp_path):
+    (shards(tmp_path, 2) / "img_emb/img_emb_1.npy").rename(tmp_path / "img_emb/README.md")
+    shutil.rmtree(tmp_path / "metadata")
+    assert "may only lack its last pieces" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("names", [("cam01", "cam02"), ("net_101", "net_50")])
+def test_views_with_numbers_in_their_names(tmp_path, names):
+    np.save(tmp_path / names[0], IMAGE)
+    np.save(tmp_path / names[1], TEXT if "cam01" in names else -IMAGE)
+    assert load(tmp_path).train.views.names == names
 
 
 @pytest.mark.parametrize("name", ["{}_{}", "{}-{:05}-of-00004", "{}_{:03}"])

@@ -219,6 +219,8 @@ def test_a_column_among_the_features_that_two_tables_have_in_different_orders(tm
         frame.insert(2, "subject", 100 + 3 * ROWS)
     assert "ids='subject'" in refusal(write(tmp_path, image, text.iloc[MIXED], index=False))
     assert_part(load(tmp_path, ids="subject").train, labels=None)
+    image["subject"] = text["subject"] = ROWS % 5
+    assert "ids=False" in refusal(write(tmp_path, image, text.iloc[MIXED], index=False))
 
 
 def test_labels_and_a_split_in_both_tables(tmp_path):
@@ -239,6 +241,8 @@ def test_partitions_beside_a_table_without_ids(tmp_path):
     (tmp_path / "text.parquet").unlink()
     np.save(tmp_path / "text", TEXT)
     assert "ids=False" in refusal(tmp_path)
+    image.assign(site=CLASSES).to_parquet(tmp_path / "more.parquet", partition_cols=["site"])
+    assert "ids=False" in refusal(tmp_path, views=["more", "text"], labels=False)
 
 
 def test_a_table_that_lacks_an_item(tmp_path):

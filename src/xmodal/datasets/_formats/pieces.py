@@ -44,7 +44,7 @@ def piece_of(path: Path) -> Piece | None:
         if found := re.fullmatch(pattern, name, re.I):
             whole = (found["stem"].rstrip("-_.") or "part") + path.name[len(name) :]
             count = found.groupdict().get("of")
-            is_sure = pattern != _LIKELY or re.match(r"0\d", found["n"])
+            is_sure = pattern != _LIKELY or re.match(r"0\d\d", found["n"])
             return Piece(path, whole, int(found["n"]), int(count) if count else None, bool(is_sure))
     return None
 
@@ -65,7 +65,9 @@ def pieces(path: Path) -> list[Piece]:
 
 def _pieces_in(folder: Path) -> list[Piece | None]:
     found: list[Piece | None] = []
-    for path in (path for path in folder.iterdir() if not path.name.startswith((".", "_"))):
+    for path in folder.iterdir():
+        if path.name.startswith((".", "_")) or path.suffix in (".md", ".json", ".log"):
+            continue
         is_partition = "=" in path.name and path.is_dir()
         found += _pieces_in(path) if is_partition else [piece_of(path) if path.is_file() else None]
         if found[-1:] == [None] or (is_partition and None in found):
@@ -83,11 +85,17 @@ def refuse_logged(folder: Path) -> None:
 
 
 def require_all(found: list[Piece]) -> None:
-    """Refuse a gap in the numbers. Within partitions by a column, numbers are skipped as a rule."""
+    """Refuse a gap in the numbers. Within partitions by a column, numbers are skipped as a rule.
+
+    clip-retrieval, Dask and Spark count from 0. Other jobs may count from 1.
+    """
     first, numbers = found[0], sorted({piece.number for piece in found})
     if "=" in first.path.parent.name:
         return
-    lost = [a + 1 for a, b in pairwise([min(numbers[0], 1) - 1, *numbers]) if b > a + 1]
+    start = (
+        0 if re.match(r"(img|text)_emb_|part\.|part-0000", first.path.name) else min(numbers[0], 1)
+    )
+    lost = [a + 1 for a, b in pairwise([start - 1, *numbers]) if b > a + 1]
     if first.total and {len(found)} != {piece.total for piece in found}:
         fault = f"{len(found)} of its {first.total} pieces are there"
     elif lost:

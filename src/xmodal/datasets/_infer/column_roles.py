@@ -63,6 +63,8 @@ def _text_roles(table: Table, roles: dict[int, str], is_labels: bool) -> dict[in
 
 def _holds_numbers(table: Table, i: int) -> bool:
     """Text that is meant as numbers: mostly so, or as f17 between the numbers f16 and f18."""
+    if table.regrouped:  # the column that it is partitioned by comes back as text
+        return False
     prefix = table.names[i].rstrip("0123456789")
     beside = [table.names[j] for j in _beside(table, i) if j not in table.text]
     if prefix not in ("", table.names[i]) and prefix in (n.rstrip("0123456789") for n in beside):

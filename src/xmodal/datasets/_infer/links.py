@@ -51,10 +51,10 @@ def infer_link(
         return _stacked(stacks[0], views)
     if asked and asked.size not in counts:
         raise ValueError(f"owner names {asked}, which is not one value a row of {listing(views)}.")
-    named = [asked] if asked else [v for v in vectors if v.size in counts and _names_items(v)]
+    named = (v for v in ([asked] if asked else filter(_names_items, vectors)) if v.size in counts)
     links = [link for vector in named for link in _links(vector, views, sources, request)]
     if not links and len(counts) > 1:
-        links = _links_by_names([v for v in vectors if v.size == max(counts)], views, sources)
+        links = _links_by_names(vectors, views, sources)
     if links:
         return _agreed(links)
     return _in_order(views, vectors, request) if len(counts) == 2 else None
@@ -95,8 +95,8 @@ def _links_by_names(vectors: Variables, views: Variables, sources: Variables) ->
 
     A caption_id of 0 to 4 names no photos, though each may be some photo's id.
     """
-    fewest = min(view.shape[0] for view in views) / 2
-    ids = [v for v in vectors if not v.numeric or role_of(v.name) == "ids"]
+    fewest, most = min(view.shape[0] for view in views) / 2, max(view.shape[0] for view in views)
+    ids = [v for v in vectors if v.size == most and (not v.numeric or role_of(v.name) == "ids")]
     links = (link for vector in ids for link in _by_id(vector, views, sources))
     return [link for link in links if link.rows.min() >= 0 and len(np.unique(link.rows)) > fewest]
 
@@ -179,13 +179,13 @@ def possible_starts(values: np.ndarray, n_rows: int, partial: bool = False) -> l
 def _in_order(views: Variables, vectors: Variables, request: Request) -> Link | None:
     """Equally many rows an item, one after another: if they are text, or five, or so declared."""
     photos, longest = (pick(views, key=lambda view: view.shape[0]) for pick in (min, max))
-    each, rest = divmod(longest.shape[0], n_photos := photos.shape[0])
+    each, rest = divmod(longest.shape[0], photos.shape[0])
     side = side_of(longest.title) or side_of(longest.name)
     have_ids = all(view.key and view.key.naming != "index" for view in (photos, longest))
     is_usual = not have_ids and (side == "text" or (each == USUAL_CAPTIONS and not side))
     if rest or not (is_usual or request.owner == "order"):
         return None
-    if request.owner != "order" and (sign := _out_of_turn(longest, n_photos, vectors)):
+    if request.owner != "order" and (sign := _out_of_turn(longest, photos, vectors)):
         raise ValueError(
             f"{longest} has {each} rows for each of {photos}, but {sign}. Give each row's item "
             "with owner=, or pass owner='order' if they do follow in turn."
@@ -193,8 +193,11 @@ def _in_order(views: Variables, vectors: Variables, request: Request) -> Link | 
     return Link([view for view in views if view.shape[0] == longest.shape[0]])
 
 
-def _out_of_turn(captions: Variable, n_photos: int, vectors: Variables) -> str | None:
+def _out_of_turn(captions: Variable, photos: Variable, vectors: Variables) -> str | None:
     """A vector may group them otherwise; or all first captions may come before all second ones."""
+    if photos.pieces and photos.pieces == captions.pieces[: len(photos.pieces)]:
+        return f"{photos.origin} may only lack its last pieces"
+    n_photos = photos.shape[0]
     each, matrix = captions.shape[0] // n_photos, as_matrix(captions.value)
     for vector in (vector for vector in vectors if vector.size == captions.shape[0]):
         if _groups_otherwise(vector.names, np.arange(vector.size) // each):

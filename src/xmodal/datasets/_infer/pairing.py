@@ -16,8 +16,6 @@ from xmodal.datasets._request import Request
 
 _ID_WORDS = re.compile(r"([-_./ ]*(u?ids?|key|(file)?names?|files?|paths?|url|list))+$", re.I)
 _IN_STEP = "Give both the same ids, or pass ids=False if their rows are in step."
-#: A column of features may name the rows only if so many of its first values are distinct.
-_GLANCE = 16
 Match = tuple[Variable, Variable]
 
 
@@ -207,7 +205,6 @@ def _namesakes(source: Variable, lead: Variable, vectors: list[Variable]) -> Ite
             yield a.heading, a.values, b.values
     places = {name: i for i, name in enumerate(lead.columns or ()) if not name[-1:].isdigit()}
     for i, name in enumerate(source.columns or () if source.numeric and lead.numeric else ()):
-        if name in places and len(source.shape) == len(lead.shape) == 2:
-            first = source.value[:_GLANCE, i]
-            if len(set(first.tolist())) == len(first) >= _GLANCE / 2:
-                yield name, source.value[:, i], lead.value[:, places[name]]
+        # Two columns of only a few values, such as tags, may be alike by chance.
+        if name in places and len(source.shape) == 2 and len(np.unique(source.value[:, i])) > 2:
+            yield name, source.value[:, i], lead.value.reshape(lead.n_named, -1)[:, places[name]]

@@ -63,12 +63,15 @@ def _with_pieces_joined(contents: Contents, files: list[Path], atoms: list[str])
 
 def _are_pieces(contents: Contents, found: list[Piece], others: list[Path]) -> bool:
     """feat_1.npy and feat_2.npy may as well be two views."""
+    numbers = sorted(piece.number for piece in found)
+    if numbers[0] > 1 and numbers[-1] - numbers[0] >= len(numbers):  # resnet_50 and resnet_101
+        return False
     files = [piece.path.relative_to(contents.path).as_posix() for piece in found]
     trial = Contents(contents.path, contents.encoding, contents.dialect_of, contents.layout)
     if form(trial.read(files[0])) != form(trial.read(files[1])):
         return False
     alike = filter(None, map(piece_of, others))
-    if len({piece.number for piece in found} & {piece.number for piece in alike}) > 1:
+    if len(set(numbers) & {piece.number for piece in alike}) > 1:
         return True
     names, whole = [bare_name(piece.path) for piece in found], bare_name(Path(found[0].whole))
     raise ValueError(
