@@ -171,16 +171,14 @@ def edits(folder, runs):
     }
     rows = []
     for name, (collections, change, search) in cases.items():
-        times = np.zeros((4 * runs + 1, 2, 3))
-        for count, side in np.ndindex(len(times), 2):
-            steps = (change, search, search)
-            times[count, side] = [timed(step, collections[sizes[side]])[0] for step in steps]
-        both = times[1:, :, :2].sum(axis=2)
-        added = both - times[1:, :, 2]
-        ratios = [spread(each[:, 1] / each[:, 0], "{:.2f} ×".format) for each in (both, added)]
-        rows.append([name, *map(pages.seconds, np.median(both, axis=0)), *ratios])
+        times = np.zeros((4 * runs + 1, 2))
+        for count, side in np.ndindex(times.shape):
+            collection = collections[sizes[side]]
+            times[count, side] = timed(change, collection)[0] + timed(search, collection)[0]
+        ratio = spread(times[1:, 1] / times[1:, 0], "{:.2f} ×".format)
+        rows.append([name, *map(pages.seconds, np.median(times[1:], axis=0)), ratio])
     header = ["Work", f"{SMALL:,} items", f"{LARGE:,}", f"Ratio: median of {4 * runs} (range)"]
-    return pages.table(rows, [*header, "Less the time of an ordinary search"])
+    return pages.table(rows, header)
 
 
 def served(folder, runs):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import xmodal as xm
+from tests.collection import write_format2
 from tests.collection.write_format1 import FOLDER, draw_photos, observed
 from xmodal._collection import connection, store
 
@@ -82,6 +83,20 @@ def test_a_collection_on_a_read_only_disk_is_searched(colours, monkeypatch):
         colours.add("photos")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_frozen_collection_of_format_2_opens_whole_and_remembers():
+    expected = json.loads((write_format2.FOLDER / "expected.json").read_text("utf-8"))
+    expected["learned"] = pytest.approx(expected["learned"], abs=1e-4)
+    collection = xm.Collection(shutil.copytree(write_format2.FOLDER / "photos", "c"))
+    assert write_format2.observed(collection) == expected
+    os.mkdir("p")
+    draw_photos("p")
+    report = collection.add("p")
+    assert (report.restored, report.left_out, report.added, report.updated) == (1, 1, 0, 0)
+    assert collection["red/1.ppm"].captions[-1] == "Gift of Zoë Okafor"
+    assert collection.verdicts("rot0") == {"red/1.ppm": True, "red/2.ppm": False}
+
+
 def dump(folder):
     with closing(sqlite3.connect(Path(folder, store.FILE))) as db:
         return db.execute("PRAGMA user_version").fetchone(), list(db.iterdump())
@@ -118,7 +133,7 @@ def test_the_file_that_filled_format_1_takes_its_captions_over_and_no_other_does
     table = Path("p/metadata.jsonl")
     table.write_text(table.read_text().replace('["rot0 rot1", ', '["corrected", '))
     assert collection.add("p").updated == 1 and "format 1" not in collection.info().sources
-    assert collection["red/0.ppm"].captions == ["a note", "corrected", "猫 rot0 rot1"]
+    assert collection["red/0.ppm"].captions == ["corrected", "猫 rot0 rot1", "a note"]
 
 
 def test_a_zeroed_block_is_named_or_changes_nothing():

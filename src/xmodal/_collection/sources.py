@@ -128,20 +128,21 @@ class Update:
 
     def _inherit(self, supplied: Supplied, name: str | None) -> None:
         """Take over from predecessors what this source now speaks for."""
-        named = name is not None and self._names(name)
-        for other in [other for other in supplied if other != self.source.name]:
+        own, named = self.source.name, name is not None and self._names(name)
+        for other in [other for other in supplied if other != own]:
             supply = supplied[other]
             if named and self.is_text_files and self._is_same_text_file(other, supply, name or ""):
-                del supplied[other]
-            elif other not in self.predecessors or name is None:
+                _hand_over(supplied, other, own, None)
+            elif other not in self.predecessors:
                 continue
-            elif os.path.basename(other) == os.path.basename(self.source.name):  # it only moved
-                supplied.setdefault(self.source.name, supplied.pop(other))
+            elif os.path.basename(other) == os.path.basename(own):  # the file has only moved
+                if name is not None or self._names(supply["name"]):
+                    _hand_over(supplied, other, own, None)
             elif named:
-                supply["captions"] = [] if self.has_captions else supply["captions"]
-                supply["metadata"] = _without(supply["metadata"], self.columns)
-                if not (supply["captions"] or supply["metadata"]):
-                    del supplied[other]
+                rest = supply.copy()
+                rest["captions"] = [] if self.has_captions else supply["captions"]
+                rest["metadata"] = _without(supply["metadata"], self.columns)
+                _hand_over(supplied, other, own, rest)
 
     def _is_same_text_file(self, other: str, supply: Supply, name: str) -> bool:
         """Whether a photo's text file was read before from another folder, or has moved here."""
@@ -151,6 +152,16 @@ class Update:
         new = os.path.normpath(os.path.join(os.path.dirname(self.source.name), name))
         files = (f"{os.path.splitext(old)[0]}.txt", f"{old}.txt")
         return old == new or not any(map(os.path.exists, files))
+
+
+def _hand_over(supplied: Supplied, old: str, new: str, rest: Supply | None) -> None:
+    """Put a source in the place of another, so that captions keep their order."""
+    entries = list(supplied.items())
+    supplied.clear()
+    for source, supply in entries:
+        supplied.setdefault(new if source == old else source, supply)
+        if source == old and rest and (rest["captions"] or rest["metadata"]):
+            supplied[old] = rest
 
 
 def _without(metadata: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
