@@ -129,8 +129,8 @@ class Model(BaseEstimator):
             rows = without_outliers(rows, self._work)
         with single_threaded_blas():
             new._rotate(compatibility.checked_rotation(new, self, rows, y))
-        vars(new).update(self.get_params(deep=False))
-        self.__dict__ = vars(new)
+        new.__dict__.update(self.get_params(deep=False))
+        self.__dict__ = new.__dict__
         return self
 
     def transform(self, X: Any, view: int | str | None = None) -> Any:
@@ -252,7 +252,7 @@ class Model(BaseEstimator):
     def _count_all_rows(self, paired: np.ndarray) -> None:
         """A paced model saw the complete pairs, but its `selected_` has an entry for every row."""
         if (chosen := vars(self).get("selected_")) is not None and len(chosen) < len(paired):
-            vars(self)["selected_"] = np.isin(
+            self.__dict__["selected_"] = np.isin(
                 np.arange(len(paired)), np.flatnonzero(paired)[chosen]
             )
 
