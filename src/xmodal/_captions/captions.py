@@ -68,32 +68,20 @@ def read_captions(
     photos, result = PhotoNames(Path(folder), listed, _gone or ()), Captions()
     columns = CaptionColumns(image_column, caption_column)
     reader = SourceReader(photos, columns, encoding, result.notes)
-    is_folder = False
     if isinstance(source, Mapping):
         result.sources = [reader.mapping(source)]
-    elif is_folder := source is None or Path(source).is_dir():
+    elif source is None or Path(source).is_dir():
         result.sources = reader.folder(Path(source or folder))
     else:
         result.sources = [reader.table(Path(source))]
         splits = splits or _flickr8k_lists(Path(source))
-    if source is not None and listed and not any(each.texts for each in result.sources):
-        first = next((name for each in result.sources for name in each.absent), None)
-        if first is not None or is_folder or _gone is None:  # a table may have lost its last row
-            what = "The dict" if isinstance(source, Mapping) else source
-            found = "has no captions" if first is None else f"names {first!r}"
-            raise ValueError(
-                f"No caption belongs to a photo. {what} {found}; {folder} has {listed[0]!r}."
-            )
+    if source is not None and listed:
+        _require_a_match(source, result.sources, photos, may_be_emptied=_gone is not None)
     result.sources += [reader.split_list(part, Path(file)) for part, file in (splits or {}).items()]
     for each in result.sources:
         _merge(each, photos, result)
     if result.absent:
-        total = sum(map(len, result.absent.values()))
-        names = counted(name or "no name" for name in result.absent)
-        result.notes.append(
-            f"Photos that are named but not there: {names}, with {total:,} "
-            f"caption{'s' * (total != 1)}."
-        )
+        result.notes.append(_absent_note(result.absent))
     bare = [photo for photo in listed if photo not in result.texts]
     if result.texts and bare and _gone is None:
         result.notes.append(f"Photos with no caption: {counted(bare)}.")
@@ -106,6 +94,33 @@ def skip_notes(skipped: Mapping[str, str]) -> list[str]:
     for name, reason in skipped.items():
         by_reason[reason].append(name)
     return [f"Skipped {counted(names, 10)}: {reason}." for reason, names in by_reason.items()]
+
+
+def _require_a_match(
+    given: PathLike | Mapping[str, Any],
+    sources: list[CaptionSource],
+    photos: PhotoNames,
+    *,
+    may_be_emptied: bool,
+) -> None:
+    """`may_be_emptied` lets a table have no rows, as when its last one was deleted."""
+    if any(source.texts for source in sources):
+        return
+    first = next((name for source in sources for name in source.absent), None)
+    if first is None and may_be_emptied and (isinstance(given, Mapping) or Path(given).is_file()):
+        return
+    what = "The dict" if isinstance(given, Mapping) else given
+    found = "has no captions" if first is None else f"names {first!r}"
+    raise ValueError(
+        f"No caption belongs to a photo. {what} {found}; "
+        f"{photos.folder} has {next(iter(photos.present))!r}."
+    )
+
+
+def _absent_note(absent: Mapping[str, list[str]]) -> str:
+    total, names = sum(map(len, absent.values())), counted(name or "no name" for name in absent)
+    captions = f"{total:,} caption{'s' * (total != 1)}"
+    return f"Photos that are named but not there: {names}, with {captions}."
 
 
 def _merge(source: CaptionSource, photos: PhotoNames, result: Captions) -> None:

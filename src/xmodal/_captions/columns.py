@@ -84,19 +84,23 @@ class CaptionColumns:
         if self.caption is not None:
             return [_named(name, table, path) for name in several(self.caption)]
         others = [name for name in table.columns if name != image]
-        kinds = defaultdict(list)  # caption_1, caption_2 and so on are one kind
-        for name in others:
-            if (kind := plain(name).rstrip("0123456789")) in _CAPTION:
-                kinds[kind].append(name)
+        kinds = _by_kind(others, _CAPTION) or _by_kind(others, [_RADIOLOGY])
         if "caption" in kinds or len(kinds) == 1:
             return kinds.get("caption") or next(iter(kinds.values()))
-        if not kinds and (reports := [name for name in others if plain(name) == _RADIOLOGY]):
-            return reports
         if not kinds and (not required or all(plain(name) in _NOT_CAPTIONS for name in others)):
             table.notes.append(f"{path.name} has no captions; caption_column= names their column.")
             return []
         choices = [name for names in kinds.values() for name in names]
         raise _unclear(path, "the captions", "caption_column", choices, table)
+
+
+def _by_kind(columns: list[str], wanted: Sequence[str]) -> dict[str, list[str]]:
+    """caption_1, caption_2 and so on are of one kind."""
+    kinds = defaultdict(list)
+    for name in columns:
+        if (kind := plain(name).rstrip("0123456789")) in wanted:
+            kinds[kind].append(name)
+    return kinds
 
 
 def _names(cell: Any) -> list[str]:
