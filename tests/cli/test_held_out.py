@@ -61,7 +61,7 @@ def test_items_that_lack_a_view(xmodal):
     assert "Pass --partial if" in xmodal.error("fit a.npz -m mdll -o m")
     assert "with a view missing" in xmodal("fit a.npz --partial --split 30 -m mdll -o m").stdout
     n_texts = xm.datasets.load("a.npz", partial=True, split=30).test.views["text"].present.sum()
-    found = xmodal.json("evaluate m a.npz")["directions"][0]
+    found = xmodal.json("evaluate m a.npz --report page.html")["directions"][0]
     assert (found["n_queries"], found["n_gallery"]) == (30, n_texts)
     assert xmodal.json("embed m a.npz --view text -o t.csv")["shape"][0] == n_texts
 

@@ -77,6 +77,21 @@ def gallery_of(data: Dataset, name: str | None, queries: tuple[str, Part]) -> tu
     return part_of(data, name or "gallery")
 
 
+def complete_pairs(part: Part) -> Part:
+    """The rows that have every view."""
+    import numpy as np
+
+    from xmodal._core.partial import Partial
+    from xmodal.datasets._splits import subset
+
+    views: Any = part.views
+    if not (masks := [view.present for view in views.arrays if isinstance(view, Partial)]):
+        return part
+    if not len(rows := np.flatnonzero(np.all(masks, axis=0))):
+        raise ValueError("No item has all the views, and this needs complete pairs.")
+    return subset(part, rows)
+
+
 def listing(part: Any, view: str, data: Dataset) -> Any:
     """The items of one view, each once."""
     from xmodal._evaluation.distinct import Listing

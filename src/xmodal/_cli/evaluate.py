@@ -92,7 +92,9 @@ def evaluate(
     if page:
         remarks = [protocol, *([_UNCHECKED] if is_chosen else [])]
         remarks += [codes_note(report.n_bits, report.gallery_labels_used)] if report.n_bits else []
-        html = _report.evaluation_page(model, dataset, (queries, items), report, results, remarks)
+        pairs = data.complete_pairs(queries)
+        shown = pairs, pairs if items is queries else data.complete_pairs(items)
+        html = _report.evaluation_page(model, dataset, shown, report, results, remarks)
         write_texts({page: html})
 
     if as_json:

@@ -92,7 +92,8 @@ def arrow_matrix(column: Any, what: str, first_row: int = 0) -> np.ndarray:
 
 def require_equal_lengths(lengths: np.ndarray, what: str, first_row: int = 0) -> None:
     if problem := odd_row(lengths, what, first_row):
-        raise ValueError(problem)
+        advice = " If items lack this view, give the other rows as an xmodal.Partial."
+        raise ValueError(problem + advice * bool(lengths.min() == 0))
 
 
 def odd_row(lengths: np.ndarray, what: str, first_row: int = 0) -> str | None:

@@ -108,7 +108,8 @@ def require_held_out(
 
 def _refuse(share: float, what: str, advice: str) -> None:
     if share > LEAKING:
+        how_many = "All" if share == 1 else f"About {share:.0%}"
         raise ValueError(
-            f"About {share:.0%} of {what} are training rows, or show an item of one, so their "
+            f"{how_many} of {what} are training rows, or show an item of one, so their "
             f"scores would be too high. {advice}"
         )

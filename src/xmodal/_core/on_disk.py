@@ -214,7 +214,8 @@ def take_rows(value: Any, rows: np.ndarray) -> Any:
     """Some rows. Those of a large file stay on disk."""
     if isinstance(value, Partial):
         present = value.present[rows]
-        return Partial(take_rows(value.data, value.present.cumsum()[rows][present] - 1), present)
+        stored = take_rows(value.data, value.present.cumsum()[rows][present] - 1)
+        return stored if present.all() else Partial(stored, present)
     if isinstance(value, Repeated):
         return repeat_rows(value.data, value.index[rows])
     if isinstance(value, OnDisk):

@@ -40,7 +40,7 @@ def choose_rows(
         rows = _marked_rows(masks, notes)
         if not allow_leak:
             _require_whole_items(parts["all"], rows)
-        parts = {key: _subset(parts["all"], numbers) for key, numbers in rows.items()}
+        parts = {key: subset(parts["all"], numbers) for key, numbers in rows.items()}
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
     if {"train", "test"} <= parts.keys() and not allow_leak:
@@ -103,7 +103,7 @@ def _declared(part: Part) -> np.ndarray | None:
     return next((index for index in indexes if index is not None), None)
 
 
-def _subset(part: Part, rows: np.ndarray) -> Part:
+def subset(part: Part, rows: np.ndarray) -> Part:
     views = part.views
     if views is not None:
         views = Views({name: take_rows(views[name], rows) for name in views.names})
@@ -152,7 +152,7 @@ def _at_random(part: Part, size: float, random_state: Any, notes: list[str]) -> 
     drawn = f"{is_test[counted].sum():,} test {unit} at random"
     notes.append(f"split: {drawn}, with random_state={random_state}{whole}")
     rows = {"train": ~is_test, "test": is_test}
-    return {key: _subset(part, np.flatnonzero(mask)) for key, mask in rows.items()}
+    return {key: subset(part, np.flatnonzero(mask)) for key, mask in rows.items()}
 
 
 def _groups(part: Part) -> np.ndarray | None:
@@ -191,7 +191,7 @@ def _top_labels(
         matrix = sparse.csr_array(labels.matrix()[:, top])
         rows = np.flatnonzero(np.diff(matrix.indptr))
         if len(rows):
-            chosen[key] = _subset(_with_labels(part, matrix, labels.positional, kept), rows)
+            chosen[key] = subset(_with_labels(part, matrix, labels.positional, kept), rows)
         elif key != "validation":
             raise ValueError(f"No {key} row has one of the {count} commonest labels.")
     shown = kept if names is None else [names[label] for label in kept]

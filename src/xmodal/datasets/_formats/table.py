@@ -90,7 +90,9 @@ class Table:
             column = self.frame.iloc[:, i]
             value = column if i in self.text else plain(column.to_numpy())
             is_last = 0 < i == len(self.names) - 1 and names[0].isdecimal()
-            where = "the last column" if is_last else f"column {names[0] or i + 1}"
+            where = (
+                "the last column" if is_last else f"column {names[0]}" if names[0] else "the index"
+            )
         else:
             where = f"columns {names[0]} to {names[-1]}"
             value = np.broadcast_to(0.0, (len(self.frame), len(columns)))
