@@ -77,6 +77,12 @@ def test_a_winner_without_labels_gives_no_probabilities():
     assert not any(hasattr(with_labels("AutoModel", 0), a) for a in ("predict_proba", "classes_"))
 
 
+def test_the_few_labelled_items_may_all_lack_tags():
+    text = TRAIN["text"] * (np.arange(N_TRAIN) >= 3)[:, None]
+    model = xm.SemanticMatching().fit({"image": TRAIN["image"], "text": text}, first_labels(3))
+    assert model.score(*TEST) > with_labels("SemanticMatching", 0).score(*TEST) - 0.02
+
+
 def test_the_whole_share_leaves_only_the_posteriors():
     model = xm.SemanticMatching(label_share=1).fit(TRAIN, first_labels(24))
     assert_allclose(model.transform(TRAIN)[1], model.predict_proba(TRAIN["text"], "text"))
@@ -141,6 +147,13 @@ def test_an_update_fits_the_same_winner_with_no_new_search(monkeypatch):
     after = xm.metrics.mean_average_precision(queries, stored, TEST[1], TEST[1], metric="dot")
     assert model.leaderboard_ == table and model.n_unlabelled_ == N_TRAIN - 36
     assert after > before - 0.02
+
+
+def test_an_update_keeps_the_width_when_all_the_labels_arrive():
+    model = xm.SemanticMatching().fit(TRAIN, first_labels(24))
+    width = model.n_components_
+    model.update(TRAIN, CLASSES[:N_TRAIN])
+    assert model.n_components_ == model.transform(TRAIN)[0].shape[1] == width
 
 
 def test_propagation_solves_the_linear_system_on_the_neighbour_graph():

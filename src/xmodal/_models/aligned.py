@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +20,7 @@ ITEMS_A_FEATURE = 10
 WELL_FOUND = 0.5
 
 
-def warn_if_worse(model: "Model", views: Sequence[Rows], y: Any = None) -> None:
+def warn_if_worse(model: "Model", views: Sequence[Rows]) -> None:
     """Say that a fit has too few items to match the plain cosine. It costs a test on a sample.
 
     A model that needs labels is after topics, which the cosine of pairs says nothing about.

@@ -244,6 +244,10 @@ class AutoModel(Model):
             new._finish(rows, labels, check_random_state(self.random_state).randint(2**31 - 1))
         return new
 
+    def _rotate(self, matrix: np.ndarray) -> None:
+        super()._rotate(matrix)
+        self.n_components_ = matrix.shape[1]
+
     def _embed(self, rows: Rows, position: int) -> Any:
         parts = [model.transform(rows, view=position) for model in self.models_]
         if self._length_powers_ == [0]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -170,9 +171,13 @@ class SemanticMatching(Model):
             )
 
         self.embedding_ = self._fitted_embedding(views, labels)
-        found = self._from_labels(views, labels, seed)
         if data and self.embedding is None:
+            found: list[ViewClassifier | None] = [None] * len(views)
+            with suppress(ValueError):  # a view may be the same in all of a few labelled rows
+                found = self._from_labels(views, labels, seed)
             found = data.improved(found, self.ridge, learn=not alone)
+        else:
+            found = self._from_labels(views, labels, seed)
         classifiers = [each for each in found if each is not None]
         if len(classifiers) < len(views):
             raise ValueError(
@@ -274,6 +279,10 @@ class SemanticMatching(Model):
         self.means_[position] = self.means_[position] @ basis
         self.n_features_ = tuple(len(weights) for weights in self.weights_)
         return basis
+
+    def _rotate(self, matrix: np.ndarray) -> None:
+        super()._rotate(matrix)
+        self.n_components_ = matrix.shape[1]
 
     def _embed(self, rows: Rows, position: int) -> Any:
         posteriors = self._posteriors(rows, position, self.discount)

@@ -82,7 +82,7 @@ def propagated_classifiers(
     everyone = propagate(graph, known, rule.targets)
     regressions = [_Regression.of(view, everyone, ridge, standardize, work) for view in views]
 
-    scores = np.zeros((len(views), *rule.targets.shape), rule.dtype)
+    scores: np.ndarray = np.zeros((len(views), *rule.targets.shape), rule.dtype)
     for fold in partition(known, seed):
         targets = propagate(graph, known[fold.train], rule.targets[fold.train])
         for view, regression, out in zip(views, regressions, scores, strict=True):

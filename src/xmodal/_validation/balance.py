@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from xmodal._core.labels import Labels
-from xmodal._validation.gains import surely_beats
-from xmodal._validation.thresholds import MIN_GROUPS
+from xmodal._validation.gains import beats, surely_beats
+from xmodal._validation.thresholds import CLEAR, MIN_GROUPS
 
 #: Unlabelled pairs are passed over if they are less than this share of the groups.
 FEW_UNLABELLED = 0.1
@@ -32,7 +32,7 @@ def other_examples(labels: Labels) -> float:
 
 
 def label_share(examples: float, scores: Callable[[float], np.ndarray | None]) -> float:
-    """The share that so many `other_examples` suggest, moved while held-out labels surely gain.
+    """The share that so many `other_examples` suggest, moved while held-out labels gain.
 
     A handful of held-out labels cannot choose a share, since luck would often give all the say to
     a model that knows next to nothing. So the count of labels sets it, and they only correct it.
@@ -46,7 +46,10 @@ def label_share(examples: float, scores: Callable[[float], np.ndarray | None]) -
     for factor in [1 / ODDS_STEP] + [ODDS_STEP] * (len(best) >= RAISING_GROUPS):
         for _ in range(MAX_STEPS):
             found = scores(_share(odds * factor))
-            if found is None or not surely_beats(found, best):
+            if found is None:
+                break
+            # Too small a share only gains less, but too large a one does harm.
+            if not (surely_beats(found, best) if factor > 1 else beats(found, best, CLEAR)):
                 break
             odds, best = odds * factor, found
         if odds != start:

@@ -38,9 +38,9 @@ class Sample:
         self.data, self.clock, self.step = data, clock, step
         widest = max(values_a_row(v, c) for v, c in zip(data.views, data.columns, strict=True))
         size = int(np.clip(MAX_VALUES / widest, MIN_ROWS, MAX_ROWS))
-        unlabelled = data.unlabelled if data.partly_labelled or data.labels is None else []
+        unlabelled = data.unlabelled[: size if data.partly_labelled or data.labels is None else 0]
         labelled = data.labelled[: max(size // 2, size - len(unlabelled))]
-        self.rows = np.sort(np.r_[labelled, unlabelled][:size]).astype(np.intp)
+        self.rows = np.sort(np.r_[labelled, unlabelled][:size])
         self.views = [
             _in_memory(view.take(self.rows), columns.sparse)
             for view, columns in zip(data.views, data.columns, strict=True)

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from xmodal._models.selection.candidates import Candidate, Recipe
+from xmodal._models.selection.candidates import Candidate, Recipe, feature_options
 from xmodal._models.selection.contest import BLEND_GAIN, Outcome
 from xmodal._models.selection.cross_validation import CrossValidation
 from xmodal._models.selection.pairs import (
@@ -22,7 +22,7 @@ from xmodal._validation.thresholds import CLEAR
 
 #: With more labels than this, MDLL takes the place of SemanticMatching.
 MAX_LABELS = 256
-#: With fewer labelled items than this, maps are chosen by the unlabelled pairs.
+#: Fewer labelled items than this cannot rank maps. Nor can pairs, which favour too fine a kernel.
 SCREENING_LABELS = 200
 #: The most groups for which several models are fitted, only to gain a little from their blend.
 MAX_BLENDED = 20_000
@@ -52,12 +52,12 @@ def choose_for_topics(validation: CrossValidation, *, keep_pairs: bool) -> Outco
         return Outcome(_from_labels(validation, screen_by_labels(sample)), contest)
 
     with sample.clock.until(FIRST_STAGE):
-        ranked = screen_by_pairs(sample)
-        unsupervised = _from_pairs(validation, ranked)
+        unsupervised = _from_pairs(validation, screen_by_pairs(sample))
     if len(data.labelled) >= SCREENING_LABELS:
         supervised = _from_labels(validation, screen_by_labels(sample))
     else:
-        supervised = Candidate.of(_label_model(sample, nth_best(ranked, 0)))
+        likeliest = [Screened(feature_options(columns)[0]) for columns in data.columns]
+        supervised = Candidate.of(_label_model(sample, likeliest))
     contest.scores(unsupervised)
     examples = other_examples(data.labels[data.labelled])
     share = label_share(

@@ -87,7 +87,8 @@ class TrainingSet:
             if recipe.model != "Contrastive":
                 maps[i] = features.build(count, self.seed, self.work)
             linear = features.kernel == "linear"
-            widths.append(np.count_nonzero(columns.variances) if linear else min(count, len(items)))
+            n_varying = int(np.count_nonzero(columns.variances))
+            widths.append(n_varying if linear else min(count, len(items)))
         n_pairs = max(len(np.unique(groups[complete(views)])), 1)
         model = recipe.build(n_pairs, widths, self.seed, self.work)
         pipeline = ViewPipeline(maps, model or "passthrough")
