@@ -2,6 +2,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
@@ -62,3 +63,14 @@ def test_audit_writes_only_a_header_if_no_pair_is_wrong(tmp_path):
     arguments = [str(tmp_path / "web.npz"), "--wrong", "-o", str(tmp_path / "wrong.csv")]
     assert CliRunner().invoke(audit, arguments).exit_code == 0
     assert len((tmp_path / "wrong.csv").read_text("utf-8").splitlines()) == 1
+
+
+def test_audit_passes_over_items_that_lack_a_view(tmp_path):
+    image, text = paired(100, noise=0.01)[0].arrays
+    text = text * np.where(np.arange(100) == 70, -1, 1)[:, None]
+    for name, view, first in (("image", image, 0), ("text", text, 10)):
+        table = pd.DataFrame(view).add_prefix(name).rename_axis("id")
+        table[first:].to_csv(tmp_path / f"{name}.csv")
+    result = CliRunner().invoke(audit, [str(tmp_path), "--partial"])
+    rows = list(csv.DictReader(io.StringIO(result.stdout)))
+    assert len(rows) == 90 and (rows[0]["row"], rows[0]["id"]) == ("70", "70")

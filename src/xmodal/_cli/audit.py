@@ -61,6 +61,8 @@ def audit(
     """
     import numpy as np
 
+    from xmodal._core.groups import complete
+    from xmodal._core.rows import Rows
     from xmodal._core.text import label_lists
     from xmodal._evaluation.distinct import places_in_item
     from xmodal._models.agreement import agreement, wrong_pairs
@@ -82,9 +84,11 @@ def audit(
         settings.set_checked(model, models.parse_params(params))
     dataset = data.read(paths[-1], reading, model if saved else None)
     part, pairs = data.part_of(dataset, part)
+    rows = np.flatnonzero(complete([Rows(view, "A view") for view in pairs.views.arrays]))
+    pairs = data.complete_pairs(pairs)
     note(f"Auditing {len(pairs):,} pairs ({part})")
 
-    columns: dict[str, Any] = {"row": range(len(pairs)), "id": data.ids_of(pairs)}
+    columns: dict[str, Any] = {"row": rows.tolist(), "id": data.ids_of(pairs)}
     if (places := places_in_item(pairs.views.arrays)) is not None:
         columns["place"] = places.tolist()
     if not saved:
