@@ -110,7 +110,7 @@ def agreement(work):
         cosines = np.sum(ours * theirs.numpy(), axis=1, dtype=float)
         return f"{np.floor(1e5 * cosines.min() + 0.1) / 1e5:.5f}"
 
-    _, small, _, large = (photos_in(folder)[:4] for folder in photo_folders(work))
+    _, small, _, large = (photos_in(folder)[:3] for folder in photo_folders(work))
     rows = []
     for title, name in MODELS.items():
         inputs = tf.AutoProcessor.from_pretrained(name)(
@@ -120,11 +120,12 @@ def agreement(work):
         )
         with torch.inference_mode():
             expected = tf.AutoModel.from_pretrained(name, dtype=torch.float32)(**inputs)
-        encoder = Encoder(name, precision="float32")
-        found = [*map(encoder.encode_images, (small, large)), encoder.encode_texts(TEXTS)]
         theirs = [*expected.image_embeds.split(len(small)), expected.text_embeds]
-        rows.append([title, *map(lowest, found, theirs)])
-    header = ["Encoder", "Small photos", "Photos of 4,000 × 3,000", "Texts"]
+        for precision in "float32", "auto":
+            encoder = Encoder(name, precision=precision)
+            found = [*map(encoder.encode_images, (small, large)), encoder.encode_texts(TEXTS)]
+            rows.append([title, precision, *map(lowest, found, theirs)])
+    header = ["Encoder", "Precision", "Small photos", "Photos of 4,000 × 3,000", "Texts"]
     note = f"Each is the lowest of {len(small)} photos, or of {len(TEXTS)} texts."
     publish("agreement", rows, header, note)
 

@@ -12,6 +12,7 @@ def encoded(tmp_path, monkeypatch):
     """Makes the stand-in the default encoder, in an empty folder. Returns its log."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("xmodal._collection.base.Encoder", StandIn)
+    monkeypatch.setattr("xmodal._collection.base.COLLECTION_DEFAULT", "stand-in")
     monkeypatch.setattr("xmodal.encoders.Encoder", StandIn)
     monkeypatch.setattr(StandIn, "log", [])
     return StandIn.log

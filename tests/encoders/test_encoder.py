@@ -31,6 +31,11 @@ def test_a_collection_of_siglips_finds_photos_by_words_and_as_they_are_shown(sig
     assert (hit.id, hit.score) == ("green.png", pytest.approx(1, abs=1e-4))
 
 
+def test_a_new_collection_has_siglip_2_and_kept_features_still_match(tmp_path):
+    assert str(xm.Collection(tmp_path / "new").encoder) == "google/siglip2-base-patch16-224"
+    assert str(Encoder()) == "google/siglip-base-patch16-224"
+
+
 def test_texts_with_the_same_tokens_are_encoded_once(joint, monkeypatch):
     seen, run = [], _runtime.TextTower.__call__
     monkeypatch.setattr(_runtime.TextTower, "__call__", lambda s, t: seen.extend(t) or run(s, t))

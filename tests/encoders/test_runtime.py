@@ -1,4 +1,4 @@
-"""ONNX Runtime against transformers: the real default model, and tiny random ones."""
+"""ONNX Runtime against transformers: the two default models, and tiny random ones."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ from PIL import Image
 from tests.encoders import tiny
 from tests.encoders.tiny import PICTURES, TEXTS, drawn, unit
 from xmodal.encoders import Encoder, _graphs, _runtime
-from xmodal.encoders._encoder import DEFAULT
+from xmodal.encoders._encoder import COLLECTION_DEFAULT, DEFAULT
 from xmodal.encoders._protocol import text_vectors
 
 HARD_TEXTS = [
@@ -28,32 +28,34 @@ def cosines(first, second):
     return np.sum(first * second, axis=1)
 
 
-def test_the_real_model_agrees_with_transformers(tf, siglip, photos):
+@pytest.mark.parametrize("name", [DEFAULT, COLLECTION_DEFAULT])
+def test_the_real_models_agree_with_transformers(tf, name, photos, monkeypatch):
+    monkeypatch.undo()  # their graphs are large, and are shared through the usual cache
+    siglip = Encoder(name, precision="float32", n_threads=1)
     large = drawn("green", "triangle", (2400, 1800))
     grain = np.random.default_rng(0).integers(0, 30, (1800, 2400, 1), np.uint8)
     paths = [photos / name for name in ("a.png", "b.jpg")]
     drawn("red", size=(300, 200)).save(paths[0])
     Image.fromarray(np.maximum(large, grain) - grain).save(paths[1])
 
-    inputs = tf.AutoProcessor.from_pretrained(DEFAULT)(
+    inputs = tf.AutoProcessor.from_pretrained(name)(
         text=[text.lower() for text in HARD_TEXTS],
         images=[*map(Image.open, paths)],
         return_tensors="pt",
         **{"padding": "max_length", "max_length": 64, "truncation": True},
     )
-    expected = tf.AutoModel.from_pretrained(DEFAULT).requires_grad_(False)(**inputs)
+    expected = tf.AutoModel.from_pretrained(name).requires_grad_(False)(**inputs)
     with pytest.warns(UserWarning, match="1 of 4 texts was cut"):
         images, words = siglip.encode_images(paths), siglip.encode_texts(HARD_TEXTS)
     assert isinstance(siglip._image_tower(), _runtime.ImageTower)
     assert isinstance(siglip._text_tower(), _runtime.TextTower)
-    assert_allclose(images[0], expected.image_embeds[0], atol=1e-5)
-    assert cosines(images, expected.image_embeds.numpy()).min() > 0.9995
+    assert_allclose(images, expected.image_embeds, atol=1e-5)
     assert_allclose(words, expected.text_embeds, atol=1e-5)
     assert (words[[0, 3]] @ images.T).argmax(axis=1).tolist() == [0, 1]
-    assert siglip.name.startswith(f"{DEFAULT}@") and len(siglip.name) == len(DEFAULT) + 41
+    assert siglip.name.startswith(f"{name}@") and len(siglip.name) == len(name) + 41
 
-    rounded = Encoder(precision="int8", n_threads=1)
-    assert 0.997 < cosines(rounded.encode_images(paths[:1]), images[:1])[0] < 0.99999
+    rounded = Encoder(name, precision="int8", n_threads=1)
+    assert 0.997 < cosines(rounded.encode_images(paths[1:]), images[1:])[0] < 0.99999
     assert _runtime.was_measured(siglip._image_tower().tower) and rounded.name == siglip.name
     assert _runtime.was_measured(siglip._text_tower().tower)
 

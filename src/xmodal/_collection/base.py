@@ -15,6 +15,7 @@ from xmodal._collection.store import Store
 from xmodal._collection.terms import Term, is_vector
 from xmodal._core.work import Work
 from xmodal.encoders import Encoder, EncoderLike
+from xmodal.encoders._encoder import COLLECTION_DEFAULT
 from xmodal.encoders._protocol import as_encoder, check_identity, query_vector
 
 
@@ -32,7 +33,7 @@ class BaseCollection:
     ) -> None:
         self._store, self._work = Store(path), Work(n_threads, verbose)
         self._options: dict[str, Any] = running | {"n_threads": n_threads, "verbose": verbose}
-        self._default = Encoder(**self._options)
+        self._default = Encoder(COLLECTION_DEFAULT, **self._options)
         #: The encoder that the user chose; and the one that the file names, with its identity.
         self._encoder = None if encoder is None else as_encoder(encoder, **self._options)
         self._named: tuple[Any, EncoderLike] | None = None

@@ -44,7 +44,7 @@ class Collection(Learner):
     encoder : str, path or object, optional
         A model's name on the hub, its folder, or an object with `name`, `shared_space`,
         `encode_images(paths)` and `encode_texts(texts)`. By default the one that the collection was
-        made with, or `xmodal.encoders.Encoder()` for a new one. Any other is refused.
+        made with, or SigLIP 2 for a new one. Any other is refused.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional

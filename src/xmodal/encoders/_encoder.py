@@ -23,7 +23,10 @@ from xmodal.encoders._tokenizers import Tokens
 if TYPE_CHECKING:
     from xmodal.encoders._networks import Network
 
+#: A collection records its encoder, so new ones can take the better model. Features that users
+#: keep elsewhere do not, and the two models' vectors would be mixed unnoticed if `DEFAULT` changed.
 DEFAULT = "google/siglip-base-patch16-224"
+COLLECTION_DEFAULT = "google/siglip2-base-patch16-224"
 BATCH_SIZE = 16
 _LIBRARIES = ("PIL", "onnx", "onnxruntime", "safetensors", "sentencepiece", "tokenizers")
 
@@ -78,6 +81,7 @@ class Encoder:
         On ONNX Runtime, "auto" is int8 if the model was measured not to lose by it and the
         processor gains. int8 applies to photos and to a collection's captions: queries and
         `encode_texts` stay in float32. On transformers, "auto" is bfloat16 where that is fast.
+        "float32" also decodes large JPEGs in full, where the others decode them at a fraction.
     batch_size : int
         The photos or texts encoded at once.
     n_threads : int, optional
@@ -113,6 +117,7 @@ class Encoder:
         self._unload()
 
     def _unload(self) -> None:
+        """Forget all that was found or loaded."""
         self._sources: dict[tuple[str, str | None], Source] = {}
         self._networks: dict[Source, Network] = {}
         self._images: ImageTower | None = None
@@ -182,11 +187,8 @@ class Encoder:
         """Yield a batch at a time, while threads work on the next. Unreadable ones are skipped."""
         if not (images := _listed(images, "images")):
             return
-        tower, size, n_threads = (
-            self._image_tower(),
-            self.batch_size,
-            resolve_threads(self.n_threads),
-        )
+        tower, size = self._image_tower(), self.batch_size
+        n_threads = resolve_threads(self.n_threads)
         pool, started = ThreadPoolExecutor(n_threads), deque[Future[Any]]()
         try:
             with Work(verbose=self.verbose).bar("Encoding photos", len(images)) as step:
@@ -275,7 +277,7 @@ class Encoder:
                 network = self._network(source)
                 from xmodal.encoders import _networks
 
-                self._images = _networks.ImageTower(network)
+                self._images = _networks.ImageTower(network, exact=self.precision == "float32")
             return self._images
 
     def _text_tower(self, stored: bool = False) -> TextTower:

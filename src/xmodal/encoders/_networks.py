@@ -52,8 +52,8 @@ class Network:
 class ImageTower:
     """Pictures to vectors, prepared by the model's own processor."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, network: Network, exact: bool) -> None:
+        self.network, self.exact = network, exact
         with _loading(network.source):
             self.processor = transformers.AutoImageProcessor.from_pretrained(
                 network.source.folder, backend="pil", **_SAFELY
@@ -67,7 +67,7 @@ class ImageTower:
 
     def prepare(self, source: Any) -> Any:
         """One picture's inputs. Any thread may call it."""
-        return self.processor(images=open_for(source, self.size), return_tensors="np")
+        return self.processor(images=open_for(source, self.size, self.exact), return_tensors="np")
 
     @torch.inference_mode()
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:

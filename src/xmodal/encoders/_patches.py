@@ -14,9 +14,11 @@ from xmodal.encoders._sources import settings
 _MAX_ASPECT = 50
 #: A model sees finer differences than the eye does, so its JPEGs are decoded larger by this factor.
 _MARGIN = 1.5
+#: Asked to be exact, only a JPEG with both sides several times this long is decoded at a fraction.
+_EXACT_SIDE = 2048
 
 # What transformers' processors do where a model's file is silent.
-_SIGLIP = {
+_SIGLIP: dict[str, Any] = {
     **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
     "size": {"height": 224, "width": 224},
     "resample": Image.Resampling.BICUBIC,
@@ -53,22 +55,23 @@ def processor_settings(folder: Path) -> dict[str, Any] | None:
     return steps if known and cropped and steps["do_resize"] else None
 
 
-def open_for(source: Any, size: dict[str, int]) -> Image.Image:
+def open_for(source: Any, size: dict[str, int], exact: bool) -> Image.Image:
     """A picture that will be scaled to a processor's `size`, no larger than that needs."""
-    image = open_picture(source, int(_MARGIN * max(filter(None, size.values()), default=0)))
+    needed = int(_MARGIN * max(filter(None, size.values()), default=0))
+    image = open_picture(source, max(needed, _EXACT_SIDE) if exact else needed)
     if size.get("shortest_edge") and max(image.size) > (most := _MAX_ASPECT * min(image.size)):
         left, top = (max(side - most, 0) // 2 for side in image.size)
         image = image.crop((left, top, image.width - left, image.height - top))
     return image
 
 
-def patches(source: Any, steps: dict[str, Any], side: int) -> np.ndarray:
+def patches(source: Any, steps: dict[str, Any], side: int, exact: bool) -> np.ndarray:
     """A grid of square patches, each flattened from rows × columns × colours."""
     if most := steps.get("max_num_patches"):
-        image = open_for(source, {"height": side * math.isqrt(most)})
+        image = open_for(source, {"height": side * math.isqrt(most)}, exact)
         size = _size_within(image.size, side, most)
     else:
-        image = open_for(source, steps["size"])
+        image = open_for(source, steps["size"], exact)
         size = _scaled_size(image.size, steps["size"])
     image = image.resize(size, resample=steps["resample"])
     if steps.get("do_center_crop"):

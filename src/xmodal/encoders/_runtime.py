@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xmodal._core.threads import resolve_threads
 from xmodal.encoders._architecture import Architecture, architecture_of
 from xmodal.encoders._graph_cache import open_graph
 from xmodal.encoders._sources import Source
@@ -34,8 +33,9 @@ _NARROW_LEVELS, _FULL_LEVELS = 90, 127
 class ImageTower:
     """Pictures to vectors. Each is encoded alone on one thread, so none affects another."""
 
-    def __init__(self, tower: Architecture, steps: dict[str, Any], levels: int) -> None:
-        self.tower, self.steps = tower, steps
+    def __init__(self, tower: Architecture, steps: dict[str, Any], precision: str) -> None:
+        self.tower, self.steps, self.exact = tower, steps, precision == "float32"
+        levels = _levels(tower, precision)
         self.session = open_graph(tower, levels, partial(_session, threads=1, prepack=True))
         self.positions = tower.weight("vision_model.embeddings.position_embedding.weight")
 
@@ -43,10 +43,8 @@ class ImageTower:
         """One picture's vector. Any thread may call it."""
         from xmodal.encoders._patches import patches, stretched
 
-        grid, positions = (
-            patches(source, self.steps, self.tower.config["patch_size"]),
-            self.positions,
-        )
+        grid = patches(source, self.steps, self.tower.config["patch_size"], self.exact)
+        positions = self.positions
         rows, columns, width = grid.shape
         if self.tower.family == "siglip2":
             positions = stretched(positions, rows, columns)
@@ -68,7 +66,7 @@ class TextTower:
         self.tower, self.tokenizer = tower, load_tokenizer(tower, vocabulary)
         self.limit = self.tokenizer.limit
         # Prepacking would copy all the weights before the first query, which is in float32.
-        load = partial(_session, threads=resolve_threads(n_threads), prepack=levels > 0)
+        load = partial(_session, threads=n_threads or _cores(), prepack=levels > 0)
         self.session = open_graph(tower, levels, load)
         self.positions = tower.weight("text_model.embeddings.position_embedding.weight")
 
@@ -102,7 +100,7 @@ def image_tower(source: Source, precision: str) -> ImageTower | None:
     tower, steps = architecture_of(source, "image"), processor_settings(source.folder)
     if tower is None or steps is None:
         return None
-    return ImageTower(tower, steps, _levels(tower, precision))
+    return ImageTower(tower, steps, precision)
 
 
 def text_tower(source: Source, precision: str, n_threads: int | None) -> TextTower | None:
@@ -140,6 +138,11 @@ def integer_levels() -> int:
     session = _session(integer_product(right), threads=1, prepack=True)
     exact = np.array_equal(session.run(None, {"left": left})[0], left.astype(int) @ right)
     return _FULL_LEVELS if exact else _NARROW_LEVELS
+
+
+def _cores() -> int:
+    """Unlike `resolve_threads`, this ignores a container's quota, which is slow to look up."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _session(graph: Path | bytes, threads: int, prepack: bool) -> "InferenceSession":
