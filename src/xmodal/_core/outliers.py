@@ -123,14 +123,16 @@ def survey(rows: Rows, scale: RobustScale, work: Work) -> tuple[np.ndarray, np.n
 
     def partition(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
         def measure(block: Matrix) -> np.ndarray:
-            return np.stack([scale.squares(block), _filled(block)])
+            """Four bytes a row, which a cluster sends back: the distance, negative for a fill."""
+            distances = np.minimum(np.sqrt(scale.squares(block)), 1e38).astype(np.float32)
+            return np.where(_filled(block), -distances, distances)
 
         (view,) = views
         blocks = view.blocks(1 if view.sparse else 16 * view.shape[1])
         return work.map(lambda block: measure(view[block]), blocks, "Checking rows")
 
-    squares, filled = np.hstack(reduce_partitions(partition, [rows], None, work))
-    return squares, filled > 0
+    distances = np.concatenate(reduce_partitions(partition, [rows], None, work))
+    return distances.astype(np.float64) ** 2, np.signbit(distances)
 
 
 def far_rows(squares: np.ndarray, filled: np.ndarray, rest: float = 0) -> np.ndarray:

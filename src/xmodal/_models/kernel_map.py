@@ -155,8 +155,8 @@ class KernelMap(TransformerMixin, BaseEstimator):
     def _fit_labelled(self, rows: Rows, labels: Labels | None) -> Self:
         """Fit on the rows that have a label, or on all the rows without `labels`."""
         self._check_params()
-        if rows.present is not None:
-            rows, labels = rows.stored, None if labels is None else labels[rows.present]
+        if (present := rows.present) is not None:
+            rows, labels = rows.stored, None if labels is None else labels[present]
         if not len(rows):
             raise ValueError(f"{rows.what} has no rows.")
         pool = None if labels is None else np.flatnonzero(labels.index >= 0)
@@ -169,7 +169,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     def _narrow(self, basis: np.ndarray) -> None:
         """Give the features' coordinates in an orthonormal basis, from now on."""
-        self._mixing_ = self._mixing_ @ basis
+        self._mixing_: np.ndarray = self._mixing_ @ basis
         self.n_components_ = basis.shape[1]
 
     def _fit(self, rows: Rows, columns: ColumnStatistics, pool: np.ndarray | None = None) -> Self:

@@ -163,7 +163,8 @@ class Moments:
         known = {each.name: state[each.name] for each in fields(cls) if each.name in state}
         for name in ("products", "within"):
             known[name] = {(i, j): product for i, j, product in state.get(name, ())}
-        return cls(**known | {"labels": state["labels"] and Labels(**state["labels"])})
+        known["labels"] = state["labels"] and Labels(**state["labels"])
+        return cls(**known)
 
     def fits(self, widths: Sequence[int]) -> bool:
         """Every part has the type and shape that views of these widths give."""
