@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import xmodal as xm
-from tests.samples import captioned
+from tests.samples import captioned, paired
 from xmodal.baselines import CCA, CFA
 
 
@@ -60,3 +60,11 @@ def test_mean_recall_and_a_test_over_photos():
 
     expected = stats.ttest_rel(*map(by_photo, reports)).pvalue
     assert comparison.p_value("CCA", "CFA") == pytest.approx(expected)
+
+
+def test_a_view_that_some_items_lack():
+    views, labels = paired(120)
+    present = np.arange(120) % 3 > 0
+    views = xm.Views(image=views["image"], text=xm.Partial(views["text"][present], present))
+    comparison = xm.compare([xm.MDLL(), xm.baselines.CCA()], views, labels, n_repeats=2)
+    assert all(result.map > 0.7 and result.query_seconds > 0 for result in comparison.results)

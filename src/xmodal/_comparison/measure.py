@@ -118,16 +118,17 @@ def _prepared(model: Estimator, seed: int, n_threads: int | None) -> Estimator:
 
 def _query_seconds(model: Estimator, test: Subset, gallery: Subset) -> float:
     """Embedding and searching, per query. The better of two runs, since the first may compile."""
-    queries, seconds = test.views[:TIMED_QUERIES], []
-    for position, name in enumerate(queries.names):
-        distinct = Rows(gallery.views[name], "The gallery").distinct()[0]
+    queries = [Rows(view, "The queries").stored for view in test.views[:TIMED_QUERIES].arrays]
+    queries, seconds = [rows.held() for rows in queries], []
+    for position, view in enumerate(gallery.views.arrays):
+        distinct = Rows(view, "The gallery").stored.distinct()[0]
         items = np.asarray(embed_rows(model, distinct, position))
         index = Index(items, metric=model.metric, n_threads=work_of(model).n_threads)
-        for other in (other for other in range(len(queries.names)) if other != position):
+        for other, rows in enumerate(queries):
+            if other == position or not len(rows):
+                continue
             for _ in range(2):
                 start = perf_counter()
-                index.search(
-                    np.asarray(model.transform(queries.arrays[other], view=other)), TIMED_K
-                )
-                seconds.append(perf_counter() - start)
-    return float(np.reshape(seconds, (-1, 2)).min(axis=1).mean() / len(queries))
+                index.search(np.asarray(embed_rows(model, rows, other)), TIMED_K)
+                seconds.append((perf_counter() - start) / len(rows))
+    return float(np.reshape(seconds, (-1, 2)).min(axis=1).mean())

@@ -155,9 +155,9 @@ def _read_part(
         views = _like(views, data.views, keyword)
     where = "" if data is None else f" of {keyword}"
     read = [Rows(views[name], f"View {name!r}{where}") for name in views.names]
-    for rows in read if len(views) else ():
+    for rows in (rows for rows in read if rows.mask.any()):
         size = block_rows(1 if rows.sparse else rows.shape[1])
-        sum_blocks(lambda *_: [0], [rows.distinct()[0]], None, SERIAL, size=size)
+        sum_blocks(lambda *_: [0], [rows.stored.distinct()[0]], None, SERIAL, size=size)
     require_same_order(
         {f"view {n!r}{where}": views[n] for n in views.names} | {labels_keyword: labels}
     )
