@@ -22,10 +22,11 @@ def scene(seed):
 
 
 def page(seed):
-    random, picture = np.random.default_rng(seed), Image.new("RGB", (600, 800), "white")
-    for line in range(60):
-        text = "".join(random.choice(list("abdeghnopqu"), 80))
-        ImageDraw.Draw(picture).text((50, 40 + 12 * line), text, "black")
+    """Lines of other letters, in the same places."""
+    random, picture = np.random.default_rng(seed), Image.new("L", (600, 800), "white")
+    for line, column in np.ndindex(60, 8):
+        text = "".join(random.choice(list("abdeghnopqu"), 9))
+        ImageDraw.Draw(picture).text((50 + 62 * column, 40 + 12 * line), text, "black")
     return picture
 
 

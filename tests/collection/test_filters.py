@@ -104,7 +104,7 @@ def test_columns_are_summed_up_and_follow_edits():
     collection.remove(3)
     collection.add_features([0], np.ones((1, 2)), metadata={"y": ["z"]})
     assert collection[0].metadata == {"x": 3, "y": "z"} and collection[1].metadata == {"y": "b"}
-    assert (column := collection.columns()["x"]).type == "number" and column.high == 3
+    assert (column := collection.columns(most=1)["x"]).type == "number" and column.high == 3
 
 
 def test_what_json_cannot_hold_is_kept_as_text():

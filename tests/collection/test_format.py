@@ -177,6 +177,24 @@ def test_a_zeroed_block_is_named_or_changes_nothing():
     assert outcomes.count(2) > 20 and outcomes.count(1) > 5
 
 
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        ("vectors SET vector = zeroblob(length(vector))", "the vector of 'warm/red.png' has"),
+        ("captions SET text = 'all rad' WHERE text = 'all red'", "record of 'warm/red.png' does"),
+        ("items SET metadata = replace(metadata, 'warm', 'worm')", "record of 'warm/magenta.png'"),
+    ],
+)
+def test_damage_that_sqlite_cannot_see_is_named(colours, damage, named):
+    with closing(sqlite3.connect("c/collection.sqlite")) as db, db:
+        only = " WHERE key IN (SELECT key FROM items WHERE id = 'warm/red.png')"
+        db.execute(f"UPDATE {damage}" + only * damage.startswith("vectors"))
+    with pytest.raises(ValueError, match=r"is damaged.*checksum"):
+        colours.search("red")
+    with pytest.raises(ValueError, match=named):
+        colours.info()
+
+
 READER = """
 import os, sys
 import xmodal as xm

@@ -115,7 +115,7 @@ def test_either_kind_alone(archive):
 
 
 def test_weighted_terms_are_visual_but_for_exact_matches(archive):
-    query = {"red": 1, "blue": 1, "lime": -1}
+    query = {"quince": 1, "lime": -1}
     assert rows(archive.search(query)) == rows(archive.search(query, mode="visual"))
     assert rows(archive.search("AB-123/x", item="0001.ppm"))[0] == 123
 
