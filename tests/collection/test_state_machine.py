@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -194,6 +194,7 @@ def test_a_collection_holds_what_a_dict_does(encoded):
         stateful_step_count=50,
         derandomize=True,
         deadline=None,
+        phases=[Phase.generate],  # shrinking would take minutes
         database=None,
         suppress_health_check=list(HealthCheck),
     )

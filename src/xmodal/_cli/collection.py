@@ -97,12 +97,17 @@ def index(photos: Path, output: Path, as_json: bool, threads: int | None, **give
     for step, each in reports.items():
         show(f"--{step}: {each}")
     show(f"{report} {output} now has {len(collection):,}.")
-    changes = [(name, change) for name, its in report.details.items() for change in its]
+    _show_changes(report.details)
+
+
+def _show_changes(details: dict[str, list[str]]) -> None:
+    """What was removed goes first."""
+    changes = [(name, change) for name, its in details.items() for change in its]
     changes.sort(key=lambda each: "removed" not in each[1].partition(":")[0])
     for name, change in changes if notes().verbose else changes[:SHOWN]:
         show(f"  {printable(name)}: {printable(cut(change))}")
     if len(changes) > SHOWN and not notes().verbose:
-        show(f"  and {len(changes) - SHOWN:,} more changes")
+        show(f"  and {len(changes) - SHOWN:,} more changes. --verbose prints them all.")
 
 
 @click.command(

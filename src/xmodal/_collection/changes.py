@@ -74,18 +74,8 @@ def find_changes(
     held, changes = Counter(item.folder for item in items.values()), Changes()
     sizes = {size_of(item.stamp) for pool in (items, removed, departed) for item in pool.values()}
     unsure = _match_stamps(root, names, items, removed, sizes, changes)
-    for file, item in _match_content(unsure, items, root, copies=False):
-        file.item = item
-        changes.moved.append(file)
-    for pool, copies in ((departed, True), (removed, False)):
-        free = [file for file in unsure if not (file.item or file.former)]
-        for file, item in _match_content(free, pool, root, copies):
-            file.former = item
-            (changes.fresh if pool is departed else changes.unwanted).append(file)
-
-    # A folder is this one under a former name if most of its photos have turned up here.
-    found = Counter(file.item.folder for file in changes.moved if file.item)
-    same = {root} | {old for old in found if 2 * found[old] >= held[old] and not os.path.isdir(old)}
+    _match_contents(unsure, items, departed, removed, root, changes)
+    same = _names_of_folder(root, changes.moved, held)
     left, left_removed = _by_name(items, root, same), _by_name(removed, root, same)
     for file in (file for file in unsure if not (file.item or file.former)):
         file.item = left.pop(file.id, None)  # it was edited
@@ -93,7 +83,7 @@ def find_changes(
         (changes.unwanted if file.former else changes.fresh).append(file)
     changes.fresh.sort(key=lambda file: file.id)
 
-    filled = {""} | {above for name in set(map(posixpath.dirname, names)) for above in _up(name)}
+    filled = _filled_folders(names)
     for item in (item for item in left.values() if item.folder in same):
         certain = prune or posixpath.dirname(item.id) in filled or excluded(item.id, patterns)
         (changes.gone if certain else changes.missing).append(item)
@@ -127,10 +117,20 @@ def _pool(db: Connection, table: str) -> Pool:
     return {row[0]: Known(*row) for row in rows}
 
 
-def _up(folder: str) -> Iterable[str]:
-    while folder:
-        yield folder
-        folder = posixpath.dirname(folder)
+def _filled_folders(names: Iterable[str]) -> set[str]:
+    """The subfolders that have a photo in or below them, and the top."""
+    filled = {""}
+    for folder in map(posixpath.dirname, names):
+        while folder not in filled:
+            filled.add(folder)
+            folder = posixpath.dirname(folder)
+    return filled
+
+
+def _names_of_folder(root: str, moved: list[File], held: Counter[str]) -> set[str]:
+    """A folder is this one under a former name if most of its photos have turned up here."""
+    found = Counter(file.item.folder for file in moved if file.item)
+    return {root} | {old for old in found if 2 * found[old] >= held[old] and not os.path.isdir(old)}
 
 
 def _name_within(root: str, item: Known) -> str | None:
@@ -175,7 +175,21 @@ def _match_stamps(
     return unsure
 
 
-def _match_content(
+def _match_contents(
+    files: list[File], items: Pool, departed: Pool, removed: Pool, root: str, changes: Changes
+) -> None:
+    """Items have the first claim to a file, and those that a user removed the last."""
+    for file, item in _pair_by_content(files, items, root, copies=False):
+        file.item = item
+        changes.moved.append(file)
+    for pool, found in ((departed, changes.fresh), (removed, changes.unwanted)):
+        free = [file for file in files if not (file.item or file.former)]
+        for file, item in _pair_by_content(free, pool, root, copies=pool is departed):
+            file.former = item
+            found.append(file)
+
+
+def _pair_by_content(
     files: list[File], pool: Pool, root: str, copies: bool
 ) -> list[tuple[File, Known]]:
     """Pair files with the members of a pool that have their content, and take those out of it.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from xmodal._collection import descriptions, filters, models
 from xmodal._collection.columns import Column
+from xmodal._collection.connection import Connection
 from xmodal._collection.filters import Where
 from xmodal._collection.items import Hit, as_id, as_ids, find_number, number_of, read_hit
 from xmodal._collection.keywords import unquoted
@@ -252,35 +254,34 @@ class Collection(Learner):
         if not terms and where is None and sort is None:
             raise ValueError("There is nothing to search for: give words, a photo or a filter.")
         self._require()
-        typed = [
-            t.value for t in terms if t.kind == "text" and isinstance(t.value, str) and t.weight > 0
-        ]
+        typed = [term.value for term in terms if term.is_words and term.weight > 0]
         only_words, words = len(typed) == len(terms), " ".join(typed) if mode != "visual" else ""
         if mode == "keywords" and not only_words:
             raise ValueError("A search by keywords takes only words, with positive weights.")
+        if not terms:
+            with self._searching(k, where, sort) as search:
+                return search.listing()
         with self._store.reading() as db:
-            edition = db.setting("edition")
-            space = db.shared_space() or (learned and models.in_use(db) is not None)
-            can_look = bool(space and not db.setting("image_width"))
-
-        def searching(db: Any, gallery: Any) -> Search:
-            count = k or (DEFAULT_K if terms else len(gallery.numbers))
-            return Search(db, gallery, count, filters.matching(db, gallery, where), sort)
-
-        if only_words and (not terms or mode == "keywords" or (words and not can_look)):
-            with self._view() as view:
-                search = searching(*view)
-                hits = search.by_keywords(words) if terms else search.listing()
-            if hits or not terms or mode == "keywords":  # or else say why pictures are no help
+            encoder, can_look = db.setting("encoder"), _words_meet_pictures(db, learned)
+        if mode == "keywords" or (only_words and words and not can_look):
+            with self._searching(k or DEFAULT_K, where, sort) as search:
+                hits = search.by_keywords(words)
+            if hits or mode == "keywords":  # or else go on, to say why pictures are no help
                 return hits
-        vectors = [self._vector(term) for term in terms]
+        vectors = list(map(self._vector, terms))  # before the lock, so that others can search
+        with self._searching(k or DEFAULT_K, where, sort) as search:
+            if search.db.setting("encoder") != encoder:
+                vectors = list(map(self._vector, terms))
+            return search.by_pictures(terms, vectors, learned, words)
+
+    @contextmanager
+    def _searching(self, k: int | None, where: Where | None, sort: str | None) -> Iterator[Search]:
         with self._view() as (db, gallery):
-            if db.setting("encoder") and gallery.edition != edition:  # it has a new encoder
-                vectors = [self._vector(term) for term in terms]
-            return searching(db, gallery).by_pictures(terms, vectors, learned, words)
+            among = filters.matching(db, gallery, where)
+            yield Search(db, gallery, k or len(among), among, sort)
 
     def _vector(self, term: Term) -> np.ndarray | None:
-        if term.kind == "text" and isinstance(term.value, str):
+        if term.is_words:
             return self._encoded(term._replace(value=unquoted(term.value)))
         return None if term.kind == "item" else self._encoded(term)
 
@@ -340,3 +341,9 @@ class Collection(Learner):
             raise ValueError(f"{path} is the name of a collection's own file. Choose another.")
         with self._store.reading() as db:
             export(db, path, self._work)
+
+
+def _words_meet_pictures(db: Connection, learned: bool) -> bool:
+    """Whether there is an encoder for words, and a space that they share with photos."""
+    has_space = db.shared_space() or (learned and models.in_use(db) is not None)
+    return has_space and not db.setting("image_width")

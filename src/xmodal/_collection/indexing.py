@@ -83,6 +83,7 @@ class Indexing:
             self._read_captions(listing, changes)
             self._follow_files(changes)
             self._follow_sources(changes)
+            self._follow_former_items()
         n_told = len(report.notes)
         self._encode_photos(changes.fresh)
         n_cut = encode_captions(db, self.encoder, self.work, report)
@@ -220,9 +221,11 @@ class Indexing:
             elif file or (differences and (name is None or number in missing)):
                 report.updated += bool(differences)
                 report.unchanged += not differences
+
+    def _follow_former_items(self) -> None:
         for number, before in self.former.items():
             if (supplied := self._updated(before, None, False)) != before:
-                descriptions.set_former(db, number, supplied)
+                descriptions.set_former(self.db, number, supplied)
 
     def _updated(self, supplied: Supplied, name: str | None, reachable: bool) -> Supplied:
         supplied = {source: copy.copy(supply) for source, supply in supplied.items()}

@@ -21,6 +21,10 @@ class Term(NamedTuple):
     value: Any
     weight: float
 
+    @property
+    def is_words(self) -> bool:
+        return self.kind == "text" and isinstance(self.value, str)
+
 
 def read_terms(**given: Any) -> list[Term]:
     """Each kind comes as one term, a dict from term to weight, or a list of terms and pairs."""
