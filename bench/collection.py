@@ -79,7 +79,7 @@ def catalogue(path, n_items):
 
 
 def with_encoder(folder, n_items):
-    """The same catalogue, declared to be the default encoder's, so that it takes words."""
+    """The same catalogue, declared to be SigLIP's, so that it takes words."""
     if not (path := folder / f"encoded-{n_items}").exists():
         shutil.copytree(catalogue(folder / f"own-{n_items}", n_items), path)
         with Store(path).writing() as db, db.change():

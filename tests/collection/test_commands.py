@@ -42,7 +42,7 @@ def test_from_photos_to_a_learned_search(xmodal):
 
 def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
     rows = [
-        f"{name},{texts[0]},{2000 + row % 30},harbor,{('train', 'train', 'val')[row % 3]}"
+        f"{name},{texts[0]},{2000 + row % 30},{('harbor', 'road')[row % 2]},{('train', 'train', 'val')[row % 3]}"
         for row, (name, texts) in enumerate(draw_many("photos", 90).items())
     ]
     Path("captions.csv").write_text("\n".join(["image,caption,year,label,split", *rows]))

@@ -249,7 +249,7 @@ class Collection(Learner):
             A column, or "-column" for high to low. It orders a list, or the top k of a query.
         """
         check_choice("mode", mode, MODES)
-        k = None if k is None else check_int("k", k)
+        count = DEFAULT_K if k is None else check_int("k", k)
         terms = read_terms(text=text, image=image, item=item)
         if not terms and where is None and sort is None:
             raise ValueError("There is nothing to search for: give words, a photo or a filter.")
@@ -264,12 +264,12 @@ class Collection(Learner):
         with self._store.reading() as db:
             encoder, can_look = db.setting("encoder"), _words_meet_pictures(db, learned)
         if mode == "keywords" or (only_words and words and not can_look):
-            with self._searching(k or DEFAULT_K, where, sort) as search:
+            with self._searching(count, where, sort) as search:
                 hits = search.by_keywords(words)
             if hits or mode == "keywords":  # or else go on, to say why pictures are no help
                 return hits
         vectors = list(map(self._vector, terms))  # before the lock, so that others can search
-        with self._searching(k or DEFAULT_K, where, sort) as search:
+        with self._searching(count, where, sort) as search:
             if search.db.setting("encoder") != encoder:
                 vectors = list(map(self._vector, terms))
             return search.by_pictures(terms, vectors, learned, words)
