@@ -42,7 +42,8 @@ def test_from_photos_to_a_learned_search(xmodal):
 
 def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
     rows = [
-        f"{name},{texts[0]},{2000 + row % 30},{('harbor', 'road')[row % 2]},{('train', 'train', 'val')[row % 3]}"
+        f"{name},{texts[0]},{2000 + row % 30},{('harbor', 'road')[texts[0] < 'r']},"
+        f"{('train', 'train', 'val')[row % 3]}"
         for row, (name, texts) in enumerate(draw_many("photos", 90).items())
     ]
     Path("captions.csv").write_text("\n".join(["image,caption,year,label,split", *rows]))
@@ -56,6 +57,8 @@ def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
     for command in dict.fromkeys(
         command for command in commands if command.split()[1] in ON_PHOTOS
     ):
+        while "--test" in command and xm.Collection("aerial").learned:  # it has seen those photos
+            xm.Collection("aerial").undo()
         assert xmodal(command.removeprefix("xmodal ")).stdout or "serve" in command
     assert served == [("127.0.0.1", 8000), ("127.0.0.1", 8123)]
 
