@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+import xmodal as xm
 from tests.cli.test_examples import ON_PHOTOS, help_commands
 from tests.collection.standin import draw, draw_many
 

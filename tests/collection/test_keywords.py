@@ -98,6 +98,12 @@ def test_a_longer_list_starts_with_the_shorter_and_keeps_to_its_filter(archive, 
         assert all(archive.search(query, k=k, where=where) == whole[:k] for k in (1, 7, 70))
 
 
+def test_a_name_in_small_letters_counts_beside_other_words(archive):
+    assert sorted(rows(archive.search("okafor paint", k=10))) == [
+        row for row in range(0, 400, 21) if row // 8 % 2 == 0
+    ]
+
+
 def test_a_part_of_a_chinese_query_is_found_near_the_top(archive):
     assert 33 in rows(archive.search("故宫风景", k=4))
 

@@ -96,16 +96,17 @@ class Fusion:
         share, confirmed = self._compare(marks, int(np.count_nonzero(among)), top)
         if confirmed:
             return min(max(1 / share, 1 if fit is not Fit.SOME else PARTIAL), WIDEST)
-        if fit is Fit.WHOLE or self._means_a_name(names):
+        if fit is Fit.WHOLE or self._means_a_name(fit, names):
             return 0
-        least = PARTIAL if fit in (Fit.NAMES, Fit.SOME) else UNCONFIRMED
+        least = PARTIAL if fit is Fit.SOME else UNCONFIRMED
         return least if is_name else min(max(1 / share, least), WIDEST)
 
-    def _means_a_name(self, names: list[Tokens]) -> bool:
+    def _means_a_name(self, fit: Fit, names: list[Tokens]) -> bool:
         """Typed alone and in small letters, forest is not just the first name of a donor."""
         typed = self.keywords.words
         in_small_letters = (typed[name].islower() and not has_number([name]) for name in names)
-        return not all(in_small_letters) or 1 < len(names) == len(typed)
+        has_other_words = len(typed) > 1 and fit is not Fit.NAMES
+        return not all(in_small_letters) or (bool(names) and has_other_words)
 
     def _compare(self, marks: np.ndarray, n_items: int, top: np.ndarray) -> tuple[float, bool]:
         """Two facts about the photos that look most like the query.
