@@ -49,6 +49,8 @@ def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
     ]
     Path("captions.csv").write_text("\n".join(["image,caption,year,label,split", *rows]))
     Path("tags.txt").write_text("0-000.png sea boats\n0-001.png road")
+    for name, colour in {"1012": "red", "1040": "lime", "305": "blue"}.items():
+        draw(f"photos/{name}.jpg", colour)
     draw("new.jpg", "red")
     served = []
     monkeypatch.setattr("xmodal._web.serve", lambda *arguments: served.append(arguments[1:3]))
