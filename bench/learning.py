@@ -169,8 +169,26 @@ def recall(case, collection, folder, draw, mode):
     (others := folder / "train.txt").write_text("\n".join(training))
     splits = {"train": others, "test": listed}
     add(collection, folder / "photos", captions, dict(captions), draw, splits=splits)
-    report = collection.learn()
-    return {"mR": [report.untrained, report.after]}
+    report, test = collection.learn(), sorted(set(captions) - set(training))
+    photos = np.float32([collection.encoder.photos[name] for name in test])
+    texts = np.float32([collection.encoder.texts[text] for name in test for text in captions[name]])
+    learned = collection.model.transform([photos, texts])
+    return {
+        "mR": [report.untrained, report.after],
+        "mR, if only a photo's own captions count": [
+            own_recall(photos, texts),
+            own_recall(*learned),
+        ],
+    }
+
+
+def own_recall(photos, texts):
+    """The published protocol, with five captions a photo. Ties fall at random."""
+    scores = np.float64(texts) @ photos.T
+    scores += 1e-6 * np.random.default_rng(0).random(scores.shape)
+    own = scores[np.arange(len(texts)), np.arange(len(texts)) // 5]
+    ranks = (scores > own[:, None]).sum(axis=1), (scores > own.reshape(-1, 5).max(1)).sum(axis=0)
+    return np.mean([np.mean(rank < k) for rank in ranks for k in (1, 5, 10)])
 
 
 def with_tags(case, collection, folder, draw, mode):

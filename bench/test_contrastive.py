@@ -13,8 +13,8 @@ import xmodal as xm
 from bench.data import captioned, some_photos
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
-from xmodal._solvers.contrastive.learner import Learner
-from xmodal._solvers.contrastive.settings import Choice
+from xmodal._solvers.contrastive.settings import Hyperparameters
+from xmodal._solvers.contrastive.trainer import Trainer
 from xmodal._solvers.pairs import Pairs
 
 THREADS = {"xmodal": 1, "xmodal, 2 threads": 2}
@@ -101,10 +101,10 @@ def test_one_pass(race, small, hidden, who):
     work = f"Contrastive, one pass, 29,985 × (384 + 384){', 1,024 hidden units' * bool(hidden)}"
     if who in THREADS:
         pairs = Pairs.of([Rows(view, "A view") for view in train.arrays], None)
-        learner = Learner(pairs, model._settings(), Work(THREADS[who], False))
-        learner.start(1.0)
+        trainer = Trainer(pairs, model._settings(), Work(THREADS[who], False))
+        trainer.start(1.0)
         with threadpool_limits(1):
-            assert 0 < np.mean(race(work, who, lambda: learner.train(Choice()))) < 6
+            assert 0 < np.mean(race(work, who, lambda: trainer.train(Hyperparameters()))) < 6
     elif who == "PyTorch":
         same = model.batch_size, 1e-3, model.temperature, model.dropout
         assert 0 < race(work, who, Plain(train, *same, hidden).one_pass) < 6

@@ -16,7 +16,7 @@ import pytest
 import xmodal as xm
 from tests.collection import write_format2
 from tests.collection.write_format1 import FOLDER, draw_photos, observed
-from xmodal._collection import connection, store
+from xmodal._collection import connection, models, store
 
 pytestmark = pytest.mark.usefixtures("encoded")
 
@@ -37,8 +37,9 @@ def test_a_frozen_collection_knows_its_photos_captions_and_training_set(encoded)
     draw_photos("p")
     with pytest.warns(UserWarning, match="metadata.jsonl"):
         assert collection.add("p").unchanged == len(collection) == 64 and not encoded
-    with pytest.raises(ValueError, match=r"learned from \d+ of the 32 photos to hold out"):
-        collection.learn(xm.baselines.CCA(), test={"odd": 1})
+    with collection._store.reading() as db:
+        keys = {key for (key,) in db.execute("SELECT key FROM items")}
+        assert len(keys & models.seen_by(db, models.latest(db))) == 51
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,8 @@ def test_where_and_test_choose_the_photos():
     collection = made(part=np.arange(200) % 4)
     report = collection.learn(xm.baselines.CCA(), where={"part": [0, 1]}, test={"part": 3})
     assert (report.n_train, report.n_held_out) == (100, 50)
-    with pytest.raises(ValueError, match="learned from 50 of the 50 photos to hold out"):
-        collection.learn(xm.baselines.CCA(), test={"part": 0})
+    report = collection.learn(xm.baselines.CCA(), test={"part": 0})
+    assert "fitted again" in str(report) and report.before == report.candidate and not report.kept
     with pytest.raises(ValueError, match="200 to learn from and 0 to hold out"):
         collection.learn(test={"part": 9})
 
@@ -119,7 +119,7 @@ def test_learning_starts_from_the_encoders_space_however_wrong_the_captions():
     collection.add("p", captions)
     with collection._store.reading() as db:
         for model, expected in ((None, xm.Adapter), (xm.Contrastive(), xm.Contrastive)):
-            (method,) = run._methods(run.Request(model, *[None] * 4), db.shared_space(), SERIAL)
+            (method,) = run._methods(run.Arguments(model, *[None] * 4), db.shared_space(), SERIAL)
             assert type(method) is expected and getattr(method, "init", "identity") == "identity"
     assert collection.learn().method == "kernel ridge regression"
 

@@ -128,9 +128,9 @@ def test_classes_are_learned_with_no_captions(model):
 
 def test_validation_chooses_the_method(monkeypatch):
     collection = aerial(lambda name: False, kind=subject_of)
-    methods = [xm.Adapter(xm.MDLL(1)), xm.Adapter(xm.baselines.LCFS()), xm.Adapter(xm.MDLL(1))]
+    methods = [xm.Adapter(m) for m in (xm.baselines.CCA(1), xm.MDLL(), xm.baselines.PLS(1))]
     monkeypatch.setattr(run, "_methods", lambda *_: methods)
-    assert collection.learn(labels="kind").method == "LCFS"
+    assert collection.learn(labels="kind").method == "MDLL"
 
 
 def test_own_features_learn_from_labels():

@@ -109,7 +109,10 @@ def test_captions_and_tags_are_suggested_for_an_item_or_a_picture(colours, encod
             colours.suggest(*arguments)
 
 
-def test_a_read_only_collection_suggests_tags(colours, monkeypatch):
+def test_tags_are_suggested_with_no_writing(colours, encoded, monkeypatch):
+    for collection in (colours, colours, xm.Collection("c")):
+        collection.suggest("warm/red.png", "tone", save=False)
+    assert sorted(encoded) == ["cold", "cold", "warm", "warm"]
     monkeypatch.setattr(os, "access", lambda *_: False)
     assert len(colours.suggest("warm/red.png", "tone")) == 2
 

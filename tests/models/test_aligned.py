@@ -11,8 +11,8 @@ from scipy import sparse
 import xmodal as xm
 from xmodal._core.rows import Rows
 from xmodal._solvers.alignment import alignment, are_aligned
-from xmodal._solvers.contrastive.algorithm import BLENDS, Search
-from xmodal._solvers.contrastive.settings import Choice
+from xmodal._solvers.contrastive.algorithm import BLENDS, Tuner
+from xmodal._solvers.contrastive.settings import Hyperparameters
 
 pytestmark = pytest.mark.filterwarnings("error:The views are aligned")
 
@@ -127,7 +127,7 @@ def test_no_warning_where_learning_helps_or_the_views_are_not_aligned():
 class Held:
     """A fold whose held-out groups gain so much at each blend, and nothing clear from hubs."""
 
-    first, held = range(400), SimpleNamespace(labels=None)
+    held = SimpleNamespace(labels=None)
 
     def __init__(self, *gains):
         self.gains = dict(zip(BLENDS, gains, strict=True))
@@ -146,6 +146,6 @@ class Held:
     ],
 )
 def test_the_least_blend_that_is_as_good_as_the_best_is_taken(gains, blend, hubs):
-    search = Search([Held(*gains)], xm.Contrastive()._settings(), True)
-    choice = search.hubs(search.blend(Choice()))
+    search = Tuner([Held(*gains)], xm.Contrastive()._settings(), True)
+    choice = search.hubs(search.blend(Hyperparameters()))
     assert (choice.blend, choice.hubs) == (blend, hubs)

@@ -118,7 +118,7 @@ def test_a_step_follows_the_gradient_of_its_loss(variant, n_views, units, labell
         return reference.loss(embeddings, places, targets, 0.3)
 
     optimizer = step.Optimizer([Tower(None, None, *each) for each in layers], settings, 12)
-    batch = step.Batch(features, [np.arange(len(f)) for f in features], places, *soft)
+    batch = step.PairBatch(features, [np.arange(len(f)) for f in features], places, *soft)
     found = optimizer.step(batch, 1.0, random, lambda tasks: [task() for task in tasks])
     assert found == pytest.approx(loss(), rel=1e-6)
     for side, pair in zip(optimizer.sides, layers, strict=True):

@@ -12,9 +12,9 @@ from xmodal._collection.models import Space
 from xmodal._collection.terms import Term, is_vector, read_terms
 
 #: Feedback sets photos apart from this many of a query's best, which are their rivals.
-N_RIVALS = 300
+N_RIVALS = 450
 #: Pseudo-relevance falls by a factor of e over this share of the rivals.
-RELEVANT_SHARE = 1 / 15
+RELEVANT_SHARE = 0.05
 #: Rocchio's weights for the photos that were judged right, and wrong.
 RIGHT, WRONG = 0.75, 0.35
 

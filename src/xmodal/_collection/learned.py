@@ -54,7 +54,8 @@ class Learned:
     def from_record(cls, record: dict[str, Any]) -> Self:
         """The reverse of `record`. Other entries are passed over."""
         known = {name: value for name, value in record.items() if name in cls.__annotations__}
-        return cls(**known | {"checks": [Check(**check) for check in record.get("checks", ())]})
+        known["checks"] = [Check(**check) for check in record.get("checks", ())]
+        return cls(**known)
 
     def record(self) -> dict[str, Any]:
         """As JSON's values, without the suspects."""

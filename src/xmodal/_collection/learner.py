@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -76,12 +77,12 @@ class Learner(BaseCollection):
         `outcome`. Its `measure`, "mR" or "MAP", is given as `before`, `after`, `candidate` and
         `untrained`.
         """
-        from xmodal._collection.learning.run import Request, learn
+        from xmodal._collection.learning.run import Arguments, learn
 
         self._require()
-        request = Request(model, labels, separator, where, test)
+        request = Arguments(model, labels, separator, where, test)
         with self._store.writing() as db:
-            report = learn(db, request, lambda: self._encoder_for(db), self._work)
+            report = learn(db, request, partial(self._encoder_for, db), self._work)
             models.keep_embeddings(db, self._work)
             if models.in_use(db) or db.shared_space():
                 report.suspects = self.suspects()
@@ -142,7 +143,9 @@ class Learner(BaseCollection):
         with self._store.reading() as db:
             return {db.record(n).id: right for n, right in feedback.verdicts_on(db, key).items()}
 
-    def suggest(self, photo: Any, column: str | None = None, k: int = 5) -> list[Suggestion]:
+    def suggest(
+        self, photo: Any, column: str | None = None, k: int = 5, *, save: bool = True
+    ) -> list[Suggestion]:
         """The k stored captions or tags that fit a photo best, each with `text` and `score`.
 
         Parameters
@@ -152,29 +155,44 @@ class Learner(BaseCollection):
         column : str, optional
             Suggest the values of this column, read as `learn` reads labels, and not captions.
         k : int
+        save : bool
+            Store the values' vectors, if the collection can be written. Otherwise only this object
+            keeps them.
         """
         check_int("k", k)
         self._require()
         vector = self._photo_vector(photo)
         with self._store.reading() as db:
-            space, new = models.space(db, self._work), {}
+            space, identity = models.space(db, self._work), db.setting("encoder")
+            unsaved = self._unsaved_phrases.setdefault(str(identity), {})
             if column is None:
                 texts, vectors = suggestions.stored_captions(db, space, vector, k)
             else:
-                tags = phrases.read_tags(db, column, self._separator(db, column))
-                texts = sorted({tag for its in tags.values() for tag in its})
-                if db.setting("image_width"):
-                    vectors = phrases.mean_vectors(db, texts, tags)
-                else:
-                    typed, encoder = map(phrases.as_query, texts), lambda: self._encoder_for(db)
-                    vectors, new = phrases.encode_phrases(db, typed, encoder, self._work)
+                texts, vectors = self._tags(db, column, unsaved)
             found = suggestions.best_texts(db, space, vector, texts, vectors, k)
-            identity = db.setting("encoder")
-        if new:
-            with suppress(OSError), self._store.writing() as db:  # only a cache
+        if save and unsaved:
+            with suppress(OSError), self._store.writing() as db:  # they are only a cache
                 if db.setting("encoder") == identity:
-                    phrases.keep_phrases(db, new)
+                    phrases.keep_phrases(db, self._unsaved_phrases.pop(str(identity), {}))
         return found
+
+    @cached_property
+    def _unsaved_phrases(self) -> dict[str, dict[str, np.ndarray]]:
+        """By encoder and text, the vectors that the file lacks."""
+        return {}
+
+    def _tags(
+        self, db: Connection, column: str, unsaved: dict[str, np.ndarray]
+    ) -> tuple[list[str], np.ndarray]:
+        """A column's tags and their vectors. It is read as the last model read it."""
+        record = models.record_of(db, number) if (number := models.latest(db)) else {}
+        separator = record.get("separator") if record.get("labels") == column else None
+        tags = phrases.read_tags(db, column, separator)
+        names = sorted({tag for its in tags.values() for tag in its})
+        if db.setting("image_width"):
+            return names, phrases.mean_vectors(db, names, tags)
+        typed, encoder = map(phrases.as_query, names), partial(self._encoder_for, db)
+        return names, phrases.encode_phrases(db, typed, encoder, self._work, unsaved)
 
     def _photo_vector(self, photo: Any) -> np.ndarray:
         """The encoder's vector of a stored item, or of a new photo."""
@@ -191,11 +209,6 @@ class Learner(BaseCollection):
         if len(vector := self._encoded(terms[0])) != width:
             raise ValueError(f"The image vector has {len(vector)} values, but photos have {width}.")
         return vector.astype(np.float32)
-
-    def _separator(self, db: Connection, column: str) -> str | None:
-        """The one that the last model was given, if it learned from this column."""
-        record = models.record_of(db, number) if (number := models.latest(db)) else {}
-        return record.get("separator") if record.get("labels") == column else None
 
     def _check_query(self, db: Connection, key: str | bytes) -> None:
         """Refuse a query that no search of this collection could have."""

@@ -122,17 +122,25 @@ def as_query(tag: str) -> str:
 
 
 def encode_phrases(
-    db: Connection, texts: Iterable[str], encoder: GetEncoder, work: Work
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The vectors of some texts; and by text those that were not stored, for `keep_phrases`."""
+    db: Connection,
+    texts: Iterable[str],
+    encoder: GetEncoder,
+    work: Work,
+    unsaved: dict[str, np.ndarray] | None = None,
+) -> np.ndarray:
+    """The vectors of some texts. New ones go in `unsaved` if given, or else in the file."""
     texts, query = list(texts), "SELECT vector FROM phrases WHERE text = ?"
     known = {text: matrix([blob])[0] for text in texts if (blob := db.value(query, text))}
-    new = {}
+    known |= unsaved or {}
     if missing := [text for text in dict.fromkeys(texts) if text not in known]:
         with work.bar("Encoding short queries", len(missing)) as step:
             new = dict(zip(missing, text_vectors(encoder(), missing, step)[0], strict=True))
-    known |= new
-    return np.array([known[text] for text in texts], np.float32), new
+        known |= new
+        if unsaved is None:
+            keep_phrases(db, new)
+        else:
+            unsaved |= new
+    return np.array([known[text] for text in texts], np.float32)
 
 
 def keep_phrases(db: Connection, vectors: Mapping[str, np.ndarray]) -> None:

@@ -11,18 +11,28 @@ from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities, Estimator, capabilities_of, check_estimator
+from xmodal._core.groups import complete_pairs
 from xmodal._core.labels import Labels
 from xmodal._core.matrices import squared_lengths
 from xmodal._core.params import check_float, check_int
 from xmodal._core.rows import Matrix, Rows, dense
 from xmodal._models.base import Model
 from xmodal._models.estimators import embed_rows, fit_rows, labels_for
-from xmodal._solvers.adaptation import GALLERY, N_SAMPLED, QUERIES, Adaptation, KernelExpansion
+from xmodal._solvers.adaptation import (
+    GALLERY,
+    N_SAMPLED,
+    QUERIES,
+    Adaptation,
+    KernelExpansion,
+    gallery_weights,
+)
 from xmodal._solvers.fading import N_PROBES, Fade, directions
 from xmodal._solvers.kernel_ridge import fit_kernel_ridge
 
 #: The shares of held-out gallery items, and of held-out queries, that count as near.
 NEAR_SHARES = 0.8, 0.5
+#: The most gallery items with no query that the regression learns from.
+MOST_BACKGROUND = 1000
 
 
 class Adapter(Model):
@@ -36,7 +46,8 @@ class Adapter(Model):
     Parameters
     ----------
     model : model, optional
-        What is learned. It gets the labels. By default, kernel ridge regression between the views.
+        What is learned. It gets the labels. By default, kernel ridge regression between the views,
+        which also learns from gallery items with no query: give the queries as a `Partial`.
     strength : float
         How much the learned scores vary, as a multiple of how much the cosines do.
     reach : float
@@ -102,7 +113,9 @@ class Adapter(Model):
     @property
     def capabilities(self) -> Capabilities:
         labels = "ignored" if self.model is None else capabilities_of(self.model).labels
-        return Capabilities(labels, two_views=True, keeps_alignment=True)
+        return Capabilities(
+            labels, missing_views=self.model is None, two_views=True, keeps_alignment=True
+        )
 
     def tuned(self, strength: float, reach: float) -> Self:
         """A fitted copy with another `strength` and `reach`, which change only the queries."""
@@ -131,7 +144,8 @@ class Adapter(Model):
                 "To learn a space, use Contrastive."
             )
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        banks, links = _banks(views, self.bank_size, np.random.default_rng(seed))
+        random, (paired, _) = np.random.default_rng(seed), complete_pairs(views, None, "Adapter")
+        banks, links = _banks(paired, self.bank_size, random)
         counts = links.sum(axis=1)
         fades = [
             Fade.fit(banks[GALLERY], np.arange(links.shape[1]), NEAR_SHARES[GALLERY]),
@@ -140,6 +154,7 @@ class Adapter(Model):
         expansions: list[KernelExpansion] = []
         if self.model is None:
             self.model_ = None
+            fades[GALLERY] = _with_background(fades[GALLERY], views, random)
             expansions, items = fit_kernel_ridge(fades[0], fades[1], links, self.n_components, seed)
             queries = expansions[QUERIES](fades[QUERIES].cosines(banks[QUERIES][:N_PROBES]))
         else:
@@ -149,15 +164,15 @@ class Adapter(Model):
             queries = self._learned(banks[QUERIES][:N_PROBES], QUERIES)
         centre = items.mean(axis=0).astype(np.float32)
         sample = (items[:N_SAMPLED] - centre).astype(np.float32)
-        plain = fades[QUERIES].bank[:N_PROBES] @ fades[GALLERY].bank[:N_SAMPLED].T
+        plain = fades[QUERIES].bank[:N_PROBES] @ fades[GALLERY].bank[: len(sample)].T
         spreads = [
             float(np.average(scores.std(axis=1), weights=counts[:N_PROBES]))
             for scores in (plain, queries @ sample.T)
         ]
         scale = spreads[0] / spreads[1] if spreads[1] else 0.0
-        self._adaptation_ = Adaptation(
-            fades, expansions, centre, sample, scale, float(self.strength), float(self.reach)
-        ).state()
+        settings = float(self.strength), float(self.reach)
+        adaptation = Adaptation(fades, expansions, centre, sample, scale, *settings, links.shape[1])
+        self._adaptation_ = adaptation.state()
 
     def _learned(self, block: np.ndarray, position: int) -> np.ndarray:
         """The embeddings of `model_`, in a form whose dot products rank as its metric does."""
@@ -207,6 +222,16 @@ def _banks(
     texts = order[np.sort(most)]
     banks = gallery.take(shuffled[items]), queries.take(texts)
     return [dense(bank.load()) for bank in banks], table[texts]
+
+
+def _with_background(fade: Fade, views: Sequence[Rows], random: np.random.Generator) -> Fade:
+    """The bank, followed by some gallery items that have no query. Strangers teach nothing."""
+    alone = np.flatnonzero(views[GALLERY].mask & ~views[QUERIES].mask)
+    if not len(alone):
+        return fade
+    items = dense(views[GALLERY].take(np.sort(random.permutation(alone)[:MOST_BACKGROUND])).load())
+    familiar = items[gallery_weights(fade, fade.cosines(items))[:, 0] > 0]
+    return replace(fade, bank=np.vstack([fade.bank, directions(familiar)], dtype=np.float32))
 
 
 def _groups(links: sparse.csr_array) -> np.ndarray:

@@ -1,11 +1,11 @@
 """A paced contrastive model, which learns to find an item's own pair."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
@@ -20,8 +20,9 @@ from xmodal._models.base import Model
 from xmodal._models.linear import warn_fewer_components
 from xmodal._solvers.alignment import are_aligned
 from xmodal._solvers.contrastive.algorithm import fit
-from xmodal._solvers.contrastive.settings import Settings
-from xmodal._solvers.contrastive.towers import Tower, blended
+from xmodal._solvers.contrastive.settings import ContrastiveSettings
+from xmodal._solvers.contrastive.towers import Tower, blended, faded, familiarity
+from xmodal._solvers.fading import Fade
 from xmodal._solvers.hubs import BANK_SIZE, Hubs
 from xmodal._solvers.pairs import Pairs
 from xmodal._solvers.wide import MAX_FEATURES
@@ -35,8 +36,9 @@ class Contrastive(Model):
 
     It starts from CCA and lowers the symmetric cross-entropy of each batch's cosines (InfoNCE),
     with all the captions of a photo as its positives. Held-out items decide when to stop, how many
-    pairs are wrong, and how far to correct hubs. Views that are aligned already, as the towers of
-    one encoder are, stay as they are unless held-out items clearly gain.
+    pairs are wrong, and how far to correct hubs. Views that are aligned already, as CLIP's are,
+    stay as they are unless held-out items clearly gain. What is learned on them fades with the
+    distance from the training items, so a stranger is scored by its plain cosine.
 
     Parameters
     ----------
@@ -45,7 +47,7 @@ class Contrastive(Model):
         has the row itself, if it is blended in, and a column a view, if hubs are corrected.
     pace : {"agreement", "loss", None}
         What makes a pair easy: the cosine of its embeddings, or its cross-entropy against a bank of
-        other items. Each pass learns from the easiest pairs. None learns from them all.
+        other items. Each epoch learns from the easiest pairs. None learns from them all.
     keep : float or "auto"
         The share of the pairs to learn from. "auto" estimates the share that is matched.
     init : {"auto", "identity", "cca", "random"}
@@ -71,9 +73,9 @@ class Contrastive(Model):
     batch_size : int
         The most pairs in a step.
     max_iter : int
-        The most passes. With 0 the model is its start.
+        The most epochs. With 0 the model is its start.
     patience : int
-        Stop after this many passes with no gain on held-out items.
+        Stop after this many epochs with no gain on held-out items.
     random_state : int, RandomState or None, default 0
     n_threads : int, optional
         By default, all the cores that the process may use.
@@ -91,9 +93,9 @@ class Contrastive(Model):
     selected_ : boolean array of shape (n_samples,)
         The pairs that training ended with.
     n_iter_ : int
-        The passes that were best; 0 if the start was.
+        The epochs that were best; 0 if the start was.
     history_ : list of dict
-        For the start and each pass of the validation: the `round`, the training `loss`, the
+        For the start and each epoch of the validation: the `round`, the training `loss`, the
         `validation` score, which is higher for better ranks, and `n_selected`.
     n_components_ : int
 
@@ -113,6 +115,8 @@ class Contrastive(Model):
 
     selected_: np.ndarray
     history_: list[dict[str, Any]]
+    #: Release 0.2 did not fade, and its files lack this.
+    _fades_: Sequence[dict[str, Any]] = ()
 
     def __init__(
         self,
@@ -194,7 +198,7 @@ class Contrastive(Model):
         """
         self._check_fitted()
         rows = self._known_views(views)
-        return mean_cosines([self._mapped(r, i, None) for i, r in enumerate(rows)])
+        return mean_cosines([self._mapped(r, i) for i, r in enumerate(rows)])
 
     @property
     def capabilities(self) -> Capabilities:
@@ -229,26 +233,22 @@ class Contrastive(Model):
         return labels if labels is not None and labels.sets.shape[0] > 1 else None
 
     def _fit(self, views: Sequence[Rows], labels: Labels | None) -> None:
-        self._fit_validated(views, labels)
-
-    def _fit_validated(
-        self, views: Sequence[Rows], labels: Labels | None
-    ) -> list[tuple[Pairs, Pairs, Callable[[Rows, int], np.ndarray]]]:
-        """Fit. Returns each fold's training and held-out pairs, and how it embeds, without hubs."""
         self.aligned_ = self._starts_from_identity(views)
         fitted = fit(Pairs.of(views, labels), self._settings(), self.aligned_, self._work)
         choice = fitted.choice
-        self.blend_, self.hubs_, self.n_iter_ = choice.blend, choice.hubs, choice.passes
+        self.blend_, self.hubs_, self.n_iter_ = choice.blend, choice.hubs, choice.epochs
         self.selected_, self.history_ = fitted.selected, fitted.history
         self._towers_ = [dict(vars(tower)) for tower in fitted.towers]
         self._hubs_ = fitted.hubs and dict(vars(fitted.hubs))
+        self._fades_ = [dict(vars(fade)) for fade in fitted.fades]
         self.n_components_ = fitted.towers[0].weights.shape[1] if fitted.towers else 0
         if fitted.towers:
             warn_fewer_components(self.n_components, self.n_components_)
-        return [
-            (fold.learner.pairs, fold.held, partial(fold.learner.embed, blend=choice.blend))
-            for fold in fitted.folds
-        ]
+
+    def _refitted(self, views: Any, y: Any) -> Self:
+        """With the same start and hub correction, so that the columns keep their meaning."""
+        init = "identity" if self.aligned_ else "cca" if self.init == "auto" else self.init
+        return clone(self).set_params(hubs=self.hubs_, init=init).fit(views, y)
 
     def _starts_from_identity(self, views: Sequence[Rows]) -> bool:
         if self.init == "identity" and len(set(self.n_features_)) > 1:
@@ -259,29 +259,38 @@ class Contrastive(Model):
             self.init == "auto" and not too_wide and are_aligned(views)
         )
 
-    def _settings(self) -> Settings:
-        given: dict[str, Any] = {f.name: getattr(self, f.name, None) for f in fields(Settings)}
+    def _settings(self) -> ContrastiveSettings:
+        given: dict[str, Any] = {
+            f.name: getattr(self, f.name, None) for f in fields(ContrastiveSettings)
+        }
         worked_out: dict[str, Any] = {
             "n_components": self.n_components or 192,
             "keep": 1.0 if self.pace is None else None if self.keep == "auto" else float(self.keep),
             "hubs": None if self.hubs == "auto" else float(self.hubs),
             "seed": int(check_random_state(self.random_state).randint(2**31 - 1)),
         }
-        return Settings(**given | worked_out)
+        return ContrastiveSettings(**given | worked_out)
 
     def _embed(self, rows: Rows, position: int) -> Any:
-        return self._mapped(rows, position, Hubs(**self._hubs_) if self._hubs_ else None)
+        hubs = Hubs(**self._hubs_) if self._hubs_ else None
+        fade = Fade(**self._fades_[position]) if self._fades_ else None
+        return self._mapped(rows, position, hubs, fade)
 
-    def _mapped(self, rows: Rows, position: int, hubs: Hubs | None) -> Any:
+    def _mapped(
+        self, rows: Rows, position: int, hubs: Hubs | None = None, fade: Fade | None = None
+    ) -> Any:
         tower = Tower(**self._towers_[position]) if self._towers_ else None
         blend, strength = self.blend_, self.hubs_
 
         def embed(block: Matrix) -> np.ndarray:
             embeddings = blended(block, tower, blend)
-            return hubs.corrected(embeddings, position, strength) if hubs else embeddings
+            if hubs:
+                embeddings = hubs.corrected(embeddings, position, strength)
+            if fade:
+                return faded(embeddings, familiarity(fade, block), block.shape[1])
+            return embeddings
 
-        width = (
-            (blend < 1) * rows.shape[1] + self.n_components_ + bool(hubs) * len(self.view_names_)
-        )
+        hub_columns = len(self.view_names_) if hubs else 0
+        width = (blend < 1) * rows.shape[1] + self.n_components_ + hub_columns
         size = min(512, block_rows(len(tower.weights) if tower else 1))
         return map_rows(embed, rows, width, self._work, "Embedding", size=size)

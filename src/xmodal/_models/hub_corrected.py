@@ -23,7 +23,8 @@ class HubCorrected(Wrapper):
 
     Each item's scores are lowered by how well it matches a bank of training items of the other
     views. That takes one more column a view, so any index or vector database that compares by
-    `metric` applies it. Search within one view ranks as it did.
+    `metric` applies it. Search within one view ranks as it did. An item that is unlike all the
+    training items gains nothing.
 
     Parameters
     ----------
@@ -87,7 +88,8 @@ class HubCorrected(Wrapper):
                 name = type(self.model_).__name__
                 raise ValueError(f"This {name} has corrected its hubs already: use it as it is.")
             pairs = Pairs.of(rows, None)
-            if self.n_unlabelled_ and not self.prefit:
+            left_out = self.n_unlabelled_ and not self.capabilities.unlabelled_rows
+            if left_out and not self.prefit:
                 pairs = pairs[encode_labels(y).index >= 0]
             self._fit_bank(pairs)
         return self

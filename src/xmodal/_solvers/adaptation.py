@@ -18,7 +18,8 @@ from xmodal._solvers.fading import Fade, directions
 
 GALLERY, QUERIES = 0, 1
 #: A gallery item is a stranger once its nearest training item is about as far as a random one.
-GALLERY_REACH = 1.1
+#: The fall is late and steep: a half-familiar item would escape half of the level, and so rise.
+GALLERY_REACH, GALLERY_PLATEAU = 1.1, 0.6
 #: The training items on which a query's level is measured, and the share that are its best.
 N_SAMPLED, BEST_SHARE, LEAST_BEST = 1024, 0.05, 3
 #: The share of the level that is taken off. With all of it, half of the items that learning found
@@ -52,6 +53,8 @@ class Adaptation:
         The learned embeddings, less `centre`, of the first items of the gallery's bank.
     scale : float
         The factor at which learned scores vary as much as the cosines do.
+    n_described : int, optional
+        Only so many items of the gallery's bank had queries, and only they make an item familiar.
     """
 
     fades: list[Fade]
@@ -61,18 +64,21 @@ class Adaptation:
     scale: float
     strength: float
     reach: float
+    n_described: int | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The reverse of `state`."""
         fades = [Fade(**fields) for fields in state["fades"]]
         expansions = [KernelExpansion(**fields) for fields in state["expansions"]]
-        return cls(**state | {"fades": fades, "expansions": expansions})
+        given: dict[str, Any] = state | {"fades": fades, "expansions": expansions}
+        return cls(**given)
 
     def state(self) -> dict[str, Any]:
         """As plain values, which a file can hold."""
-        parts = {"fades": self.fades, "expansions": self.expansions}
-        return vars(self) | {name: [dict(vars(p)) for p in each] for name, each in parts.items()}
+        fades = [dict(vars(fade)) for fade in self.fades]
+        expansions = [dict(vars(expansion)) for expansion in self.expansions]
+        return vars(self) | {"fades": fades, "expansions": expansions}
 
     @property
     def n_features(self) -> int:
@@ -92,12 +98,17 @@ class Adaptation:
         if learned is None:
             learned = self.expansions[position](cosines)
         if position == GALLERY:
-            weights = fade.weights(cosines, GALLERY_REACH)
+            weights = gallery_weights(fade, cosines[:, : self.n_described])
             return np.hstack([unit, weights * (learned - self.centre), weights], dtype=rows.dtype)
         learned = learned * (self.strength * self.scale * fade.weights(cosines, self.reach))
         plain = unit @ self.fades[GALLERY].bank[: len(self.sample)].T
         level = _mean_of_best(plain + learned @ self.sample.T) - _mean_of_best(plain)
         return np.hstack([unit, learned, -LEVEL_SHARE * level], dtype=rows.dtype)
+
+
+def gallery_weights(fade: Fade, cosines: np.ndarray) -> np.ndarray:
+    """The familiarity h, as a column."""
+    return fade.weights(cosines, GALLERY_REACH, GALLERY_PLATEAU)
 
 
 def kernel(cosines: np.ndarray, sharpness: float) -> np.ndarray:

@@ -14,8 +14,6 @@ import numpy as np
 
 #: The items on which the two distances are measured.
 N_PROBES = 512
-#: The share of the way from `near` to the end of the reach over which the weight stays 1.
-PLATEAU = 0.25
 #: Distances below this are rounding.
 LEAST_DISTANCE = 1e-4
 
@@ -69,11 +67,14 @@ class Fade:
         """Between each row and each item of the bank."""
         return directions(rows) @ self.bank.T
 
-    def weights(self, cosines: np.ndarray, reach: float) -> np.ndarray:
-        """A column: 1 for familiar rows, falling to 0 at `reach` of the way to `typical`."""
+    def weights(self, cosines: np.ndarray, reach: float, plateau: float = 0.25) -> np.ndarray:
+        """A column that falls from 1 to 0, at `reach` of the way from `near` to `typical`.
+
+        It stays 1 over the share `plateau` of that fall's span.
+        """
         span = max(reach * (self.typical - self.near), LEAST_DISTANCE)
         beyond = 1 - cosines.max(axis=1, keepdims=True) - self.near
-        return np.clip((1 - beyond / span) / (1 - PLATEAU), 0, 1)
+        return np.clip((1 - beyond / span) / (1 - plateau), 0, 1)
 
 
 def directions(rows: np.ndarray) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Hubs: items that are near every query, and so crowd out the right ones.
 
-An item's offset is the soft maximum of its scores against a bank of training items of the other
-views. Taken off all its scores, it evens out how often items are found.
+Each item is scored against a bank of training items of the other views. Its offset, which is taken
+off all its scores, is the soft maximum of those scores less the usual one.
+
+An item that is unlike all the training items also scores low against the bank, but says nothing by
+that about new queries. So a negative offset fades to 0 with the distance from the item's own view.
 """
 
 from collections.abc import Sequence
@@ -21,6 +24,8 @@ BANK_SIZE = 8192
 SOFTNESS = 0.4
 #: The items of each view on which the scores' spread, and the usual offset, are measured.
 N_PROBES = 256
+#: The shares of held-out items that keep all of a negative offset, and that keep any.
+FAMILIAR_SHARES = (0.9, 0.99)
 TILE = (256, 1024)
 
 
@@ -34,6 +39,9 @@ class Hubs:
         Embeddings, less `origin` and divided by `length`.
     usual : list of float
         Each view's mean offset, which is taken off its offsets.
+    limits : list of pairs, or None
+        For each view, the squared distances from its bank between which a negative offset fades.
+        Release 0.2 stored none.
     """
 
     banks: list[np.ndarray]
@@ -42,6 +50,7 @@ class Hubs:
     temperature: float
     usual: list[float]
     euclidean: bool
+    limits: list[list[float]] | None = None
 
     @classmethod
     def fit(
@@ -64,9 +73,25 @@ class Hubs:
             rest = [b[~np.isin(g, probed)] for b, g in zip(banks, groups, strict=True)]
             others = [b if len(b) else banks[i] for i, b in enumerate(rest) if i != position]
             usual.append(float(_soft_maxima(probes, others, temperature, euclidean, SERIAL).mean()))
-        return cls(banks, origin, length, temperature, usual, euclidean)
+        limits = [_limits(bank, group) for bank, group in zip(banks, groups, strict=True)]
+        return cls(banks, origin, length, temperature, usual, euclidean, limits)
 
     def offsets(self, embeddings: np.ndarray, position: int, work: Work = SERIAL) -> np.ndarray:
+        """The `excess` of each item of one view, except that a stranger's is never negative."""
+        offsets = self.excess(embeddings, position, work)
+        if self.limits is None or not len(low := np.flatnonzero(offsets < 0)):
+            return offsets
+        points = ((embeddings[low] - self.origin) / self.length).astype(embeddings.dtype)
+        bank, (near, far) = (
+            self.banks[position].astype(points.dtype, copy=False),
+            self.limits[position],
+        )
+        parts = split(len(points), TILE[0])
+        nearest = work.map(lambda rows: _squared_distances(points[rows], bank).min(axis=1), parts)
+        offsets[low] *= np.clip((far - np.concatenate(nearest)) / (far - near), 0, 1)
+        return offsets
+
+    def excess(self, embeddings: np.ndarray, position: int, work: Work = SERIAL) -> np.ndarray:
         """How much more than is usual each item of one view scores, in units of `length`²."""
         others = [bank.astype(embeddings.dtype, copy=False) for bank in self.banks]
         del others[position]
@@ -91,6 +116,22 @@ class Hubs:
         """The embeddings, followed by their `columns`."""
         columns = self.columns(strength * self.offsets(embeddings, position), position)
         return np.hstack([embeddings, columns], dtype=embeddings.dtype)
+
+
+def _limits(bank: np.ndarray, groups: np.ndarray) -> list[float]:
+    """From how far some items of the bank are from the nearest of another group."""
+    distances = _squared_distances(bank[: 2 * N_PROBES], bank)
+    distances[groups[: 2 * N_PROBES, None] == groups] = np.inf
+    nearest = np.nan_to_num(distances.min(axis=1), posinf=0)
+    near, far = np.quantile(nearest, FAMILIAR_SHARES).tolist()
+    return [near, max(far, near + 1e-3)]
+
+
+def _squared_distances(points: np.ndarray, bank: np.ndarray) -> np.ndarray:
+    distances = (-2 * points) @ bank.T
+    distances += squared_lengths(bank)
+    distances += squared_lengths(points)[:, None]
+    return distances
 
 
 def _soft_maxima(

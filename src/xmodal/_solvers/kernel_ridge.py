@@ -20,6 +20,9 @@ from xmodal._solvers.fading import Fade
 ITEM_SHARPNESS, TEXT_SHARPNESS = 0.75, 2.0
 #: The ridges. A text's is divided by the number of items that it describes.
 ITEM_RIDGE, TEXT_RIDGE = 0.4, 0.7
+#: The ridge of an item with no text. It counts as a wrong answer to every text, though it may be a
+#: right one. The more there are, the nearer the other items' ridge comes to this.
+BACKGROUND_RIDGE = 4.0
 #: A text's row of Y is divided by this power of that number, or rare tags would hardly count.
 RARITY = 0.35
 
@@ -29,17 +32,22 @@ def fit_kernel_ridge(
 ) -> tuple[list[KernelExpansion], np.ndarray]:
     """The embeddings of items and of texts, and those of the training items when each is left out.
 
-    `links` has a row for each text of its bank and a column for each item: 1 or 0.
+    `links` has a row for each text of its bank, and a column for each of the first items: 1 or 0.
+    The other items are the background: they show what else there is to tell those apart from.
     """
     counts = np.maximum(links.sum(axis=1), 1).astype(np.float32)
-    targets = links.T.astype(np.float32).toarray()
-    targets -= targets.mean(axis=0)
+    n_described, n_items = links.shape[1], len(items.bank)
+    ridges = np.full(n_items, BACKGROUND_RIDGE, np.float32)
+    ridges[:n_described] = np.interp(n_items / n_described, (1, 2), (ITEM_RIDGE, BACKGROUND_RIDGE))
+    targets = np.zeros((n_items, len(counts)), np.float32)
+    targets[:n_described] = links.T.astype(np.float32).toarray()
+    targets -= (1 / ridges) @ targets / np.sum(1 / ridges)
     targets *= counts**-RARITY
 
     item_sharpness = ITEM_SHARPNESS / items.typical
-    inverse = _inverse(_gram(items, item_sharpness, ITEM_RIDGE))
+    inverse = _inverse(_gram(items, item_sharpness, ridges))
     coefficients = inverse @ targets
-    left_out = targets - coefficients / inverse.diagonal()[:, None]
+    left_out = (targets - coefficients / inverse.diagonal()[:, None])[:n_described]
     if rank < len(counts):
         basis = randomized_svd(left_out, rank, n_iter=2, random_state=seed)[2].T
     else:
@@ -54,7 +62,7 @@ def fit_kernel_ridge(
     return expansions, left_out @ basis
 
 
-def _gram(fade: Fade, sharpness: float, ridge: float | np.ndarray) -> np.ndarray:
+def _gram(fade: Fade, sharpness: float, ridge: np.ndarray) -> np.ndarray:
     """The kernel matrix of the bank, with the ridge on its diagonal."""
     gram = kernel(np.minimum(fade.bank @ fade.bank.T, 1), sharpness)
     gram[np.diag_indices_from(gram)] = 1 + ridge

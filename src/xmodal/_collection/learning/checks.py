@@ -12,7 +12,7 @@ from xmodal._collection.gallery import read_rows
 from xmodal._collection.learned import Check
 from xmodal._collection.learning.examples import Examples, Kind
 from xmodal._collection.models import Space
-from xmodal._collection.phrases import GetEncoder, encode_phrases, keep_phrases
+from xmodal._collection.phrases import GetEncoder, encode_phrases
 from xmodal._core.work import Work
 from xmodal._validation.gains import beats, surely_beats
 from xmodal._validation.thresholds import CLEAR, MIN_GROUPS
@@ -59,7 +59,8 @@ class Searches:
         queries: Mapping[str, np.ndarray],
     ) -> None:
         n_undescribed = min(len(examples.undescribed), max(len(held), ENOUGH_UNDESCRIBED))
-        rows = np.concatenate([held, examples.undescribed, train[:MOST_UNSCORED]])
+        unscored = train[:MOST_UNSCORED], examples.background[: MOST_UNSCORED // 2]
+        rows = np.concatenate([held, examples.undescribed, *unscored])
         self.photos, self.n_scored = examples.photos[rows], len(held) + n_undescribed
         links = examples.links[:, rows[: self.n_scored]]
         answered, random = links.sum(axis=1) > 0, np.random.default_rng(0)
@@ -130,11 +131,10 @@ class Judged:
 
 def read_verdicts(db: Connection, encoder: GetEncoder, work: Work) -> list[Judged]:
     keys = [key for (key,) in db.execute("SELECT DISTINCT query FROM verdicts")]
+    vectors: dict[str | bytes, np.ndarray]
     vectors = {key: matrix([key])[0] for key in keys if isinstance(key, bytes)}
     if words := [key for key in keys if isinstance(key, str)]:
-        rows, new = encode_phrases(db, words, encoder, work)
-        keep_phrases(db, new)
-        vectors |= dict(zip(words, rows, strict=True))
+        vectors.update(zip(words, encode_phrases(db, words, encoder, work), strict=True))
     found = []
     for key, text in vectors.items():
         verdicts = feedback.verdicts_on(db, key)

@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from xmodal._collection import phrases
 from xmodal._collection.connection import Connection
 from xmodal._collection.filters import Where, column_values, passing
+from xmodal._core.partial import Partial
 from xmodal._core.repeated import Repeated
 from xmodal._core.views import Views
 from xmodal._core.work import Work
@@ -20,8 +21,8 @@ from xmodal._validation.thresholds import FOLD_GROUPS, MIN_GROUPS, N_FOLDS
 
 #: The fewest photos to learn from and judge on.
 LEAST_PHOTOS = MIN_GROUPS // 2
-#: The most photos with no caption or label that the checks search.
-MOST_UNDESCRIBED = 1000
+#: The most photos with no caption or label that are read. A third are held out for the checks.
+MOST_UNDESCRIBED = 1500
 SPLIT = "split"
 
 
@@ -39,14 +40,14 @@ class Described:
     def __init__(self, db: Connection, tags: dict[int, list[str]], with_captions: bool) -> None:
         self.db, self.item_tags = db, tags
         self.key_of: dict[int, bytes] = dict(db.execute("SELECT number, key FROM items"))
-        #: For each photo, its captions' texts by the keys of their vectors.
-        self.captions: dict[bytes, dict[bytes, str | None]] = defaultdict(dict)
+        #: For each photo, its captions: the keys of their vectors, and their texts.
+        self.captions: dict[bytes, list[tuple[bytes, str | None]]] = defaultdict(list)
         query = (
             "SELECT item, key, text FROM captions WHERE key IN (SELECT key FROM vectors) "
             "ORDER BY item, position"
         )
         for number, key, text in db.execute(query) if with_captions else ():
-            self.captions[self.key_of[number]][key] = text
+            self.captions[self.key_of[number]].append((key, text))
         self.tags: dict[bytes, set[str]] = defaultdict(set)
         for number, its in tags.items():
             self.tags[self.key_of[number]].update(its)
@@ -72,12 +73,14 @@ class Division:
     train: list[bytes]
     held: list[bytes]
     how: str
+    #: The model to beat learned from the held-out photos.
+    leaked: bool = False
 
 
 def divide(
     described: Described, seen: set[bytes], where: Where | None, test: Where | None
 ) -> Division:
-    """Hold out photos that are not among those `seen` by the model to beat.
+    """Hold out photos that are not among those `seen` by the model to beat, if there are enough.
 
     Keys are digests, so their order is as good as random.
     """
@@ -99,11 +102,7 @@ def divide(
             f"on each side, but there are {len(train)} to learn from and {len(chosen)} to hold out."
         )
     if len(held) < min(len(chosen), LEAST_PHOTOS):
-        raise ValueError(
-            f"The stored model learned from {len(chosen & seen):,} of the {len(chosen):,} photos "
-            "to hold out, so a new one cannot be compared with it. Undo it first, or hold out "
-            "other photos."
-        )
+        return Division(train, sorted(chosen)[:FOLD_GROUPS], how, leaked=True)
     return Division(train, held, how)
 
 
@@ -117,9 +116,11 @@ class Examples:
     kinds : array
         The `Kind` of each text.
     links : sparse matrix of shape (n_texts, n_photos)
-        1 where a text describes a photo.
-    train, held, undescribed : arrays of int
+        How often each text describes each photo.
+    train, held : arrays of int
         Rows of `photos`.
+    background, undescribed : arrays of int
+        Those of the photos with no text: the ones that a model may see, and the ones held out.
     """
 
     photos: np.ndarray
@@ -128,21 +129,36 @@ class Examples:
     links: sparse.csr_array
     train: np.ndarray
     held: np.ndarray
+    background: np.ndarray
     undescribed: np.ndarray
 
     def pairs(self, photos: np.ndarray, texts: np.ndarray) -> tuple[Views, sparse.csr_array | None]:
         """The linked pairs among some photos and a mask of texts; and each pair's photo's tags."""
         table = self.links[np.flatnonzero(texts)][:, photos].T.tocsr().tocoo()
-        rows = photos[table.row], np.flatnonzero(texts)[table.col]
-        views = {}
-        for name, vectors, chosen in zip(
-            ("image", "text"), (self.photos, self.texts), rows, strict=True
-        ):
-            distinct, index = np.unique(chosen, return_inverse=True)
-            repeats = len(distinct) < len(index)
-            views[name] = Repeated(vectors[distinct], index) if repeats else vectors[chosen]
-        tags = self.links[np.flatnonzero(texts & (self.kinds == Kind.TAG))].T.tocsr()[rows[0]]
-        return Views(views), tags if tags.nnz else None
+        photo_rows = np.repeat(photos[table.row], table.data)
+        text_rows = np.repeat(np.flatnonzero(texts)[table.col], table.data)
+        views = Views(image=_taken(self.photos, photo_rows), text=_taken(self.texts, text_rows))
+        tags = self.links[np.flatnonzero(texts & (self.kinds == Kind.TAG))].T.tocsr()[photo_rows]
+        return views, tags if tags.nnz else None
+
+    def with_background(self, photos: np.ndarray, texts: np.ndarray, others: np.ndarray) -> Views:
+        """The `pairs`, and then some other photos, which have no text."""
+        views = self.pairs(photos, texts)[0]
+        if not len(others):
+            return views
+        image, n_pairs = views["image"], len(views)
+        if not isinstance(image, Repeated):
+            image = Repeated(image, np.arange(n_pairs))
+        index = np.r_[image.index, len(image.data) + np.arange(len(others))]
+        return Views(
+            image=Repeated(np.vstack([image.data, self.photos[others]]), index),
+            text=Partial(views["text"], np.arange(len(index)) < n_pairs),
+        )
+
+
+def _taken(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray | Repeated:
+    distinct, index = np.unique(rows, return_inverse=True)
+    return Repeated(vectors[distinct], index) if len(distinct) < len(rows) else vectors[rows]
 
 
 def read_examples(
@@ -150,7 +166,7 @@ def read_examples(
 ) -> Examples:
     """Which phrases and tags there are, and their vectors, depends on the training photos alone."""
     db, keys, n_train = described.db, division.train + division.held, len(division.train)
-    captions = [described.captions.get(key, {}) for key in keys]
+    captions = [[text_key for text_key, _ in described.captions.get(key, ())] for key in keys]
     tags = [described.tags.get(key, set()) for key in keys]
     caption_keys = list(dict.fromkeys(key for its in captions for key in its))
     tag_names = sorted(set().union(*tags[:n_train]))
@@ -161,15 +177,14 @@ def read_examples(
         known = {n: its for n, its in described.item_tags.items() if described.key_of[n] in train}
         blocks += [phrases.mean_vectors(db, tag_names, known)] if tag_names else []
     else:
-        for found, its in zip(words, captions, strict=True):
-            found.update(*(phrases.phrases_of(t or "", ENGLISH_STOP_WORDS) for t in its.values()))
+        for found, key in zip(words, keys, strict=True):
+            for _, text in described.captions.get(key, ()):
+                found |= phrases.phrases_of(text or "", ENGLISH_STOP_WORDS)
         typed = list(map(phrases.as_query, tag_names))
         taken = {text.lower() for text in typed}
         common = [text for text in phrases.common_phrases(words[:n_train]) if text not in taken]
         if typed or common:
-            vectors, new = phrases.encode_phrases(db, typed + common, encoder, work)
-            phrases.keep_phrases(db, new)
-            blocks.append(vectors)
+            blocks.append(phrases.encode_phrases(db, typed + common, encoder, work))
 
     undescribed = sorted(set(described.key_of.values()) - described.keys)[:MOST_UNDESCRIBED]
     n_photos = len(keys) + len(undescribed)
@@ -183,14 +198,14 @@ def read_examples(
         np.vstack(blocks),
         np.repeat(list(Kind), [table.shape[0] for table in tables]),
         sparse.csr_array(sparse.vstack(tables)),
-        *np.split(np.arange(n_photos), [n_train, len(keys)]),
+        *np.split(np.arange(n_photos), [n_train, len(keys), n_photos - len(undescribed) // 3]),
     )
 
 
 def _table(
     names: Sequence[Hashable], by_photo: Sequence[Iterable[Hashable]], n_photos: int
 ) -> sparse.csr_array:
-    """A row for each name, with 1 for each photo that has it."""
+    """A row for each name, with how often each photo has it."""
     row_of = {name: row for row, name in enumerate(names)}
     cells = [(row_of[n], photo) for photo, its in enumerate(by_photo) for n in its if n in row_of]
     rows, columns = np.array(cells, np.intp).reshape(-1, 2).T

@@ -13,7 +13,14 @@ from xmodal._collection.filters import Where
 from xmodal._collection.learned import Check, Learned
 from xmodal._collection.learning import checks, tuning
 from xmodal._collection.learning.checks import Scores
-from xmodal._collection.learning.examples import Described, Examples, Kind, divide, read_examples
+from xmodal._collection.learning.examples import (
+    Described,
+    Division,
+    Examples,
+    Kind,
+    divide,
+    read_examples,
+)
 from xmodal._collection.models import VIEWS, Space
 from xmodal._collection.phrases import GetEncoder, holds_captions, read_tags
 from xmodal._core.contract import Estimator, capabilities_of, check_estimator
@@ -36,7 +43,7 @@ LEFT_OUT = (checks.NEW_WORDS, checks.NEW_SUBJECTS, checks.NEW_CAPTIONS)
 
 
 @dataclass(frozen=True)
-class Request:
+class Arguments:
     """The arguments of `Collection.learn`."""
 
     model: Estimator | None
@@ -46,33 +53,32 @@ class Request:
     test: Where | None
 
 
-def learn(db: Connection, request: Request, encoder: GetEncoder, work: Work) -> Learned:
+def learn(db: Connection, request: Arguments, encoder: GetEncoder, work: Work) -> Learned:
     """Fit a model, and put it in use if something gets clearly better and nothing clearly worse."""
     _check_request(db, request)
     tags = {} if request.labels is None else read_tags(db, request.labels, request.separator)
     notes = _tag_notes(request.labels, tags)
-    with_captions = request.labels is None or not holds_captions(db, request.labels)
-    described, latest = Described(db, tags, with_captions), models.latest(db)
-    unchecked = latest and not models.in_use(db) and "checks" not in models.record_of(db, latest)
-    seen = models.seen_by(db, latest if unchecked else models.in_use(db))
-    division = divide(described, seen, request.where, request.test)
-    if request.model is None and db.setting("shared_space"):
-        division = replace(division, train=division.train[:MOST_PHOTOS])
-    examples = read_examples(described, division, encoder, work)
+    unchecked = _unchecked_model(db)
+    division, examples = _read(db, request, tags, unchecked or models.in_use(db), encoder, work)
     judge = _Judge(examples, checks.read_verdicts(db, encoder, work), db.shared_space())
     adapts = db.shared_space() and (bool(db.setting("encoder")) or _are_aligned(examples))
     folds = tuning.subject_folds(examples) if adapts else []
-    if latest and unchecked:
-        notes.append(_check_unchecked(db, latest, judge, folds, work))
+    if unchecked:
+        notes.append(_check_unchecked(db, unchecked, judge, folds, division.leaked, work))
 
     methods = _methods(request, adapts, work)
     trial, setting = tuning.choose(methods, examples, folds[: 1 if request.model else None], work)
-    everything = np.ones(len(examples.texts), bool)
-    model = setting.applied_to(tuning.fit_on(trial.model, examples, examples.train, everything))
+    model = setting.applied_to(tuning.fit_on_all(trial.model, examples))
     if model.metric not in ("cosine", "dot"):
         raise ValueError(f"A collection needs cosine or dot scores, not {model.metric} distance.")
 
     new, old = Space.of(model, setting.feedback), models.space(db, work)
+    if division.leaked and old.number:
+        old = _refitted(db, old.number, examples, work)
+        notes.append(
+            "The model in use learned from the held-out photos, so it was fitted again without "
+            "them for the comparison."
+        )
     found = judge.compare(new, old, _left_out(trial, setting))
     kept = _passes(found) and (adapts or not db.shared_space() or judge.beats_chance(new))
     before, candidate, untrained = map(judge.headline, (old, new, judge.untrained))
@@ -97,7 +103,30 @@ def learn(db: Connection, request: Request, encoder: GetEncoder, work: Work) -> 
     return report
 
 
-def _check_request(db: Connection, request: Request) -> None:
+def _unchecked_model(db: Connection) -> int | None:
+    """The number of a model that release 0.2 stored, if it still waits for its checks."""
+    if (number := models.latest(db)) is None or models.in_use(db):
+        return None
+    return None if "checks" in models.record_of(db, number) else number
+
+
+def _read(
+    db: Connection,
+    request: Arguments,
+    tags: dict[int, list[str]],
+    to_beat: int | None,
+    encoder: GetEncoder,
+    work: Work,
+) -> tuple[Division, Examples]:
+    with_captions = request.labels is None or not holds_captions(db, request.labels)
+    described = Described(db, tags, with_captions)
+    division = divide(described, models.seen_by(db, to_beat), request.where, request.test)
+    if request.model is None and db.setting("shared_space"):
+        division = replace(division, train=division.train[:MOST_PHOTOS])
+    return division, read_examples(described, division, encoder, work)
+
+
+def _check_request(db: Connection, request: Arguments) -> None:
     if late := db.value("SELECT count(*) FROM captions WHERE key NOT IN (SELECT key FROM vectors)"):
         raise ValueError(
             f"Indexing was cut short, and {late:,} captions are not encoded: add the folder again."
@@ -137,7 +166,7 @@ def _are_aligned(examples: Examples) -> bool:
     return are_aligned([Rows(views[name], name) for name in VIEWS])
 
 
-def _methods(request: Request, adapts: bool, work: Work) -> list[Estimator]:
+def _methods(request: Arguments, adapts: bool, work: Work) -> list[Estimator]:
     """The models to choose from. A space that works is only adapted, and never replaced."""
     methods: list[Estimator]
     if request.model is not None:
@@ -173,15 +202,33 @@ def _passes(found: list[Check]) -> bool:
     return better and all(check.outcome != "worse" for check in found)
 
 
+def _refitted(db: Connection, number: int, examples: Examples, work: Work) -> Space:
+    """A stored model's method and settings, on the photos that the new model learns from."""
+    try:
+        model = tuning.fit_on_all(models.read_model(db, number, work), examples)
+    except ValueError as error:
+        raise ValueError(
+            "The stored model learned from the photos to hold out, and cannot be fitted again "
+            f"without them ({error}) Undo it first, or hold out other photos."
+        ) from error
+    return Space.of(model, models.record_of(db, number).get("feedback", 0.0))
+
+
 def _check_unchecked(
-    db: Connection, number: int, judge: "_Judge", folds: list[tuning.SubjectFold], work: Work
+    db: Connection,
+    number: int,
+    judge: "_Judge",
+    folds: list[tuning.SubjectFold],
+    leaked: bool,
+    work: Work,
 ) -> str:
     """Check a model that release 0.2 stored, and record whether search may use it."""
     model = models.read_model(db, number, work)
-    trial = tuning.Trial(model, judge.examples, unfaded=True)
+    trial = tuning.Trial(model, judge.examples)
     for fold in folds[:1]:
         trial.add(fold)
-    found = judge.compare(Space.of(model), judge.untrained, _left_out(trial, tuning.Setting()))
+    space = _refitted(db, number, judge.examples, work) if leaked else Space.of(model)
+    found = judge.compare(space, judge.untrained, _left_out(trial, tuning.Setting()))
     kept = _passes(found)
     models.amend(db, number, {"kept": kept, "checks": list(map(asdict, found))})
     if kept:

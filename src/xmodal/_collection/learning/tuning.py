@@ -31,6 +31,8 @@ STRENGTHS, REACHES = (0.5, 1.0, 1.5, 2.25, 4.0, 8.0, 16.0), (0.5, 0.3)
 FEEDBACK, WORTH_NO_FEEDBACK = 0.35, 0.02
 #: The gain, as a mean over the checks, that is worth a later setting or method.
 WORTHWHILE = 0.003
+#: A step up to a strength has to gain this much times its square, but no more than the second.
+STEP_GAIN, MOST_STEP_GAIN = 0.003, 0.03
 
 
 @dataclass(frozen=True)
@@ -46,23 +48,38 @@ class Setting:
 
 
 def fit_on(
-    model: Estimator, examples: Examples, photos: np.ndarray, texts: np.ndarray
+    model: Estimator, examples: Examples, photos: np.ndarray, texts: np.ndarray, others: np.ndarray
 ) -> Estimator:
     """A copy of a model, fitted on some photos and a mask of texts.
 
-    Only the kernel ridge regression also learns from phrases: they would multiply another's pairs.
+    Only the kernel ridge regression also learns from phrases, which would multiply another model's
+    pairs, and from the `others`, which are photos with no text.
     """
-    if not isinstance(model, Adapter) or model.model is not None:
-        texts = texts & (examples.kinds != Kind.PHRASE)
-    return clone(model).fit(*examples.pairs(photos, texts))
+    if isinstance(model, Adapter) and model.model is None:
+        return clone(model).fit(examples.with_background(photos, texts, others))
+    fitted: Estimator = clone(model)
+    fitted.fit(*examples.pairs(photos, texts & (examples.kinds != Kind.PHRASE)))
+    if (
+        isinstance(fitted, Contrastive)
+        and "_towers_" in vars(model)
+        and "_fades_" not in vars(model)
+    ):
+        fitted._fades_ = ()  # it stands for a model of release 0.2, which does not fade
+    return fitted
+
+
+def fit_on_all(model: Estimator, examples: Examples) -> Estimator:
+    everything = np.ones(len(examples.texts), bool)
+    return fit_on(model, examples, examples.train, everything, examples.background)
 
 
 @dataclass(frozen=True)
 class SubjectFold:
-    """The photos and the mask of texts to learn from, and searches for what is left out."""
+    """The arguments of `fit_on`, and searches for what they leave out."""
 
     photos: np.ndarray
     texts: np.ndarray
+    others: np.ndarray
     searches: Searches
     untrained: Scores
 
@@ -77,7 +94,11 @@ def subject_folds(examples: Examples) -> list[SubjectFold]:
         single = (np.arange(len(fold.train)) % N_FOLDS == part) & (
             np.arange(len(fold.train)) < N_FOLDS * FOLD_GROUPS
         )
-        photos, held = train[fold.train[~single]], train[np.r_[fold.train[single], fold.held]]
+        # Where some photos have no text, so have some of the subjects that are left out.
+        n_shown = min(len(examples.background), len(fold.held)) // 2
+        shown, hidden = np.split(train[fold.held], [n_shown])
+        others = np.r_[shown, examples.background[n_shown:]]
+        photos, held = train[fold.train[~single]], np.r_[train[fold.train[single]], hidden]
         new_subject = examples.links[:, train[fold.train]].sum(axis=1) < n_answers / 2
         new_word = (word_parts == part) & (is_short.sum() >= LEAST_WORDS)
         queries = {
@@ -88,7 +109,7 @@ def subject_folds(examples: Examples) -> list[SubjectFold]:
             checks.NEW_CAPTIONS: ~is_short & new_subject,
         }
         searches = Searches(examples, photos, held, queries)
-        folds.append(SubjectFold(photos, ~new_word, searches, searches.scores(Space())))
+        folds.append(SubjectFold(photos, ~new_word, others, searches, searches.scores(Space())))
     return folds
 
 
@@ -99,24 +120,19 @@ def _subjects(photos: np.ndarray) -> np.ndarray:
 
 
 class Trial:
-    """One method, fitted on some folds, and scored at any setting.
+    """One method, fitted on some folds, and scored at any setting."""
 
-    If `unfaded`, a `Contrastive` is tried as release 0.2 fitted it.
-    """
-
-    def __init__(self, model: Estimator, examples: Examples, *, unfaded: bool = False) -> None:
-        self.model, self.examples, self.unfaded = model, examples, unfaded
+    def __init__(self, model: Estimator, examples: Examples) -> None:
+        self.model, self.examples = model, examples
         self._fitted: list[tuple[SubjectFold, Estimator, np.ndarray]] = []
 
     def add(self, fold: SubjectFold) -> None:
         """A fold that has too little left for this model tells nothing, and is passed over."""
         with warnings.catch_warnings(action="ignore"):  # the last fit gives them, for all the data
             try:
-                model = fit_on(self.model, self.examples, fold.photos, fold.texts)
+                model = fit_on(self.model, self.examples, fold.photos, fold.texts, fold.others)
             except ValueError:
                 return
-        if self.unfaded and isinstance(model, Contrastive):
-            model._fades_ = None
         gallery = Space.of(model).comparable(fold.searches.photos, "image")
         self._fitted.append((fold, model, gallery))
 
@@ -152,10 +168,15 @@ class Trial:
         return best, most
 
     def _strongest(self, reach: float, feedback: float) -> tuple[Setting, float]:
-        """Raise the strength for as long as that gains."""
+        """Raise the strength for as long as that gains enough.
+
+        People's words are farther from the training texts than the checks' are, and a strong
+        model is the more wrong about them. So the higher the step, the more it has to gain.
+        """
         best, most = Setting(), -np.inf
         for setting in (Setting(strength, reach, feedback) for strength in STRENGTHS):
-            if (gain := self.gain(setting)) <= most:
+            needed = min(STEP_GAIN * setting.strength**2, MOST_STEP_GAIN)
+            if (gain := self.gain(setting)) <= most + needed:
                 break
             best, most = setting, gain
         return best, most

@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from xmodal._core.work import Work
-from xmodal._solvers.contrastive.learner import RESTARTS, Learner
-from xmodal._solvers.contrastive.settings import Choice, Settings
+from xmodal._solvers.contrastive.settings import ContrastiveSettings, Hyperparameters
 from xmodal._solvers.contrastive.towers import Tower
-from xmodal._solvers.contrastive.validation import Fold, fold_of_new_labels, make_folds
-from xmodal._solvers.held_out import margin
+from xmodal._solvers.contrastive.trainer import RESTARTS, Trainer
+from xmodal._solvers.contrastive.validation import FoldTrainer
+from xmodal._solvers.fading import Fade
 from xmodal._solvers.hubs import Hubs
 from xmodal._solvers.mpdl.pacing import matched_share
 from xmodal._solvers.pairs import Pairs
+from xmodal._validation.folds import label_folds, make_folds
+from xmodal._validation.gains import beats, surely_beats
+from xmodal._validation.thresholds import CLEAR, LIKELY
 
-#: The factor between neighbouring ridges, and the most steps that their search takes.
+#: The factor between neighbouring ridges, and the most steps that their tuner takes.
 RIDGE_STEP, RIDGE_STEPS = 3.0, 5
-BLENDS = (0.0, 0.05, 0.15, 0.35, 0.6, 0.85, 1.0)
-#: Passes are judged at no less than this blend, under which they would hardly show.
+#: For aligned views. None is 1, since the rows as given are all that a stranger has.
+BLENDS = (0.0, 0.05, 0.15, 0.35, 0.6, 0.85, 0.95)
+#: Epochs are judged at no less than this blend, under which they would hardly show.
 JUDGED_BLEND = 0.6
 STRENGTHS, USUAL_STRENGTH = (0.0, 0.35, 0.7, 1.0), 0.7
 #: Fewer wrong pairs than this share are not worth looking for.
@@ -32,105 +37,111 @@ REFIT_SHARE = 0.03
 class Fitted:
     """What a fit learned. It has no towers if the rows are best left as they are."""
 
-    choice: Choice
+    choice: Hyperparameters
     towers: list[Tower]
     hubs: Hubs | None
     selected: np.ndarray
     history: list[dict[str, Any]]
-    folds: list[Fold]
+    fades: list[Fade]
 
 
-def fit(pairs: Pairs, settings: Settings, aligned: bool, work: Work) -> Fitted:
+def fit(pairs: Pairs, settings: ContrastiveSettings, aligned: bool, work: Work) -> Fitted:
     """Aligned views start from the identity, and leave it only on held-out evidence."""
-    choice = Choice(keep=settings.keep or 1.0, blend=float(not aligned), hubs=settings.hubs or 0.0)
+    choice = Hyperparameters(
+        keep=settings.keep or 1.0, blend=float(not aligned), hubs=settings.hubs or 0.0
+    )
     history: list[dict[str, Any]] = []
-    if folds := make_folds(pairs, settings, work):
-        search = Search(folds, settings, aligned)
-        choice = search.blend(search.ridge(choice))
+    divided = make_folds(pairs.groups, settings.seed)
+    if folds := [FoldTrainer(pairs, fold, settings, aligned, work) for fold in divided]:
+        tuner = Tuner(folds, settings, aligned)
+        choice = tuner.blend(tuner.ridge(choice))
         for _ in range(RESTARTS):
-            choice = search.share_to_keep(choice)
+            choice = tuner.share_to_keep(choice)
             if choice.keep == 1:
                 break
             for fold in folds:
-                fold.learner.restart(choice)
-            choice = search.blend(search.ridge(choice))
-        choice, history = search.passes(choice, work)
-        choice = search.blend(choice)
-        if aligned and choice.blend and (unseen := fold_of_new_labels(pairs, settings, work)):
-            choice = _harmless(unseen, choice)
-        choice = search.hubs(choice)
-        choice = choice if choice.blend else replace(choice, passes=0)
+                fold.trainer.restart(choice)
+            choice = tuner.blend(tuner.ridge(choice))
+        choice, history = tuner.epochs(choice, work)
+        choice = tuner.blend(choice)
+        unseen = None
+        if aligned and choice.blend and pairs.labels is not None:
+            for part in label_folds(pairs.groups, pairs.labels, settings.seed)[:1]:
+                unseen = FoldTrainer(pairs, part, settings, aligned, work)
+                choice = _harmless(unseen, choice)
+        choice = tuner.hubs(choice, unseen)
+        choice = choice if choice.blend else replace(choice, epochs=0)
         for entry in history:
             entry["n_selected"] = round(entry["n_selected"] * len(pairs))
     for fold in folds:
-        fold.learner.rest()
-    learner = Learner(pairs, settings, work)
-    if choice.passes and len(folds[0].learner.pairs) > (1 - REFIT_SHARE) * len(pairs):
-        learner.towers = folds[0].learner.towers
-        learner.select(choice)
+        fold.trainer.rest()
+    trainer = Trainer(pairs, settings, work)
+    if choice.epochs and len(folds[0].trainer.pairs) > (1 - REFIT_SHARE) * len(pairs):
+        trainer.towers = folds[0].trainer.towers
+        trainer.select(choice)
     else:
-        _repeat(learner, choice)
-    hubs = learner.hubs(choice.blend, settings.bank_size) if choice.hubs else None
-    return Fitted(choice, learner.towers, hubs, learner.selected, history, folds)
+        _repeat(trainer, choice)
+    hubs = trainer.hubs(choice.blend, settings.bank_size) if choice.hubs else None
+    fades = trainer.fades() if aligned and (choice.blend or hubs) else []
+    return Fitted(choice, trainer.towers, hubs, trainer.selected, history, fades)
 
 
-def _repeat(learner: Learner, choice: Choice) -> None:
+def _repeat(trainer: Trainer, choice: Hyperparameters) -> None:
     if not choice.blend:
-        learner.select(choice)
+        trainer.select(choice)
         return
-    learner.start(choice.ridge)
+    trainer.start(choice.ridge)
     for _ in range(RESTARTS if choice.keep < 1 else 0):
-        learner.restart(choice)
-    with learner.work.bar("Fitting on all pairs", choice.passes) as advance:
-        for _ in range(choice.passes):
-            learner.train(choice)
+        trainer.restart(choice)
+    with trainer.work.bar("Fitting on all pairs", choice.epochs) as advance:
+        for _ in range(choice.epochs):
+            trainer.train(choice)
             advance()
 
 
-def _harmless(fold: Fold, choice: Choice) -> Choice:
+def _harmless(fold: FoldTrainer, choice: Hyperparameters) -> Hyperparameters:
     """Lower the blend until labels that training never saw are found as well as before."""
-    _repeat(fold.learner, choice)
+    _repeat(fold.trainer, choice)
     before = fold.scores(0.0, [0.0])[0]
     blends = (blend for blend in reversed(BLENDS) if blend <= choice.blend)
     return replace(
-        choice, blend=next(b for b in blends if margin(before, fold.scores(b, [0.0])[0], 0.5) <= 0)
+        choice, blend=next(b for b in blends if not beats(before, fold.scores(b, [0.0])[0], LIKELY))
     )
 
 
-class Search:
-    """Each method settles one part of a `Choice`, and leaves the folds' learners at it."""
+class Tuner:
+    """Each method settles one part of a `Hyperparameters`, and leaves the folds' trainers at it."""
 
-    def __init__(self, folds: Sequence[Fold], settings: Settings, aligned: bool) -> None:
+    def __init__(
+        self, folds: Sequence[FoldTrainer], settings: ContrastiveSettings, aligned: bool
+    ) -> None:
         self.folds, self.settings, self.aligned = folds, settings, aligned
-        n_groups = sum(len(fold.first) for fold in folds)
-        #: The standard errors by which a change to aligned views must gain.
-        self.caution = float(np.interp(n_groups, (50, 400), (2.5, 1.5)))
 
     def scores(self, blend: float, strengths: Sequence[float] = (0.0,)) -> np.ndarray:
         """A row for each strength of the hub correction, and a column for each held-out group."""
         return np.hstack([fold.scores(blend, strengths) for fold in self.folds])
 
-    def ridge(self, choice: Choice) -> Choice:
+    def ridge(self, choice: Hyperparameters) -> Hyperparameters:
         """Climb from the present ridge, up or else down, while that clearly helps."""
 
         def at(ridge: float) -> np.ndarray:
             for fold in self.folds:
-                fold.learner.start(ridge)
+                fold.trainer.start(ridge)
             return self.scores(1.0)[0]
 
         ridge, best = choice.ridge, at(choice.ridge)
         for step in (RIDGE_STEP, 1 / RIDGE_STEP) if self.settings.init != "random" else ():
             for _ in range(RIDGE_STEPS):
-                if margin(scores := at(ridge * step), best, 0.5) <= 0:
+                if not beats(scores := at(ridge * step), best, LIKELY):
                     break
                 ridge, best = ridge * step, scores
             if ridge != choice.ridge:
                 break
         for fold in self.folds:
-            fold.learner.start(ridge)
+            fold.trainer.start(ridge)
         return replace(choice, ridge=ridge)
 
-    def blend(self, choice: Choice) -> Choice:
+    def blend(self, choice: Hyperparameters) -> Hyperparameters:
         """The least weight for what was learned that is within a standard error of the best.
 
         New items are less like the training ones than held-out items are, and need more of the
@@ -139,28 +150,30 @@ class Search:
         if not self.aligned:
             return choice
         scores = np.vstack([self.scores(blend) for blend in BLENDS])
-        sure = _surely_better(scores, 0, self.caution)
+        sure = [i for i, row in enumerate(scores) if surely_beats(row, scores[0])]
         best = max(sure, key=lambda i: scores[i].mean(), default=0)
-        near = (i for i in sure if margin(scores[best], scores[i], 1.0) <= 0)
+        near = (i for i in sure if not beats(scores[best], scores[i], CLEAR))
         return replace(choice, blend=BLENDS[next(near, 0)])
 
-    def share_to_keep(self, choice: Choice) -> Choice:
+    def share_to_keep(self, choice: Hyperparameters) -> Hyperparameters:
         """Estimate the share of the pairs that are matched."""
         if self.settings.keep is not None:
             return choice
         share = matched_share(np.concatenate([fold.beaten(choice.blend) for fold in self.folds]))
         return replace(choice, keep=share if share < 1 - FEW_WRONG else 1.0)
 
-    def passes(self, choice: Choice, work: Work) -> tuple[Choice, list[dict[str, Any]]]:
-        """Train until held-out items stop gaining, and go back to the best pass or the start."""
-        settings, learners = self.settings, [fold.learner for fold in self.folds]
+    def epochs(
+        self, choice: Hyperparameters, work: Work
+    ) -> tuple[Hyperparameters, list[dict[str, Any]]]:
+        """Train until held-out items stop gaining, and go back to the best epoch or the start."""
+        settings, trainers = self.settings, [fold.trainer for fold in self.folds]
         if not settings.max_iter:
             return choice, []
-        # The first passes make more hubs, and look like a loss unless those are corrected.
+        # The first epochs make more hubs, and look like a loss unless those are corrected.
         usual = USUAL_STRENGTH * bool(choice.blend)
         blend = max(choice.blend, JUDGED_BLEND) if choice.blend else BLENDS[1]
         judged = blend, [usual if settings.hubs is None else settings.hubs]
-        best, towers = self.scores(*judged)[0], [learner.towers for learner in learners]
+        best, towers = self.scores(*judged)[0], [trainer.towers for trainer in trainers]
         history: list[dict[str, Any]] = []
 
         def record(losses: Any, scores: np.ndarray) -> None:
@@ -169,33 +182,32 @@ class Search:
 
         with work.bar("Training", settings.max_iter) as advance:
             for number in range(1, settings.max_iter + 1):
-                losses = [learner.train(choice) for learner in learners]
+                losses = [trainer.train(choice) for trainer in trainers]
                 if not history:
                     record([each[0] for each in losses], best)
                 record(np.concatenate(losses), scores := self.scores(*judged)[0])
                 advance()
-                if margin(scores, best, 0.0 if choice.passes else 0.5) > 0:
-                    choice, best = replace(choice, passes=number), scores
-                    towers = [learner.towers for learner in learners]
-                elif number - choice.passes >= settings.patience:
+                if beats(scores, best, 0.0 if choice.epochs else LIKELY):
+                    choice, best = replace(choice, epochs=number), scores
+                    towers = [trainer.towers for trainer in trainers]
+                elif number - choice.epochs >= settings.patience:
                     break
-        for learner, kept in zip(learners, towers, strict=True):
-            learner.towers = kept
+        for trainer, kept in zip(trainers, towers, strict=True):
+            trainer.towers = kept
         return choice, history
 
-    def hubs(self, choice: Choice) -> Choice:
-        """The strength of the hub correction."""
+    def hubs(self, choice: Hyperparameters, unseen: FoldTrainer | None = None) -> Hyperparameters:
+        """The strength of the hub correction. It has to help labels that are `unseen`, too."""
         if self.settings.hubs is not None:
             return choice
         scores = self.scores(choice.blend, STRENGTHS)
         # A few held-out items hardly show hubs, and a blend for pairs nearly always has some.
         likely = self.aligned and choice.blend and self.folds[0].held.labels is None
         usual = STRENGTHS.index(USUAL_STRENGTH) if likely else 0
-        sure = _surely_better(scores, usual, 0.5 if choice.blend and not likely else self.caution)
+        better = partial(beats, errors=LIKELY) if choice.blend and not likely else surely_beats
+        sure = [i for i, row in enumerate(scores) if better(row, scores[usual])]
         best = max(sure, key=lambda i: scores[i].mean(), default=usual)
+        if best and unseen is not None:
+            corrected, plain = unseen.scores(choice.blend, [STRENGTHS[best], 0.0])
+            best *= beats(corrected, plain, CLEAR)
         return replace(choice, hubs=STRENGTHS[best])
-
-
-def _surely_better(scores: np.ndarray, fallback: int, errors: float) -> list[int]:
-    """The rows that gain so many standard errors over the fallback."""
-    return [i for i, row in enumerate(scores) if margin(row, scores[fallback], errors) > 0]

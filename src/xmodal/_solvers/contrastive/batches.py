@@ -1,4 +1,4 @@
-"""A pass over pairs of any number, as batches drawn from one window of them at a time."""
+"""An epoch over pairs of any number, as batches drawn from one window of them at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from xmodal._core.labels import Labels
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
 from xmodal._core.threads import split
 from xmodal._core.work import Work
-from xmodal._solvers.contrastive.step import Batch
+from xmodal._solvers.contrastive.step import PairBatch
 from xmodal._solvers.contrastive.towers import Tower
 from xmodal._solvers.linalg import label_vectors
 from xmodal._solvers.pairs import Pairs
@@ -40,7 +40,7 @@ def read(
 def windows(pairs: Pairs, width: int, random: np.random.Generator) -> list[np.ndarray]:
     """The places of the pairs, in as few windows as hold `width` values for each."""
     count = -(-len(pairs) // max(WINDOW_VALUES // width, 256))
-    runs = DASK_RUNS if any(view.distributed for view in pairs.views) else RUNS
+    runs = DASK_RUNS if count > 1 and any(view.distributed for view in pairs.views) else RUNS
     parts = np.array_split(np.arange(len(pairs)), count * runs)
     order = np.sort(random.permutation(count * runs).reshape(count, runs))
     return [np.concatenate([parts[run] for run in chosen]) for chosen in order]
@@ -66,17 +66,17 @@ class Window:
 
     def batches(
         self, chosen: np.ndarray, size: int, sigma: float, random: np.random.Generator
-    ) -> Iterator[Batch]:
+    ) -> Iterator[PairBatch]:
         """The chosen pairs, shuffled. A photo stands once in a batch, with any of its captions.
 
-        Keeping all its captions together would halve the cost of a pass, but leave each caption
+        Keeping all its captions together would halve the cost of an epoch, but leave each caption
         fewer rivals, and learn less in the same time.
         """
         order, labels = random.permutation(np.flatnonzero(chosen)), self.pairs.labels
         for part in np.array_split(order, -(-len(order) // size)) if len(order) else []:
             found = [np.unique(places[part], return_inverse=True) for places in self.places]
             soft = () if labels is None else similarities(labels[self.pairs.rows[part]], sigma)
-            yield Batch(self.features, *zip(*found, strict=True), *soft)
+            yield PairBatch(self.features, *zip(*found, strict=True), *soft)
 
 
 def similarities(labels: Labels, sigma: float) -> tuple[np.ndarray, np.ndarray]:

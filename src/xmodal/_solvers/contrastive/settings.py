@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Settings:
+class ContrastiveSettings:
     """The parameters of `Contrastive`, checked. `keep` and `hubs` are None for "auto"."""
 
     n_components: int
@@ -26,7 +26,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Hyperparameters:
     """All that is needed to repeat a fit on other rows.
 
     Attributes
@@ -43,6 +43,6 @@ class Choice:
 
     ridge: float = 1.0
     keep: float = 1.0
-    passes: int = 0
+    epochs: int = 0
     blend: float = 1.0
     hubs: float = 0.0

@@ -15,7 +15,7 @@ import numpy as np
 
 from xmodal._core.threads import split
 from xmodal._kernels import contrastive as kernel
-from xmodal._solvers.contrastive.settings import Settings
+from xmodal._solvers.contrastive.settings import ContrastiveSettings
 from xmodal._solvers.contrastive.towers import Tower
 
 Task = Callable[[], Any]
@@ -28,7 +28,7 @@ HIDDEN_DROPOUT = 0.4
 
 
 @dataclass(frozen=True)
-class Batch:
+class PairBatch:
     """For each view: some features, the rows of them in the batch, and each pair's place in those.
 
     With labels, `sets` has each pair's label set, and `similarity` the weight that a pair of one
@@ -100,7 +100,9 @@ class _Side:
 class Optimizer:
     """Trains the towers. It keeps a running average of their weights, which ranks better."""
 
-    def __init__(self, towers: Sequence[Tower], settings: Settings, capacity: int) -> None:
+    def __init__(
+        self, towers: Sequence[Tower], settings: ContrastiveSettings, capacity: int
+    ) -> None:
         self.settings, self.steps = settings, 0
         self.sides = [_Side(tower, capacity) for tower in towers]
         self.links = list(combinations(range(len(towers)), 2))
@@ -114,7 +116,9 @@ class Optimizer:
             for side in self.sides
         ]
 
-    def step(self, batch: Batch, averaging: float, random: np.random.Generator, run: Run) -> float:
+    def step(
+        self, batch: PairBatch, averaging: float, random: np.random.Generator, run: Run
+    ) -> float:
         """Learn from a batch, and return the loss that it had."""
         settings, tasks = self.settings, []
         dropout = settings.dropout, HIDDEN_DROPOUT if settings.dropout else 0.0
@@ -133,7 +137,7 @@ class Optimizer:
         run([task for side in self.sides for task in side.updates(rate, averaging, self.steps)])
         return share * loss
 
-    def _contrast(self, batch: Batch, link: int, run: Run) -> float:
+    def _contrast(self, batch: PairBatch, link: int, run: Run) -> float:
         """The summed cross-entropies between two views. Both are given the gradient in s."""
         i, j = sorted(self.links[link], key=lambda position: -self.sides[position].n)
         a, b = self.sides[i], self.sides[j]
@@ -158,7 +162,7 @@ class Optimizer:
 
 
 def _fill_targets(
-    out: np.ndarray, batch: Batch, i: int, j: int, label_weight: float
+    out: np.ndarray, batch: PairBatch, i: int, j: int, label_weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """How much each item of view i should find each of view j. Returns the sums both ways."""
     places = batch.places[i], batch.places[j]

@@ -6,10 +6,14 @@ import numpy as np
 
 from xmodal._core.matrices import unit_rows
 from xmodal._core.rows import Matrix, dense
-from xmodal._solvers.contrastive.settings import Settings
-from xmodal._solvers.linalg import project
+from xmodal._solvers.contrastive.settings import ContrastiveSettings
+from xmodal._solvers.fading import Fade
+from xmodal._solvers.linalg import as_factors, project
 from xmodal._solvers.subspace import canonical_directions
 from xmodal._solvers.summary import Summary, ViewSummary
+
+#: For aligned views, the `reach` over which what was learned fades.
+REACH = 0.3
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Tower:
         rounded = self.mean.astype(block.dtype)
         features = dense(block) - rounded
         features -= (self.mean - rounded).astype(block.dtype)
-        features *= self.scales.astype(block.dtype)
+        features *= as_factors(self.scales, block.dtype)
         return features
 
     def embed(self, block: Matrix) -> np.ndarray:
@@ -53,7 +57,18 @@ def blended(block: Matrix, tower: Tower | None, blend: float) -> np.ndarray:
     return np.hstack(parts, dtype=block.dtype)
 
 
-def start(summary: Summary, ridges: np.ndarray, settings: Settings) -> list[Tower]:
+def familiarity(fade: Fade, block: Matrix) -> np.ndarray:
+    """A column: 1 for rows that are like the training items, and 0 for strangers."""
+    return fade.weights(fade.cosines(dense(block)), REACH)
+
+
+def faded(embeddings: np.ndarray, weights: np.ndarray, width: int) -> np.ndarray:
+    """Embeddings that keep their first `width` columns, the rows as given, and weigh the others."""
+    parts = embeddings[:, :width], weights * embeddings[:, width:]
+    return np.hstack(parts, dtype=embeddings.dtype)
+
+
+def start(summary: Summary, ridges: np.ndarray, settings: ContrastiveSettings) -> list[Tower]:
     """Ridge CCA, with each component weighted by its correlation; or random weights."""
     directions, correlations = canonical_directions(summary, ridges, settings.n_components)
     if not len(correlations):

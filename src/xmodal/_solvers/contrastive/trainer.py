@@ -1,4 +1,4 @@
-"""The towers in training on one set of pairs: their start, the pace, and passes."""
+"""The towers in training on one set of pairs: their start, the pace, and epochs."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,13 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
-from xmodal._core.rows import Rows
+from xmodal._core.rows import Rows, dense
 from xmodal._core.threads import team
 from xmodal._core.work import Work
 from xmodal._solvers.contrastive.batches import Window, read, windows
-from xmodal._solvers.contrastive.settings import Choice, Settings
+from xmodal._solvers.contrastive.settings import ContrastiveSettings, Hyperparameters
 from xmodal._solvers.contrastive.step import Optimizer
 from xmodal._solvers.contrastive.towers import Tower, blended, start, with_hidden_layer
+from xmodal._solvers.fading import Fade
 from xmodal._solvers.hubs import Hubs
 from xmodal._solvers.pairs import Pairs
 from xmodal._solvers.ridges import pair_ridges
@@ -20,18 +21,20 @@ from xmodal._solvers.summary import summarize
 
 #: How often the start is made again from the pairs that the last one agreed with.
 RESTARTS = 2
-#: Batches shrink, down to the second number, so that a pass has the first number of steps.
+#: Batches shrink, down to the second number, so that an epoch has the first number of steps.
 LEAST_STEPS, LEAST_BATCH = 8, 64
-#: The passes over which the weights are averaged, and the most steps.
-AVERAGED_PASSES, AVERAGED_STEPS = 0.5, 200
+#: The epochs over which the weights are averaged, and the most steps.
+AVERAGED_EPOCHS, AVERAGED_STEPS = 0.5, 200
 #: The bank while choices are made: the final one is larger.
 TRIAL_BANK = 1024
+#: The items of each view by which strangers are told, and the share of held-out ones that are near.
+FADE_BANK, NEAR_SHARE = 2048, 0.9
 
 
-class Learner:
+class Trainer:
     """`towers` are the present model, and `selected` the pairs that it learns from."""
 
-    def __init__(self, pairs: Pairs, settings: Settings, work: Work) -> None:
+    def __init__(self, pairs: Pairs, settings: ContrastiveSettings, work: Work) -> None:
         self.pairs, self.settings, self.work = pairs, settings, work
         self.random = np.random.default_rng(settings.seed)
         self.selected = np.ones(len(pairs), bool)
@@ -55,21 +58,21 @@ class Learner:
             self._starts = starts
         self.towers, self._optimizer, self._window = self._starts(ridge), None, None
 
-    def restart(self, choice: Choice) -> None:
+    def restart(self, choice: Hyperparameters) -> None:
         """Start again from the pairs that agree best."""
         self.select(choice)
         self._starts = None
         self.start(choice.ridge)
 
-    def select(self, choice: Choice) -> None:
+    def select(self, choice: Hyperparameters) -> None:
         """Keep the easiest pairs."""
         count = max(round(choice.keep * len(self.pairs)), 2)
         self.selected = np.full(len(self.pairs), count >= len(self.pairs))
         if count < len(self.pairs):
             self.selected[np.argsort(-self._ease(choice.blend), kind="stable")[:count]] = True
 
-    def train(self, choice: Choice) -> list[float]:
-        """Make one pass, and return the loss of each batch."""
+    def train(self, choice: Hyperparameters) -> list[float]:
+        """Make one epoch, and return the loss of each batch."""
         settings, count = self.settings, int(self.selected.sum())
         size = min(settings.batch_size, max(-(-count // LEAST_STEPS), LEAST_BATCH))
         if self._optimizer is None:
@@ -78,9 +81,9 @@ class Learner:
         else:
             self.select(choice)
         steps = -(-count // size)
-        averaging = 1 / float(np.clip(AVERAGED_PASSES * steps, 1, AVERAGED_STEPS))
+        averaging = 1 / float(np.clip(AVERAGED_EPOCHS * steps, 1, AVERAGED_STEPS))
         losses = []
-        with team(self.work.n_threads) as run, self.work.bar("Pass", steps) as advance:
+        with team(self.work.n_threads) as run, self.work.bar("Epoch", steps) as advance:
             for window, chosen in self._windows():
                 for batch in window.batches(chosen, size, settings.sigma, self.random):
                     losses.append(self._optimizer.step(batch, averaging, self.random, run))
@@ -102,6 +105,12 @@ class Learner:
         """From a bank of the items, wrongly paired or not."""
         banks, groups = self.pairs.bank(size, np.random.default_rng(self.settings.seed))
         return Hubs.fit([self.embed(bank, i, blend) for i, bank in enumerate(banks)], groups)
+
+    def fades(self) -> list[Fade]:
+        """For each view, the rows as given of a bank of its items."""
+        banks, groups = self.pairs.bank(FADE_BANK, np.random.default_rng(self.settings.seed))
+        both = zip(banks, groups, strict=True)
+        return [Fade.fit(dense(bank.load()), group, NEAR_SHARE) for bank, group in both]
 
     def _windows(self) -> Iterator[tuple[Window, np.ndarray]]:
         """Each window, with which of its pairs are selected. A lone one is read only once."""
@@ -125,7 +134,7 @@ class Learner:
                 items = self.embed(view.take(rows), position, blend)
                 embeddings.append(items[places])
                 if hubs:
-                    offsets = hubs.offsets(items, position, self.work)
+                    offsets = hubs.excess(items, position, self.work)
                     ease[chosen] -= offsets[places] * (n_views - 1) / 2
             for a, b in combinations(embeddings, 2):
                 ease[chosen] += np.einsum("ij,ij->i", a, b)
