@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from sklearn.base import clone
@@ -18,12 +19,14 @@ from xmodal._models.adapter import Adapter
 from xmodal._models.contrastive import Contrastive
 from xmodal._solvers.fading import directions
 from xmodal._validation.folds import cluster_folds, group_order
-from xmodal._validation.thresholds import FOLD_GROUPS, LIKELY, N_FOLDS, N_LABEL_FOLDS
+from xmodal._validation.thresholds import FOLD_GROUPS, LIKELY, N_FOLDS, N_LABEL_FOLDS, TIE
 
 #: A subject is a cluster of photos. They have about this size, and are within these numbers.
 SUBJECT_SIZE, N_SUBJECTS = 25, (6, 18)
 #: The fewest tags and phrases of which some can be left out.
 LEAST_WORDS = 2 * N_LABEL_FOLDS
+#: The queries on which one fold tells methods apart.
+ENOUGH_QUERIES = 50
 #: The settings that are tried, each in this order.
 STRENGTHS, REACHES = (0.5, 1.0, 1.5, 2.25, 4.0, 8.0, 16.0), (0.5, 0.3)
 #: The weight of pseudo-relevance feedback. It helps a query for a subject, and a little harms one
@@ -176,6 +179,8 @@ class Trial:
         best, most = Setting(), -np.inf
         for setting in (Setting(strength, reach, feedback) for strength in STRENGTHS):
             needed = min(STEP_GAIN * setting.strength**2, MOST_STEP_GAIN)
+            if setting.strength <= Setting.strength:  # the usual one only has to lose nothing
+                needed = -TIE
             if (gain := self.gain(setting)) <= most + needed:
                 break
             best, most = setting, gain
@@ -185,17 +190,19 @@ class Trial:
 def choose(
     methods: Sequence[Estimator], examples: Examples, folds: Sequence[SubjectFold], work: Work
 ) -> tuple[Trial, Setting]:
-    """The first fold chooses among the methods, and all the folds choose the winner's setting."""
+    """The winning method, and its setting. One fold picks the method, if it has enough queries."""
     trials = [Trial(method, examples) for method in methods]
     if not folds:
         return trials[0], Setting()
-    with work.bar("Leaving out subjects", len(trials) + len(folds)) as step:
-        for trial in trials:
-            trial.add(folds[0])
+    n_first = 1 if len(folds[0].searches.texts) >= ENOUGH_QUERIES else len(folds)
+    with work.bar("Leaving out subjects", (len(trials) - 1) * n_first + len(folds)) as step:
+        for trial, fold in product(trials, folds[:n_first]):
+            trial.add(fold)
             step()
+        trials = [trial for trial in trials if trial.untrained] or trials[:1]
         gains = [trial.best()[1] for trial in trials] if len(trials) > 1 else [0.0]
         winner = next(t for t, g in zip(trials, gains, strict=True) if g > max(gains) - WORTHWHILE)
-        for fold in folds[1:]:
+        for fold in folds[n_first:]:
             winner.add(fold)
             step()
         return winner, winner.best()[0]
