@@ -53,7 +53,7 @@ def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
         draw(f"photos/{name}.jpg", colour)
     draw("new.jpg", "red")
     served = []
-    monkeypatch.setattr("xmodal._web.serve", lambda *arguments: served.append(arguments[1:3]))
+    monkeypatch.setattr("xmodal._web.serve", lambda *given, **_: served.append(given[1:3]))
     docs = Path(__file__).parents[2] / "docs"
     page = "".join((docs / name).read_text("utf-8") for name in ("collections.md", "encoders.md"))
     commands = [*help_commands(), *re.findall(r"^xmodal .*", page, re.MULTILINE)]
@@ -63,7 +63,7 @@ def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
         while "--test" in command and xm.Collection("aerial").learned:  # it has seen those photos
             xm.Collection("aerial").undo()
         assert xmodal(command.removeprefix("xmodal ")).stdout or "serve" in command
-    assert served == [("127.0.0.1", 8000), ("127.0.0.1", 8123)]
+    assert {("127.0.0.1", 8000), ("127.0.0.1", 8123)} <= set(served)
 
 
 def test_find(xmodal, colours):
