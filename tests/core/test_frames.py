@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import xmodal as xm
 from xmodal._core.frames import from_columns, require_same_order
 
 X = np.random.default_rng(0).standard_normal((12, 3)).astype(np.float32)
@@ -29,6 +30,7 @@ FORMS = {
     "arrow tensors": lambda: pa.FixedShapeTensorArray.from_numpy_ndarray(X),
     "polars lists": lambda: pl.Series(X.tolist()),
     "polars arrays": lambda: pl.DataFrame({"e": X}),
+    "polars lazy": lambda: pl.LazyFrame({"e": X}),
     "dask numbers": lambda: in_dask(pd.DataFrame(X)),
     "dask lists": lambda: in_dask(pd.DataFrame({"e": list(X)}))["e"],
 }
@@ -56,6 +58,8 @@ def test_a_row_of_another_length_is_named(column, odd, words):
         ([0, 1, 2, 3], [2, 0, 3, 1], True),
         ([0, 1, 2, 3], [7, 0, 3, 9], False),
         ([0, 1, 0, 1], [0, 1, 2, 3], False),
+        ([0, 1, 2, 3], "2031", True),
+        ([5, 6, 7, 8], "5678", False),
         ("abcd", "wxyz", False),
         ("abcd", "abcd", False),
     ],
@@ -67,3 +71,14 @@ def test_indexes(ours, theirs, refused):
             require_same_order(frames)
     else:
         assert require_same_order(frames) is None
+
+
+def test_labels_in_another_order_are_not_scored():
+    views = xm.Views(a=pd.DataFrame(X), b=pd.DataFrame(X**3))
+    model, labels = xm.baselines.CCA().fit(views), pd.Series(np.arange(12) % 3)
+    with pytest.raises(ValueError, match="view 'a' and labels have"):
+        xm.evaluate(model, views, labels[::-1])
+    with pytest.raises(ValueError, match="view 'a' and gallery_labels have"):
+        xm.evaluate(model, views, labels, gallery=views, gallery_labels=labels[::-1])
+    with pytest.raises(ValueError, match="view 'a' and y have"):
+        model.score(views, labels[::-1])

@@ -316,3 +316,23 @@ def test_a_photo_in_the_training_file_and_in_the_test_file(tmp_path):
     assert "11% of the test rows are training rows, or show an item of one" in refusal(tmp_path)
     frame[75:].assign(id=IN_ORDER[:25]).to_csv(tmp_path / "test.csv", index=False)
     assert_linked(load(tmp_path).test, IN_ORDER, slice(75, None))
+
+
+def test_rounds_of_captions_that_each_have_a_style_of_their_own(save):
+    random = np.random.default_rng(0)
+    image, styles = random.standard_normal((60, 6)), 5 * random.standard_normal((3, 1, 6))
+    rounds = image + styles + 0.1 * random.standard_normal((3, 60, 6))
+    with pytest.raises(ValueError, match="rows 60 apart are more alike"):
+        load(save(image=image, text=rounds.reshape(-1, 6)))
+    assert len(load(save(image=image, text=rounds.swapaxes(0, 1).reshape(-1, 6))).train) == 180
+
+
+@pytest.mark.parametrize("held_out", ["test", "val"])
+@pytest.mark.parametrize("in_training", [np.arange(200) % 2 == 0, np.arange(200) % 3 > 0])
+def test_a_split_between_the_two_captions_of_a_photo(save, held_out, in_training):
+    image, text = np.random.default_rng(0).standard_normal((2, 200, 6))
+    split = np.where(in_training, "train", held_out)
+    path = save(image=image[np.arange(200) // 2], text=text, split=split)
+    with pytest.raises(ValueError, match=r"are training rows.*allow_leak"):
+        load(path)
+    assert len(load(path, allow_leak=True).train) == in_training.sum()

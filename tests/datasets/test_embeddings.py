@@ -70,7 +70,7 @@ def test_shards_that_are_lost_at_different_ends(tmp_path):
     for name in ("img_emb/img_emb_0.npy", "text_emb/text_emb_3.npy", "metadata/metadata_3.parquet"):
         (tmp_path / name).unlink()
     assert "piece 0 is missing" in refusal(tmp_path)
-    assert "pieces have different numbers" in refusal(tmp_path, layout={"incomplete": True})
+    assert "pieces differ in their numbers" in refusal(tmp_path, layout={"incomplete": True})
 
 
 def test_lost_last_shards_do_not_make_the_texts_several_captions(tmp_path):
@@ -181,3 +181,22 @@ def test_labels_as_json_lines_or_a_spreadsheet(tmp_path, suffix):
     else:
         frame.to_json(path, orient="records", lines=True)
     assert_part(load(tmp_path).train)
+
+
+def test_shards_of_one_number_and_different_lengths(tmp_path):
+    rows = np.random.default_rng(0).standard_normal((20, 4))
+    for name, end in (("image", 10), ("text", 8)):
+        np.save(tmp_path / f"{name}_0.npy", rows[:end])
+        np.save(tmp_path / f"{name}_1.npy", rows[end:])
+    with pytest.raises(ValueError, match=r"their pieces differ.*ids=False"):
+        load(tmp_path)
+    assert np.array_equal(load(tmp_path, ids=False).train.views["text"], rows)
+
+
+def test_a_table_with_one_column_of_lists_goes_by_its_file(tmp_path):
+    rows = np.random.default_rng(0).standard_normal((20, 4))
+    for name, values in (("photos", rows), ("words", -rows)):
+        frame = pd.DataFrame({"id": range(20), "embedding": list(values)})
+        frame.to_parquet(tmp_path / f"{name}.parquet")
+    views = load(tmp_path, views={"text": "words", "image": "photos.parquet"}).train.views
+    assert np.array_equal(views["text"], -rows) and np.array_equal(views["image"], rows)

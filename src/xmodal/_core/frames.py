@@ -24,6 +24,8 @@ def from_columns(value: Any, what: str) -> Any:
         return _from_dask(value, what)
     if library not in ("pandas", "polars", "pyarrow"):
         return value
+    if library == "polars" and hasattr(value, "collect"):
+        value = value.collect()
     column = value
     if len(getattr(value, "shape", ())) == 2:
         if value.shape[1] != 1:
@@ -165,12 +167,15 @@ def require_same_order(values: Mapping[str, Any]) -> None:
 def _out_of_step(ours: Any, theirs: Any) -> bool:
     if ours.equals(theirs) or ours.nlevels != theirs.nlevels:
         return False
+    counting = [_only_counts(ours), _only_counts(theirs)]
+    if {ours.inferred_type, theirs.inferred_type} == {"integer", "string"}:
+        ours, theirs = ours.astype(str), theirs.astype(str)
     shared = ours.isin(theirs)
+    moved = bool((shared & (ours.to_numpy(object) != theirs.to_numpy(object))).any())
     # An index that only counts the rows may have been reset, and meets any numbers by chance.
-    if any(map(_only_counts, (ours, theirs))):
-        both_count = _only_counts(ours) and _only_counts(theirs)
-        return bool(not both_count and shared.all() and theirs.isin(ours).all())
-    return bool((shared & (ours.to_numpy(object) != theirs.to_numpy(object))).any())
+    if any(counting):
+        return bool(moved and not all(counting) and shared.all() and theirs.isin(ours).all())
+    return moved
 
 
 def _only_counts(index: Any) -> bool:

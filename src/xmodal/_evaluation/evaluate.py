@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.contract import capabilities_of
+from xmodal._core.frames import require_same_order
 from xmodal._core.groups import complete
 from xmodal._core.labels import encode_labels
 from xmodal._core.leaks import declare_copies
@@ -77,10 +78,10 @@ def evaluate(
         getattr(model, "n_threads", None) if n_threads is None else n_threads,
         getattr(model, "verbose", None) if verbose is None else verbose,
     )
-    asked = declare_copies(Views(views), work, labels), labels
+    asked = _as_items(Views(views), labels, "labels", work), labels
     separate = None
     if gallery is not None:
-        separate = declare_copies(Views(gallery), work, gallery_labels), gallery_labels
+        separate = _as_items(Views(gallery), gallery_labels, "gallery_labels", work), gallery_labels
     return score_directions(model, asked, separate, directions, include_query, work, k)
 
 
@@ -122,13 +123,19 @@ def score_directions(
 
 def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
     """Mean MAP over the directions between different views of the same items."""
-    embedded = _embedded(model, declare_copies(Views(views), work, y))[1]
+    embedded = _embedded(model, _as_items(Views(views), y, "y", work))[1]
     sides = None if y is None else (same := encode_labels(y, len(embedded[0])), same)
     maps = []
     for a, b in permutations(embedded, 2):
         ranking = Ranking.by_item(a, b, sides, model.metric, work)
         maps.append(mean_of(ranking.measure(measures.average_precision(ranking.n_items))[1]))
     return float(np.mean(maps))
+
+
+def _as_items(views: Views, labels: Any, argument: str, work: Work) -> Views:
+    """The views with their copies declared, once the labels are seen to be in step with them."""
+    require_same_order({f"view {name!r}": views[name] for name in views.names} | {argument: labels})
+    return declare_copies(views, work, labels)
 
 
 def _embedded(

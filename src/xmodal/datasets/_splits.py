@@ -36,15 +36,17 @@ def choose_rows(
         parts = {"all": _pool(parts, notes)}
     if isinstance(split, np.ndarray):
         masks = _given_masks(split, len(parts["all"]), found.items)
+    train = parts.get("train")
     if masks:
-        rows = _marked_rows(masks, notes)
-        if not allow_leak:
-            _require_whole_items(parts["all"], rows)
-        parts = {key: subset(parts["all"], numbers) for key, numbers in rows.items()}
+        whole, rows = parts["all"], _marked_rows(masks, notes)
+        parts = {key: subset(whole, numbers) for key, numbers in rows.items()}
+        if "train" in rows and not allow_leak:
+            _require_whole_items(whole, rows)
+            train = subset(_with_copies(whole), rows["train"])
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
-    if {"train", "test"} <= parts.keys() and not allow_leak:
-        _require_new_rows(parts["train"], parts["test"])
+    if train is not None and not allow_leak:
+        _require_new_rows(train, parts)
     parts = parts | apart
     if request.top_labels is not None:
         parts, names = _top_labels(parts, names, request.top_labels, notes)
@@ -77,7 +79,7 @@ def _marked_rows(masks: dict[str, np.ndarray], notes: list[str]) -> dict[str, np
 
 def _require_whole_items(part: Part, rows: dict[str, np.ndarray]) -> None:
     """Items are declared, or else have ids that repeat within the training rows."""
-    train, items = rows.get("train", np.zeros(0, int)), _declared(part)
+    train, items = rows["train"], _declared(part)
     held_out = np.concatenate([rows.get(key, []) for key in ("test", "validation")]).astype(int)
     if items is None and (by_id := _by_id(part)) is not None:
         items = by_id if len(np.unique(by_id[train])) < len(train) else None
@@ -88,12 +90,19 @@ def _require_whole_items(part: Part, rows: dict[str, np.ndarray]) -> None:
         )
 
 
-def _require_new_rows(train: Part, test: Part) -> None:
+def _require_new_rows(train: Part, parts: dict[str, Part]) -> None:
     """The features themselves show the copies that nothing declares, also in separate files."""
-    if (views := train.views) is not None and test.views is not None:
-        if _groups(train) is not None:
-            views = declare_copies(views, Work(), train.labels, sure=True)
-        require_held_out(views, test.views, Work(), "the test rows", _HOW_TO_SPLIT, _SAMPLE)
+    for key in ("test", "validation"):
+        if key in parts and (views := parts[key].views) is not None:
+            trained: Any = _with_copies(train).views
+            require_held_out(trained, views, Work(), f"the {key} rows", _HOW_TO_SPLIT, _SAMPLE)
+
+
+def _with_copies(part: Part) -> Part:
+    """The part, with a view declared as repeated if it has two rows an item or more."""
+    if part.views is None or _groups(part) is None:
+        return part
+    return replace(part, views=declare_copies(part.views, Work(), part.labels, sure=True))
 
 
 def _declared(part: Part) -> np.ndarray | None:

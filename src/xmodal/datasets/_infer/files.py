@@ -98,9 +98,9 @@ def _in_folder(variable: Variable, all_: list[Variable], short: str, repeated: b
 
 
 def _stands_for_file(variable: Variable, all_: list[Variable]) -> bool:
-    """A table that holds one column of labels and no matrix may be named for that column."""
-    is_only = [other for other in all_ if other.role == "labels"] == [variable]
-    return is_only and all(other.name and (other.is_vector or other.role) for other in all_)
+    """A file may be named for its only matrix or, if it has none, its only column of labels."""
+    matrices = [v for v in all_ if not v.name or not (v.is_vector or v.role)]
+    return (matrices or [v for v in all_ if v.role == "labels"]) == [variable]
 
 
 def _settle_headers(contents: Contents, names: dict[str, str], request: Request) -> None:

@@ -204,8 +204,10 @@ def _out_of_turn(captions: Variable, photos: Variable, vectors: Variables) -> st
             return f"owner={vector.name!r} would group them otherwise"
     first = np.linspace(0, n_photos - 1, min(n_photos, 500)).astype(int)
     with np.errstate(all="ignore"):
-        near = _distances(matrix, first * each, first * each + 1)
-        gain = near - _distances(matrix, first, first + n_photos)
+        near = _differences(matrix, first * each, first * each + 1)
+        far = _differences(matrix, first, first + n_photos)
+        # A round may have a style of its own, such as a language, which all its rows share.
+        gain = np.subtract(*(np.abs(d - np.median(d, axis=0)).sum(axis=1) for d in (near, far)))
         is_clear = len(first) >= 6 and gain.mean() > 4 * gain.std() / len(first) ** 0.5
     return f"rows {n_photos:,} apart are more alike than neighbours" if is_clear else None
 
@@ -220,8 +222,8 @@ def _groups_otherwise(values: np.ndarray, index: np.ndarray) -> bool:
     return not np.array_equal(first_rows(values), first_rows(index))
 
 
-def _distances(matrix: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.abs(dense(matrix[rows]).astype(float) - dense(matrix[others])).sum(axis=1)
+def _differences(matrix: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return dense(matrix[rows]).astype(float) - dense(matrix[others])
 
 
 def infer_repeats(views: Variables, vectors: Variables, asked: Any) -> dict[str, Variable]:
@@ -247,6 +249,6 @@ def _same_within(view: Variable, ids: Variable) -> bool:
     tolerance = 0.01 if matrix.dtype == np.float16 else 0
     for rows in np.split(copies, range(16, len(copies), block_rows(matrix.shape[1]))):
         allowed = tolerance and tolerance * np.abs(matrix[rows], dtype=float).sum(axis=1)
-        if not (_distances(matrix, rows, first[rows]) <= allowed).all():
+        if not (np.abs(_differences(matrix, rows, first[rows])).sum(axis=1) <= allowed).all():
             return False
     return bool(len(copies) and first.any())

@@ -185,9 +185,8 @@ def _doubt_position(ours: Variable, theirs: Variable, vectors: list[Variable]) -
         return f"have empty rows in different places, which are skipped. {_IN_STEP}"
     if ours.file != theirs.file and any(table.regrouped for table in tables):
         return f"partitions do not keep the order of a table's rows. {_IN_STEP}"
-    numbers = [[number for number, _ in side.pieces] for side in (ours, theirs)]
-    if len(numbers[0]) == len(numbers[1]) and numbers[0] != numbers[1]:
-        return f"their pieces have different numbers. {_IN_STEP}"
+    if len(ours.pieces) == len(theirs.pieces) and ours.pieces != theirs.pieces:
+        return f"their pieces differ in their numbers or their lengths. {_IN_STEP}"
     for name, a, b in _namesakes(ours, theirs, vectors):
         a, b = numbered(a, b)
         if not np.array_equal(a, b) and np.array_equal(np.sort(a), np.sort(b)):
