@@ -190,5 +190,7 @@ def test_a_record_has_suggestions_and_similar_photos(client, odd):
     assert "Suggested captions" in section("suggested")
     Path("tags.csv").write_text("image,Tags\nwarm/red.png,red\ncold/cyan.png,blue")
     odd.add("photos", "tags.csv", caption_column=False)
+    before = Path("c/collection.sqlite").read_bytes()
     assert re.findall("<bdi>(.*?)</bdi>", section("suggested")) == ["blue", "red"]
+    assert Path("c/collection.sqlite").read_bytes() == before
     assert client.get("/record?id=nope").status_code == 404

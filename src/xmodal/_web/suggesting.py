@@ -32,7 +32,7 @@ def suggested_for(collection: Collection, id: str) -> Suggested | None:
     for column in dict.fromkeys([_tag_column(collection), None]):
         # A column may have too many values, and photos and words may share no space yet.
         with suppress(ValueError):
-            found = _SUGGESTING.submit(collection.suggest, id, column).result()
+            found = _SUGGESTING.submit(collection.suggest, id, column, save=False).result()
             return Suggested(column, [suggestion.text for suggestion in found])
     return None
 
