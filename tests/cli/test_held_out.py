@@ -89,3 +89,11 @@ def test_shards_give_the_figures_of_one_file(xmodal):
     assert scores[0] == pytest.approx(scores[1])
     xmodal("embed m shards/text_emb -o t.npy")
     assert np.allclose(np.load("t.npy"), xm.load("m").transform(text, view="text_emb"))
+
+
+def test_new_captions_of_photos_that_a_plain_array_repeated(xmodal):
+    image, text = np.random.default_rng(0).standard_normal((2, 200, 6))
+    np.savez("train.npz", image=image[np.arange(150) // 3], text=text[:150])
+    np.savez("test.npz", image=image[:50], text=text[150:])
+    xmodal("fit train.npz -m cca -o m")
+    assert "show an item of one" in xmodal.error("evaluate m test.npz")

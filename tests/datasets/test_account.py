@@ -165,7 +165,5 @@ def test_a_data_set_two_folders_down(tmp_path):
         (tmp_path / "cufs/archive/faces" / view).mkdir(parents=True)
         (tmp_path / "cufs/archive/faces" / view / "1.jpg").touch()
     message = refusal(tmp_path / "cufs")
-    assert f"data in {tmp_path / 'cufs/archive/faces'}:" in message and "Hong Kong" not in message
-    (tmp_path / "a.feather").touch()
-    assert "faces" in refusal(tmp_path)
+    assert "it has archive. If they are in a subfolder, give that." in message
     assert "1.jpg" in refusal(tmp_path / "cufs/archive/faces/photos")

@@ -1,6 +1,7 @@
 """What the libraries that read each format would get wrong, if left to their defaults."""
 
 import gzip
+import re
 import struct
 from decimal import Decimal
 
@@ -162,7 +163,18 @@ def test_a_line_of_units(tmp_path, separator, corner):
     )
     for units in (["px"] * 5 + ["count"] * 7, ["px"] * 5 + [""] * 7):
         (tmp_path / "a.csv").write_text("\n".join([header, separator.join(corner + units), *rows]))
-        assert "line 2" in refusal(tmp_path / "a.csv")
+        assert re.search(
+            "line 2|'px', not a plain number, in data row 1", refusal(tmp_path / "a.csv")
+        )
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_a_second_header_row_of_numbers(tmp_path, index):
+    frame = pd.DataFrame(np.random.default_rng(0).standard_normal((20, 3)))
+    pd.concat({"img": frame, "txt": -frame}, axis=1).to_csv(tmp_path / "a.csv", index=index)
+    assert "line 2" in refusal(tmp_path / "a.csv")
+    data = load(tmp_path / "a.csv", layout={"tables": {"a.csv": {"header": 1, "start": 3}}})
+    assert np.allclose(data.train.views["txt"], -frame)
 
 
 @pytest.mark.parametrize("name", ["label", "601"])

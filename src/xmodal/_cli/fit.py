@@ -62,6 +62,9 @@ def fit(
     model remembers --views, --split and the like, so later commands on the same DATA don't need
     them.
     """
+    from xmodal.datasets._dataset import Part
+    from xmodal.datasets._splits import with_copies
+
     check_outputs([output], [path])
     if update and (name or bits or labelled_gallery or params):
         raise click.UsageError(
@@ -91,7 +94,8 @@ def fit(
     start = time.perf_counter()
     (model.update if update else model.fit)(views, train.labels)
     seconds = time.perf_counter() - start
-    source.remember(model, dataset.path, remembered, dataset._columns, views)
+    trained = with_copies(Part(views, train.labels, train.ids)).views
+    source.remember(model, dataset.path, remembered, dataset._columns, trained)
     summary = {
         "model": title,
         "n_pairs": len(views),

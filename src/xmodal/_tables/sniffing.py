@@ -54,18 +54,23 @@ def _refuse_units(
         more_names = len(set(above)) == len(above) > len(set(header.cells))
         is_prose = separator == " " and 2 * sum(c[-1:].isdigit() for c in above) < len(above)
         line = header if (more_roles or more_names) and not is_prose else None
-    if len(body) > 1 and not any(map(_is_number, body[0].cells)):
-        below = zip(body[0].cells, body[1].cells, body[-1].cells, strict=False)
-        n_units = sum(_is_word(cell) and all(map(_is_number, rest)) for cell, *rest in below)
-        line = body[0] if n_units > 1 else line
+    if body and _numbers_groups(header.cells, body[0].cells):
+        line = body[0]
     corners = [bool(row.cells and row.cells[0]) for row in (header, *body)]
     if len(body) > 1 and corners == [False, False] + [True] * (len(body) - 1):
         line = body[0]
     if line:
         raise ValueError(
-            f"line {line.number} holds no numbers, like units or the second of two header rows: "
+            f"line {line.number} seems to hold units, or the second of two header rows: "
             'remove it, or give the lines "header" and "start" in a layout'
         )
+
+
+def _numbers_groups(names: list[str], below: list[str]) -> bool:
+    """Whether a row numbers the columns under each heading: 0, 1, 0, 1 under img, img, txt, txt."""
+    are_groups = 2 * len(set(names)) <= len(names) and all(map(_is_word, names))
+    are_apart = len(set(zip(names, below, strict=False))) == len(names)
+    return are_groups and are_apart and all(map(str.isdecimal, below))
 
 
 def _count_known(cells: list[str], known: Known) -> int:

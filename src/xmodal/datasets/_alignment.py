@@ -1,11 +1,9 @@
 """Which row of each source every row of a part takes, as its layout says."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from xmodal._core.on_disk import unstack
 from xmodal._tables.matching import first_rows
 from xmodal.datasets._formats.arrays import Array, listing
 from xmodal.datasets._formats.contents import Contents
@@ -47,9 +45,7 @@ class Alignment:
     def array(self, entry: Entry) -> Array:
         """A source, in which an n × k × d stack has become nk rows with their runs."""
         array = self.contents.array(entry.source)
-        if entry.stacked and array.runs is None and len(array.shape) == 3:
-            runs = np.full(array.shape[0], array.shape[1])
-            return replace(array, value=unstack(array.value), runs=runs)
+        array = array.unstacked() if entry.stacked else array
         if entry.stacked != (array.runs is not None):
             raise ValueError(f'{array} must be "stacked" if, and only if, each row has several.')
         return array

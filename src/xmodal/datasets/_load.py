@@ -14,7 +14,7 @@ from xmodal._core.on_disk import as_matrix
 from xmodal.datasets._account import account
 from xmodal.datasets._assemble import assemble
 from xmodal.datasets._dataset import Dataset
-from xmodal.datasets._formats.arrays import listing
+from xmodal.datasets._formats.arrays import listing, visible
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import image_files, read_pixels
 from xmodal.datasets._formats.pieces import refuse_logged
@@ -23,7 +23,6 @@ from xmodal.datasets._infer.families import Family, find, gather, with_role
 from xmodal.datasets._infer.files import read_variables
 from xmodal.datasets._infer.layout import infer_layout
 from xmodal.datasets._infer.pairing import with_ids
-from xmodal.datasets._infer.sources import data_below
 from xmodal.datasets._infer.variables import Variable, variables_of
 from xmodal.datasets._known.image_folders import read_image_folders
 from xmodal.datasets._known.nuswide import read_nuswide
@@ -148,12 +147,16 @@ def _layout(contents: Contents, request: Request, notes: list[str]) -> Layout:
         if contents.is_folder and not has_views and read_image_folders(contents, request, notes):
             variables[:0] = variables_of(contents, "")
         if contents.is_folder and not variables:
-            below = data_below(contents.path)
-            advice = below if "give that" in below else below + where_to_get(contents.path)
-            raise FileNotFoundError(f"{contents.path} holds no data files.{advice}")
+            raise _no_data(contents.path)
         layout = infer_layout(contents, variables, request)
     tables = {file: dialect._asdict() for file, dialect in contents.dialects.items()}
     return Layout(layout | request.layout | ({"tables": tables} if tables else {}))
+
+
+def _no_data(folder: Path) -> FileNotFoundError:
+    held = listing(path.name for path in visible(folder))
+    advice = f"If they are in a subfolder, give that.{where_to_get(folder)}"
+    return FileNotFoundError(f"{folder} holds no data files: it has {held}. {advice}")
 
 
 def read_matrix(

@@ -10,7 +10,7 @@ import numpy as np
 
 from xmodal._core.params import check_int
 from xmodal._tables.text import check_encoding
-from xmodal.datasets._layout import Layout
+from xmodal.datasets._layout import Layout, PartLayout
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,13 @@ class Request:
     @property
     def partial(self) -> bool:
         return bool(self.layout.get("partial"))
+
+    @property
+    def view_sources(self) -> list[str]:
+        """The single names that the layout, or else the argument, gives as views."""
+        parts = map(PartLayout.of, self.layout.get("parts", {}).values())
+        laid_out = [name for part in parts for view in part.views.values() for name in view.source]
+        return laid_out or self.atoms("views")
 
     def atoms(self, *arguments: str) -> list[str]:
         """The single names in the given arguments, or in all."""

@@ -42,7 +42,7 @@ def choose_rows(
         parts = {key: subset(whole, numbers) for key, numbers in rows.items()}
         if "train" in rows and not allow_leak:
             _require_whole_items(whole, rows)
-            train = subset(_with_copies(whole), rows["train"])
+            train = subset(with_copies(whole), rows["train"])
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
     if train is not None and not allow_leak:
@@ -94,11 +94,11 @@ def _require_new_rows(train: Part, parts: dict[str, Part]) -> None:
     """The features themselves show the copies that nothing declares, also in separate files."""
     for key in ("test", "validation"):
         if key in parts and (views := parts[key].views) is not None:
-            trained: Any = _with_copies(train).views
+            trained: Any = with_copies(train).views
             require_held_out(trained, views, Work(), f"the {key} rows", _HOW_TO_SPLIT, _SAMPLE)
 
 
-def _with_copies(part: Part) -> Part:
+def with_copies(part: Part) -> Part:
     """The part, with a view declared as repeated if it has two rows an item or more."""
     if part.views is None or _groups(part) is None:
         return part

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from xmodal._core.memory import require_memory
+from xmodal._core.on_disk import turn, unstack
 
 READ_AS_IT_IS = """Pass layout='{"incomplete": true}' to read what is there."""
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -120,6 +121,16 @@ class Array:
             return bool(pd.Index(self.names).is_unique)
         hashes = [pd.util.hash_array(block, categorize=False) for block in _blocks(self.value)]
         return bool(np.diff(np.sort(np.concatenate([np.zeros(0, np.uint64), *hashes]))).all())
+
+    def unstacked(self) -> Self:
+        """An n × k × d stack as nk rows, with their runs. Any other array is left as it is."""
+        if self.runs is not None or len(self.shape) != 3:
+            return self
+        return replace(self, value=unstack(self.value), runs=np.full(*self.shape[:2]))
+
+    def transposed(self) -> Self:
+        origin = f"{self.origin} transposed"
+        return replace(self, value=turn(self.value), origin=origin, headings=None)
 
     def require_numbers(self) -> None:
         if self.problem or not (self.numeric and self.size and self.shape):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xmodal._core.on_disk import as_matrix, join, turn
+from xmodal._core.on_disk import as_matrix, join
 from xmodal._core.reading import reading
 from xmodal._tables.numeric import Dialect, read_frame
 from xmodal._tables.text import COMPRESSED, suffix_of
@@ -186,8 +186,7 @@ class Contents:
             if suffix == ".header":
                 array = Array("", np.array(array.headings or []), f"the header of {file}", file)
             elif suffix and len(array.shape) > 1:
-                origin = f"{array.origin} transposed"
-                array = replace(array, value=turn(array.value), origin=origin, headings=None)
+                array = array.transposed()
             yield array
 
     def place(self, name: str) -> Place:

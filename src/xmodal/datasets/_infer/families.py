@@ -4,9 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
-from xmodal._core.on_disk import turn
 from xmodal.datasets._formats.arrays import listing
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._infer.names import role_named, role_of, split_name
@@ -142,8 +140,7 @@ def turned(contents: Contents, variable: Variable) -> Variable:
         header = (f"{variable.source[0]}.header",)
         naming = "named" if variable.columns else "index"
         keys.append(Variable.of(contents.array(header), header, name="header", naming=naming))
-    changes: Any = {"origin": f"{variable.origin} transposed", "keys": (*keys,), "headings": None}
-    return replace(variable, value=turn(variable.value), source=source, **changes)
+    return replace(variable.transposed(), source=source, keys=tuple(keys))
 
 
 def _beside(contents: Contents, terms: list[list[Family]]) -> list[Family]:

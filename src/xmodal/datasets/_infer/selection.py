@@ -5,9 +5,6 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from xmodal._core.on_disk import unstack
 from xmodal._tables.names import part_named
 from xmodal.datasets._formats.arrays import listing
 from xmodal.datasets._formats.contents import Contents
@@ -136,14 +133,8 @@ def _with_stacks(views: list[Family], asked: list[Variable], request: Request) -
     for view in views if len(views) > 1 and request.owner is not False else ():
         others = [other.main.shape for other in views if other is not view]
         if view.main in asked if asked else _holds_captions(view, others, request):
-            return [view.map(_unstacked) if other is view else other for other in views]
+            return [view.map(Variable.unstacked) if other is view else other for other in views]
     return views
-
-
-def _unstacked(variable: Variable) -> Variable:
-    if len(variable.shape) != 3:
-        return variable
-    return replace(variable, value=unstack(variable.value), runs=np.full(*variable.shape[:2]))
 
 
 def _holds_captions(view: Family, others: list[tuple[int, ...]], request: Request) -> bool:

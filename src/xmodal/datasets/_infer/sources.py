@@ -2,8 +2,6 @@
 
 import re
 from collections import defaultdict
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from xmodal._tables.names import part_named
@@ -11,15 +9,12 @@ from xmodal._tables.text import COMPRESSED, bare_name, suffix_of
 from xmodal._tables.typed import JSON_LINES, PARQUET, SPREADSHEET
 from xmodal.datasets._formats.arrays import listing, visible
 from xmodal.datasets._formats.contents import Contents, is_readable
-from xmodal.datasets._formats.images import image_files
 from xmodal.datasets._formats.pieces import Piece, form, piece_of, pieces
 from xmodal.datasets._infer.names import role_of
 
 #: Beside other data, these are more often what it was made from.
 _RAW = (".mtx", ".arff", *COMPRESSED, *JSON_LINES, *SPREADSHEET)
 _PROSE = ("readme", "license", "licence", "copying", "citation", "changelog", "requirements")
-#: How far the search for misplaced data goes: its depth, and the folders that it looks at.
-_DEPTH, _MOST_FOLDERS = 5, 100
 
 
 def data_files(contents: Contents, atoms: list[str]) -> list[Path]:
@@ -97,18 +92,3 @@ def _without_raw(files: list[Path], atoms: list[str]) -> list[Path]:
         return path.name in atoms or (name not in usual.values() and is_wanted)
 
     return [path for path in files if path in usual or is_read(path)]
-
-
-def data_below(folder: Path) -> str:
-    """For a folder with nothing to read: where data is, or else what is there."""
-    below = (path for depth in range(1, _DEPTH) for path in folder.glob("*/" * depth))
-    if found := [str(path) for path in islice(below, _MOST_FOLDERS) if _is_data_set(path)]:
-        return f" There is data in {listing(found, 4)}: give that folder."
-    return f" It has {listing(path.name for path in visible(folder))}."
-
-
-def _is_data_set(folder: Path) -> bool:
-    with suppress(OSError):
-        shown = [path for path in visible(folder) if path.is_dir() and image_files(path)]
-        return len(shown) > 1 or bool(_files_in(folder))
-    return False

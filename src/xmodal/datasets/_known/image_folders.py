@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import read_pixels
 from xmodal.datasets._infer.names import split_name
 from xmodal.datasets._known.cufs import PAIRING_KEYS, official_split
-from xmodal.datasets._layout import PartLayout
 from xmodal.datasets._request import Request
 
 _SINGULAR = {"photos": "photo", "sketches": "sketch"}
@@ -28,7 +27,7 @@ def read_image_folders(contents: Contents, request: Request, notes: list[str]) -
         first = next(iter(folders.values()))
         for title, files in folders.items():
             name = files[0].parent.relative_to(contents.path).as_posix()
-            files = _paired(first, files, PAIRING_KEYS)
+            files = _paired(first, files)
             paths = np.array([str(file.absolute()) for file in files])
             arrays.append(
                 Array(
@@ -48,9 +47,7 @@ def read_image_folders(contents: Contents, request: Request, notes: list[str]) -
 
 def _image_folders(folder: Path, request: Request) -> dict[str, dict[str, list[Path]]]:
     """The files of each part's views, whose folders may stand above or below the parts'."""
-    parts = map(PartLayout.of, request.layout.get("parts", {}).values())
-    wanted = {name for part in parts for view in part.views.values() for name in view.source}
-    wanted |= set(request.atoms("views"))
+    wanted = set(request.view_sources)
     subfolders = [path for path in visible(folder) if path.is_dir()]
     for outer in list(subfolders):
         inner = filter(Path.is_dir, visible(outer))
@@ -61,26 +58,23 @@ def _image_folders(folder: Path, request: Request) -> dict[str, dict[str, list[P
         stem, part = split_name(name)
         title = _SINGULAR.get(stem.lower(), stem)
         files = [file for file in visible(path) if file.suffix.lower() in SUFFIXES]
-        if (
-            stem
-            and files
-            and (not wanted or {name, stem, title, f"{part or 'all'}/{title}"} & wanted)
-        ):
+        names = {name, stem, title, f"{part or 'all'}/{title}"}
+        if stem and files and (not wanted or names & wanted):
             by_part[part or "all"][stem] = files
     return by_part
 
 
-def _paired(first: list[Path], files: list[Path], keys: Sequence[Key]) -> list[Path]:
+def _paired(first: list[Path], files: list[Path]) -> list[Path]:
     """`files` in the order of their partners in `first`."""
     if files is first:
         return files
-    for key in (*keys, _without_affixes([first, files])):
+    for key in (*PAIRING_KEYS, _without_affixes([first, files])):
         ours, theirs = [key(file) for file in files], [key(file) for file in first]
         if sorted(ours) == sorted(set(theirs)) and len(files) == len(first):
             partners = dict(zip(ours, files, strict=True))
             return [partners[name] for name in theirs]
-    counts = [Counter(map(keys[-1], side)) for side in (first, files)]
-    odd = [f for f in first + files if any(count[keys[-1](f)] != 1 for count in counts)]
+    counts = [Counter(map(PAIRING_KEYS[-1], side)) for side in (first, files)]
+    odd = [f for f in first + files if any(count[PAIRING_KEYS[-1](f)] != 1 for count in counts)]
     names = listing((f"{file.parent.name}/{file.name}" for file in odd), 4)
     raise ValueError(f"These images do not have exactly one partner of the same name: {names}.")
 

@@ -17,7 +17,6 @@ from xmodal.datasets._known.cache import cached
 from xmodal.datasets._known.layouts import known_layout
 from xmodal.datasets._known.nuswide_text import TextFile, parse_features, parse_labels
 from xmodal.datasets._known.sources import NUS_WIDE
-from xmodal.datasets._layout import PartLayout
 from xmodal.datasets._request import Request
 
 _LABELS = re.compile(r"labels_(?P<concept>[^_]+)(_(?P<part>train|test))?\.txt")
@@ -127,13 +126,7 @@ def _wanted_features(path: Path, files: dict[str, TextFile], request: Request) -
         for name, names in _FEATURES.items()
         if any(_name(names, part).lower() in files for part in ("all", "train", "test"))
     ]
-    laid_out = [
-        PartLayout.of(part).views.values() for part in request.layout.get("parts", {}).values()
-    ]
-    atoms = [
-        name.rpartition("/")[2] for views in laid_out for view in views for name in view.source
-    ]
-    if not (atoms := atoms or request.atoms("views")):
+    if not (atoms := [name.rpartition("/")[2] for name in request.view_sources]):
         return [name for name in _DEFAULT_VIEWS if name in present]
     known = {name: name for name in _FEATURES} | {v: name for name, v in _DEFAULT_VIEWS.items()}
     if unknown := [atom for atom in atoms if atom not in known]:

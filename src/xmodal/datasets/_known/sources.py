@@ -22,12 +22,6 @@ _BY_NAME = {
     r"voc(?!ab)|pascal": VOC,
     "cufs|cuhk": "Get the photos and sketches of CUFS from Wang and Tang at the Chinese "
     "University of Hong Kong: http://mmlab.ie.cuhk.edu.hk/archive/facesketch.html",
-    "flickr": "Get MIRFlickr-25K from Huiskes and Lew at Leiden University, or its features "
-    "(the iall, yall and lall files) as prepared by Jiang and Li for DCMH.",
-    "mfeat": "Get Multiple Features, by van Breukelen et al., from the UCI Machine Learning "
-    "Repository.",
-    "labelme": "Get the LabelMe features from Sung Ju Hwang and Kristen Grauman, University of "
-    "Texas at Austin.",
 }
 
 
