@@ -172,7 +172,7 @@ def recall(case, collection, folder, draw, mode):
     report, test = collection.learn(), sorted(set(captions) - set(training))
     photos = np.float32([collection.encoder.photos[name] for name in test])
     texts = np.float32([collection.encoder.texts[text] for name in test for text in captions[name]])
-    learned = collection.model.transform([photos, texts])
+    learned = map(collection.model.transform, (photos, texts), ("image", "text"))
     return {
         "mR": [report.untrained, report.after],
         "mR, if only a photo's own captions count": [
@@ -220,7 +220,8 @@ def with_tags(case, collection, folder, draw, mode):
         )
 
     before = measured()
-    collection.learn(labels="tags")
+    start = time.process_time()
+    print(collection.learn(labels="tags"), f"({time.process_time() - start:.0f} CPU seconds)")
     return dict(zip(("MAP", "F1"), zip(before, measured(), strict=True), strict=True))
 
 

@@ -100,6 +100,8 @@ def test_captions_and_tags_are_suggested_for_an_item_or_a_picture(colours, encod
     for _ in range(2):
         assert {each.text for each in colours.suggest("warm/red.png", "tone")} == {"warm", "cold"}
     assert sorted(encoded) == ["cold", "warm"]
+    colours.remove(["warm/red.png", "warm/yellow.png", "warm/magenta.png"])
+    assert [each.text for each in colours.suggest("new.png", "tone")] == ["cold"]
     for arguments, message in [
         (["typo.png"], "No item has the id"),
         (["new.png", "colour"], "No item has a column"),

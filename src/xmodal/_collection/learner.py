@@ -24,6 +24,9 @@ from xmodal._core.params import check_int
 class Learner(BaseCollection):
     """The part of `Collection` that learns, and reports on what it has learned."""
 
+    #: What `_tags` last returned, after all that it depends on.
+    _last_tags: tuple[tuple[Any, ...], tuple[list[str], np.ndarray]] | None = None
+
     @property
     def learned(self) -> Learned | None:
         """The report, without suspects, of the `learn` whose model search uses; or None."""
@@ -187,12 +190,19 @@ class Learner(BaseCollection):
         """A column's tags and their vectors. It is read as the last model read it."""
         record = models.record_of(db, number) if (number := models.latest(db)) else {}
         separator = record.get("separator") if record.get("labels") == column else None
+        turn = db.value("SELECT max(turn) FROM changes")
+        state = column, separator, turn, db.setting("edition"), db.setting("encoder")
+        if (last := self._last_tags) is not None and last[0] == state:
+            return last[1]
         tags = phrases.read_tags(db, column, separator)
         names = sorted({tag for its in tags.values() for tag in its})
         if db.setting("image_width"):
-            return names, phrases.mean_vectors(db, names, tags)
-        typed, encoder = map(phrases.as_query, names), partial(self._encoder_for, db)
-        return names, phrases.encode_phrases(db, typed, encoder, self._work, unsaved)
+            vectors = phrases.mean_vectors(db, names, tags)
+        else:
+            typed, encoder = map(phrases.as_query, names), partial(self._encoder_for, db)
+            vectors = phrases.encode_phrases(db, typed, encoder, self._work, unsaved)
+        self._last_tags = state, (names, vectors)
+        return names, vectors
 
     def _photo_vector(self, photo: Any) -> np.ndarray:
         """The encoder's vector of a stored item, or of a new photo."""
