@@ -251,10 +251,14 @@ cdef class Searcher:
         double[:, ::1] costs,
         int64_t[:, ::1] found,
     ):
-        """An approximate search. Returns how many codes it scanned, and how many rows it scored."""
+        """An approximate search, among k items or more.
+
+        Returns how many codes it scanned, and how many rows it scored.
+        """
         cdef Search s
         cdef Py_ssize_t q
         cdef int64_t n_scanned = 0, n_scored = 0
+        cdef bint lacking = False
         cdef void* memory = self.start(&s, single, costs.shape[1])
         if among is not None:
             s.best.among = &among[0]
@@ -266,7 +270,10 @@ cdef class Searcher:
                 finish(&s.best, &costs[q, 0], &found[q, 0])
                 n_scanned += s.n_scanned
                 n_scored += s.n_scored
+                lacking |= found[q, s.best.k - 1] < 0
         free(memory)
+        if lacking:
+            raise ValueError("The index is damaged: some of its items are in none of its lists.")
         return n_scanned, n_scored
 
     def predict(

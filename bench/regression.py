@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import xmodal as xm
 from bench.data import generated_features, random_labels
+from bench.search_data import blended
 from xmodal._core.work import SERIAL
 from xmodal._solvers.label_similarity import similarity_product
 
@@ -30,6 +31,14 @@ def calibration():
     random = np.random.default_rng(0)
     square, line = random.random((900, 900), np.float32), random.random(4_000_000, np.float32)
     return lambda: (square @ square.T.copy(), np.sort(line[:1_000_000]), line * line)
+
+
+def across_views(random):
+    """A float16 gallery with clusters and a falling spectrum, and queries that lie far from it."""
+    spectrum = np.arange(1, 257, dtype=np.float32) ** -0.5
+    topics, queries = random.standard_normal((2, 1500, 256), np.float32) * spectrum
+    queries += np.roll(queries, 1, axis=0)[:, ::-1] + 0.3
+    return blended(topics, 50_000, random).astype(np.float16), queries
 
 
 def workloads():
@@ -50,6 +59,8 @@ def workloads():
     contrastive = xm.Contrastive(max_iter=2, **one)
     hubs = xm.HubCorrected(xm.baselines.CCA(**one)).fit(related)
     coder = xm.BinaryCodes(xm.baselines.CCA(**one)).fit(related)
+    photos, texts = across_views(random)
+    built_for = xm.Index(photos, queries=texts[:1000], **one)
     mean_ap = xm.metrics.mean_average_precision
     return {
         "MDLL fit": lambda: xm.MDLL(tol=0, max_iter=4, **one).fit(views, labels),
@@ -64,6 +75,8 @@ def workloads():
         "top-10, cosine": lambda: index.search(vectors[:800], 10),
         "top-10, one query at a time": lambda: [index.search(query) for query in vectors[:150]],
         "top-10, approximate": lambda: lists.search(vectors[:600], 10),
+        "top-10, across views": lambda: built_for.search(texts[1000:], 10),
+        "top-10, across views, one at a time": lambda: [built_for.search(q) for q in texts[1000:]],
         "top-10, Hamming": lambda: bits.search(np.sign(vectors[:3000]), 10),
         "Hamming MAP": lambda: mean_ap(
             codes[:3000], codes, labels[:3000], labels, metric="hamming", **one

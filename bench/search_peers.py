@@ -67,36 +67,47 @@ def lorann_index(path, gallery, sample, clusters, width, bits, trained=False):
     return lambda probes, depth: 2 * (lambda q: index.search(q, K, probes, depth, n_threads=1),)
 
 
-def fast_scan(factory):
-    return partial(faiss_index, factory=factory)
+def faiss_builds(*factories):
+    return {factory: partial(faiss_index, factory=factory) for factory in factories}
 
 
-#: Peer → the name of a build → the function that makes it.
+def scann_builds(*shapes):
+    return {
+        f"{leaves:,} leaves, {block} values a block{', SOAR' * soar}": partial(
+            scann_index, leaves=leaves, block=block, soar=soar or None
+        )
+        for leaves, block, soar in shapes
+    }
+
+
+def lorann_builds(*shapes):
+    return {
+        f"{clusters:,} clusters, {width} values, {bits} bits{', sample' * trained}": partial(
+            lorann_index, clusters=clusters, width=width, bits=bits, trained=trained
+        )
+        for clusters, width, bits, trained in shapes
+    }
+
+
+#: Set → peer → the name of a build → the function that makes it.
 PEERS = {
-    "faiss fast scan": {
-        factory: fast_scan(factory)
-        for factory in (
+    "clip": {
+        "faiss fast scan": faiss_builds(
             "IVF1024,PQ256x4fs,RFlat",
             "IVF2048,PQ256x4fs,Refine(SQfp16)",
             "IVF2048,PQ256x4fsr,Refine(SQfp16)",
             "IVF1024,PQ128x4fsr,Refine(SQfp16)",
-        )
-    },
-    "ScaNN": {
-        "2,000 leaves, 2 values a block": partial(scann_index, leaves=2000, block=2),
-        "2,000 leaves, 2 values a block, SOAR": partial(scann_index, leaves=2000, block=2, soar=1),
-        "1,000 leaves, 4 values a block, SOAR": partial(scann_index, leaves=1000, block=4, soar=1),
-    },
-    "LoRANN": {
-        "1,024 clusters, 256 values, 4 bits": partial(
-            lorann_index, clusters=1024, width=256, bits=4
         ),
-        "1,024 clusters, 384 values, 8 bits": partial(
-            lorann_index, clusters=1024, width=384, bits=8
-        ),
-        "512 clusters, 512 values, 4 bits, with the sample": partial(
-            lorann_index, clusters=512, width=512, bits=4, trained=True
-        ),
+        "ScaNN": scann_builds((2000, 2, 0), (2000, 2, 1), (1000, 4, 1)),
+        "LoRANN": lorann_builds((1024, 256, 4, 0), (1024, 384, 8, 0), (512, 512, 4, 1)),
+        "faiss HNSW": faiss_builds("HNSW32,SQfp16"),
     },
-    "faiss HNSW": {"HNSW32,SQfp16": partial(faiss_index, factory="HNSW32,SQfp16")},
+    "siglip": {
+        "faiss fast scan": faiss_builds(
+            "IVF2048,PQ128x4fs,Refine(SQfp16)", "IVF2048,PQ128x4fsr,Refine(SQfp16)"
+        ),
+        "ScaNN": scann_builds((2000, 2, 0)),
+        "LoRANN": lorann_builds((2048, 128, 8, 0)),
+        "faiss HNSW": faiss_builds("HNSW16,SQfp16"),
+    },
 }

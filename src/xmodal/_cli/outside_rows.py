@@ -1,10 +1,13 @@
 """What `xmodal search` reads beside a data set: new queries, and a lone folder of images."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xmodal as xm
 from xmodal._models.source import checked_view
+
+if TYPE_CHECKING:
+    from xmodal._models.base import Model
 
 
 def files_in(path: Path) -> list[Path]:
@@ -14,12 +17,12 @@ def files_in(path: Path) -> list[Path]:
     return image_files(path) if path.exists() else []
 
 
-def lone_gallery(path: Path, files: list[Path], model: Any, view: str) -> Any:
+def lone_gallery(path: Path, files: list[Path], model: "Model", view: str) -> Any:
     """A data set whose one view is these images."""
     return xm.datasets.Dataset(path, _images(files, model, view, None))
 
 
-def new_queries(path: Path, encoding: str | None, model: Any, view: str, dataset: Any) -> Any:
+def new_queries(path: Path, encoding: str | None, model: "Model", view: str, dataset: Any) -> Any:
     """The part that holds a matrix or images, which must be as large as the data set's."""
     from xmodal.datasets._load import read_matrix
 
@@ -35,7 +38,7 @@ def new_queries(path: Path, encoding: str | None, model: Any, view: str, dataset
     return xm.datasets.Part(xm.Views({view: matrix}), ids=ids)
 
 
-def _images(files: list[Path], model: Any, view: str, like: Path | None) -> Any:
+def _images(files: list[Path], model: "Model", view: str, like: Path | None) -> Any:
     """A picture on its side has as many pixels, so its shape is held against that of `like`."""
     import numpy as np
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,9 @@ from xmodal._cli import data, models, options, outside_rows
 from xmodal._cli.console import examples, note, printable, show_json, show_table
 from xmodal._cli.outputs import check_outputs
 from xmodal._core.contract import capabilities_of
+
+if TYPE_CHECKING:
+    from xmodal._models.base import Model
 
 #: The queries of a table, unless --limit or --query chooses.
 SHOWN = 5
@@ -44,6 +47,17 @@ _COLUMNS = ("query", "query_labels", "rank", "id", "score", "labels", "relevant"
 @click.option(
     "--queries", "outside", type=options.INPUT, help="New queries: a matrix, an image or a folder."
 )
+@click.option(
+    "--approximate",
+    is_flag=True,
+    help="Build an approximate index for the queries. It pays from about 10,000 of them.",
+)
+@click.option(
+    "--target-recall",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="SHARE",
+    help="The share of the exact results that --approximate finds, which it implies (0.95).",
+)
 @options.parts
 @click.option("-o", "--output", type=options.OUTPUT, help="Write the results as CSV.")
 @options.reading
@@ -58,6 +72,8 @@ def search(
     rows: tuple[int, ...],
     limit: int | None,
     outside: Path | None,
+    approximate: bool,
+    target_recall: float | None,
     part: str | None,
     gallery: str | None,
     output: Path | None,
@@ -105,9 +121,11 @@ def search(
     known = {}
     if capabilities_of(model).labelled_gallery and searched is not asked:
         known = {"labels": data.labels_of(searched, target)}
-    index = xm.Index(
-        model.transform(items.features, target, **known), model.metric, n_threads=threads
-    )
+    settings: dict[str, Any] = {"target_recall": target_recall} if target_recall else {}
+    if approximate or target_recall:
+        settings["queries"] = _sample(model, queries.features, source)
+    embeddings = model.transform(items.features, target, **known)
+    index = xm.Index(embeddings, model.metric, n_threads=threads, **settings)
     scores, places = index.search(embedded, k)
 
     results = partial(_results, queries, items, chosen, scores, places, bool(by_pairs))
@@ -120,6 +138,14 @@ def search(
         _show(results())
 
 
+def _sample(model: "Model", features: Any, view: str) -> Any:
+    """Embeddings of queries at even steps through all, whichever of them were chosen."""
+    from xmodal._search.inputs import MOST_SAMPLE
+
+    views = xm.Views({view: features})
+    return model.transform(views[:: -(-len(views) // MOST_SAMPLE)][view], view=view)
+
+
 def _write(output: Path, results: Iterator[dict[str, Any]]) -> None:
     from xmodal._core.files import atomic_write
     from xmodal._core.text import write_csv
@@ -129,7 +155,7 @@ def _write(output: Path, results: Iterator[dict[str, Any]]) -> None:
         write_csv(file, (line for query in results for line in _lines(query)))
 
 
-def _direction(model: Any, source: str | None, target: str | None) -> tuple[str, str]:
+def _direction(model: "Model", source: str | None, target: str | None) -> tuple[str, str]:
     names = model.view_names_
     source, target = (view and names[models.position_of(view, model)] for view in (source, target))
     source = source or next(name for name in names if name != target)

@@ -137,7 +137,12 @@ def read_archive(
     Any other file, one newer than `version`, and content on which `finish` fails, is a ValueError
     that names the file. An open file is read from where it stands to its end.
     """
-    with _opened(path, partial(open, mode="rb")) as file:
+    if isinstance(path, str | os.PathLike) and os.path.isdir(path):
+        raise IsADirectoryError(
+            f"{os.fspath(path)} is a folder, not an xmodal {kind} file. If it holds an index, open "
+            "it with xmodal.Index.open."
+        )
+    with _opened(path, lambda name: open(name, "rb")) as file:
         name = str(getattr(file, "name", "The file"))
         try:
             with _open_zip(file, name) as archive:

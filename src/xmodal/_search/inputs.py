@@ -23,7 +23,8 @@ def no_rows(rows: Rows, metric: str, keep_half: bool) -> np.ndarray:
     """An empty array of the type and width in which these rows are stored."""
     if metric == "hamming":
         return np.empty((0, -(-rows.shape[1] // 64)), np.uint64)
-    half = keep_half and rows.data.dtype.kind == "f" and rows.data.dtype.itemsize == 2
+    given = (rows._origin[0] if rows._origin else rows).data.dtype  # `Rows` reads it as float32
+    half = keep_half and given.kind == "f" and given.itemsize == 2
     return np.empty((0, rows.shape[1]), np.float16 if half else rows.dtype)
 
 
@@ -85,7 +86,9 @@ def read_sample(queries: Any, metric: str, width: int, stored: np.dtype) -> np.n
     if len(rows) > 2 * MOST_SAMPLE:
         rows = rows.take(np.sort(random.choice(len(rows), 2 * MOST_SAMPLE, replace=False)))
     values, _ = read_queries(rows, metric, width, stored)
-    keys = values.view(np.dtype((np.void, values[0].nbytes))).ravel()
+    if metric in ("cosine", "dot"):  # where a zero query ties all items, and so shows nothing
+        values = values[values.any(axis=1)]
+    keys = values.view(np.dtype((np.void, values.shape[1] * values.itemsize))).ravel()
     distinct = np.sort(np.unique(keys, return_index=True)[1])
     return values[random.permutation(distinct)[:MOST_SAMPLE]]
 

@@ -97,6 +97,4 @@ class Snapshot:
         costs, rows = inverted_file.top_k(
             self.searcher, n_items, values, k, single, effort, among, work
         )
-        if rows[:, -1].min() < 0:
-            raise ValueError("The index is damaged: some of its items are in none of its lists.")
         return flat.from_searcher(contents, queries, costs, rows, dtype)

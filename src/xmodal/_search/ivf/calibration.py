@@ -15,6 +15,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from xmodal._core.matrices import squared_lengths
 from xmodal._core.work import Work
@@ -25,23 +26,29 @@ from xmodal._search.ivf.segment import BLOCK, Segment
 from xmodal._search.ivf.space import as_vectors
 
 #: Thresholds are measured for these k and these shares of misses, and interpolated between them.
-DEPTHS = (1, 10, 100)
+DEPTHS = (1, 10, 30, 100)
 MISSES = np.geomspace(1e-5, 0.9, 41)
 #: The most queries × results that measure one k.
 MOST_RESULTS = 15_000
 #: The share of the misses that is left to the choice of lists. Scoring more items is cheaper.
-LIST_SHARE = 0.88
+LIST_SHARE = 0.85
 #: The misses are held this many standard errors below their target.
-CAUTION = 1.0
+CAUTION = 1.5
 #: The shares of misses whose thresholds are tried, until that has scanned the gallery so many
 #: times. Scoring an item counts as scanning 50.
-TRIALS, MOST_SCANS = (0.9, 0.4, 0.2, 0.1, 0.04, 0.015), 1000
+TRIALS, MOST_SCANS = (0.9, 0.62, 0.4, 0.25, 0.15, 0.08, 0.04, 0.015), 1000
 #: With fewer held-out queries than this, so many of each kind stand in for them.
 FEWEST_QUERIES, STAND_INS = 64, 200
 #: The stand-ins that are unlike the items lie so many times as far from the centre.
 FAR = 3
-#: A threshold of this size rules nothing out.
-ENDLESS = 1e15
+#: For a query along minor axes: how much the lists' gaps differ, and by how many standard errors
+#: its best items' estimates fall short.
+GAP_SPREAD, SHORTFALL = 0.25, 0.8
+#: Allowing for such queries gives all others a high recall, so it is done only where one is asked.
+FEW_MISSES = 0.14
+#: Thresholds that have this share of the gallery scored are slower than an exact search. They
+#: become endless, and rule nothing out.
+MOST_SCORED, ENDLESS = 1 / 8, 1e15
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +89,20 @@ class Calibration:
                 quantiles = np.array([*map(_quantiles, gaps, shares)])
                 trial = _Trial(searcher, contents, values[some], own[some], cut, gaps.shape[2])
                 table[:, at] = np.maximum(table[:, at], trial.corrected(quantiles))
+        if len(held_out) < FEWEST_QUERIES and contents.metric != "hamming":
+            table = np.maximum(table, _for_minor_axes(len(contents)))
+        few = values[:: -(-len(values) // 12)].copy()
+        _give_up_where_slow(table, searcher, few, len(contents))
         return cls(len(contents.rows), table.clip(0, ENDLESS))
 
     def thresholds(self, k: int, recall: float) -> tuple[float, float]:
         """Those of the lists and of the items. More results than measured need no higher ones."""
         if (key := (min(k, DEPTHS[-1]), recall)) not in self._known:
             by_depth = _at_misses(self.table, max(1 - recall, MISSES[0]))
-            lists, items = (float(np.interp(math.log(k), np.log(DEPTHS), z)) for z in by_depth)
+            steps = np.arange(len(DEPTHS))
+            step, part = divmod(float(np.interp(math.log(k), np.log(DEPTHS), steps)), 1)
+            # Between two depths a straight line gives too little, so it leans to the smaller k.
+            lists, items = (float(np.interp(step + part**2, steps, z)) for z in by_depth)
             self._known[key] = lists, items
         return self._known[key]
 
@@ -118,9 +132,9 @@ class _Trial:
                 break
         # Well beyond the last trial, the gaps are taken at their word.
         last = min(measured[-1], tried[-1]) / 10
-        measured = np.maximum.accumulate([last * 1e-6, last, *measured[::-1]])
+        rising = np.maximum.accumulate([last * 1e-6, last, *measured[::-1]])
         tried = [last * 1e-6, last, *tried[::-1]]
-        enough = np.exp(np.interp(np.log(MISSES), np.log(measured), np.log(tried)))
+        enough = np.exp(np.interp(np.log(MISSES), np.log(rising), np.log(tried)))
         return _at_misses(quantiles, enough)
 
     def _misses(self, list_z: float, item_z: float) -> tuple[np.ndarray, tuple[int, int]]:
@@ -131,6 +145,33 @@ class _Trial:
         good = _as_scores(costs, self.contents.metric) >= self.cut - 1e-12 * np.abs(self.cut)
         found = np.count_nonzero(good & (rows != self.own[:, None]), axis=1)
         return 1 - np.minimum(found / self.k, 1), effort
+
+
+def _for_minor_axes(n_items: int) -> np.ndarray:
+    """A table for unknown queries, which may use just the axes that lists and codes neglect.
+
+    Every list then has about the gap of the k-th best of n normal scores, give or take a little,
+    and the estimates of the best items are too low.
+    """
+    gaps = -ndtri((np.array(DEPTHS) / n_items).clip(max=0.5))
+    lists = gaps[:, None] - GAP_SPREAD * ndtri(MISSES)
+    items = np.broadcast_to(SHORTFALL - ndtri(MISSES / 3), lists.shape)
+    return np.array([lists, items]) * (MISSES < FEW_MISSES)
+
+
+def _give_up_where_slow(
+    table: np.ndarray, searcher: "kernels.Searcher", queries: np.ndarray, n_items: int
+) -> None:
+    """Make thresholds endless from where they have these queries score too many items."""
+    for at, k in enumerate(DEPTHS):
+        costs = np.empty((len(queries), min(k, n_items)))
+        rows = np.empty(costs.shape, np.int64)
+        for step in np.flatnonzero(MISSES > 1e-3)[::-3]:
+            list_z, item_z = table[:, at, step]
+            _, n_scored = searcher.search(queries, None, False, list_z, item_z, 0, costs, rows)
+            if n_scored > MOST_SCORED * n_items * len(queries):
+                table[:, at, : step + 1] = ENDLESS
+                break
 
 
 def _at_misses(thresholds: np.ndarray, misses: float | np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ SUB_WIDTH, CODEWORDS = 4, 16
 #: subspace; and the share of a subspace that it then takes.
 LOSSES = np.array([1, 0.0095, 0.11, 0.22, 0.33])
 SHARES = np.array([0, 1, 1 / 2, 1 / 3, 1 / 4])
-#: The bytes that a code may have.
-SIZES = range(8, 153, 8)
+#: The bytes that a code may have. One is shorter than usual only if it then loses at most this
+#: share of the variance: a scan of a few bytes more takes less time than scoring more items.
+SIZES, USUAL_SIZE, SMALL_LOSS = range(8, 153, 8), 56, 0.08
 ROUNDS = 5
 #: The levels on each axis of a first codebook, by the number of axes.
 _GRIDS = {1: (16,), 2: (4, 4), 3: (4, 2, 2), 4: (2, 2, 2, 2)}
@@ -21,13 +22,14 @@ _GRIDS = {1: (16,), 2: (4, 4), 3: (4, 2, 2), 4: (2, 2, 2, 2)}
 def plan_widths(variances: np.ndarray, unmapped: float, most_loss: float) -> np.ndarray:
     """The number of axes in each subspace, from those of the largest variance down.
 
-    The code is the shortest that loses at most `most_loss` of all the variance, if any does. There
+    A code is longer than usual while it loses more than `most_loss` of all the variance. There
     are two subspaces for each of its bytes, and the last may be empty.
     """
     variances = np.sort(variances)[::-1]
     for n_bytes in SIZES:
         choices = _choices(variances, 2 * n_bytes)
-        if variances @ LOSSES[choices] + unmapped <= most_loss * (variances.sum() + unmapped):
+        allowed = SMALL_LOSS if n_bytes < USUAL_SIZE else most_loss
+        if variances @ LOSSES[choices] + unmapped <= allowed * (variances.sum() + unmapped):
             break
     widths, at = np.zeros(2 * n_bytes, np.int64), 0
     for sub in range(len(widths)):

@@ -11,7 +11,7 @@ from xmodal._core.work import Work
 from xmodal._kernels import ivf as kernels
 from xmodal._search import flat
 from xmodal._search.contents import Contents
-from xmodal._search.ivf.calibration import Calibration
+from xmodal._search.ivf.calibration import ENDLESS, Calibration
 from xmodal._search.ivf.kmeans import Centres
 from xmodal._search.ivf.quantizer import SHORTEST_LISTS, Quantizer, item_bytes, train
 from xmodal._search.ivf.segment import Segment, file_rows
@@ -86,7 +86,8 @@ class InvertedFile:
     def effort(self, n_rows: int, k: int, recall: float, n_probes: int | None) -> "Effort | None":
         """What a `Searcher` needs for a recall or for `n_probes`. None for an exact search."""
         if n_probes is None:
-            return (*self.calibration.thresholds(k, recall), 0) if recall < 1 else None
+            list_z, item_z = self.calibration.thresholds(k, recall)
+            return (list_z, item_z, 0) if recall < 1 and item_z < 1e-6 * ENDLESS else None
         n_shares = max(min(math.isqrt(n_rows), n_rows // SHORTEST_LISTS), 1)
         if n_probes >= n_shares:
             return None

@@ -22,9 +22,9 @@ from xmodal._search.ivf.kmeans import Centres, k_means, sums_by
 from xmodal._search.ivf.space import Points, Space, learn_space
 
 #: n items get this many times √n lists, of at least so many items on average, up to a limit.
-LISTS_A_ROOT, SHORTEST_LISTS, MOST_LISTS = 5, 40, 16_384
+LISTS_A_ROOT, SHORTEST_LISTS, MOST_LISTS = 7, 40, 16_384
 #: k-means sees so many rows a list, on so many axes and the bias.
-ROWS_A_LIST, CLUSTERED_AXES = 32, 127
+ROWS_A_LIST, CLUSTERED_AXES = 24, 127
 #: The share of the residuals' variance that codes may lose: where queries shaped the space, and
 #: where the axes that are left out may be just those that the queries use.
 MOST_LOSS, MOST_LOSS_UNSHAPED = 0.27, 0.14
@@ -105,7 +105,7 @@ def train(contents: Contents, queries: np.ndarray, work: Work) -> tuple[Space, C
     n_axes = _rounded_up(max(widths.sum(), centres.centres.shape[1] - 1))
     space = replace(space, basis=_resized(space.basis, (contents.width, n_axes)))
     centroids, list_terms = _rounded_centroids(means, n_axes)
-    list_terms = np.vstack([list_terms, _penalties(*list_terms[1:], space, contents.metric)])
+    list_terms = np.vstack([list_terms, _penalties(list_terms, space, contents.metric)])
 
     sample = space.whole_points(contents, rows[some])
     residuals = _residuals(sample, lists, centroids, list_terms)
@@ -241,8 +241,9 @@ def _rounded_centroids(means: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.n
     return centroids, np.array(terms, np.float32)
 
 
-def _penalties(lengths: np.ndarray, biases: np.ndarray, space: Space, metric: str) -> np.ndarray:
+def _penalties(terms: np.ndarray, space: Space, metric: str) -> np.ndarray:
     """Distances mean nothing for dot, or in a space that queries shaped."""
+    _, lengths, biases = terms
     if metric == "dot" or space.gains.size:
         return np.zeros_like(biases)
     if metric == "cosine":

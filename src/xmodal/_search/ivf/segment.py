@@ -18,7 +18,7 @@ BLOCK, NO_ROW = 16, 0xFFFFFFFF
 #: The most values of rows that are mapped at once.
 BLOCK_VALUES = 1 << 22
 #: A list's spread is moved this far towards the median list's: it tells only so much of its tails.
-SHRINKAGE = 0.3
+SHRINKAGE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +61,9 @@ def file_rows(
 
 
 def _products(coded: Coded) -> np.ndarray:
-    """What is summed for the moments. Items far from their centroid weigh more."""
+    """What is summed for the moments, after a 1 that counts the items."""
     across, along, bias = coded.offsets.T.astype(np.float64)
-    products = [np.ones(len(bias)), across**2, along**2, along * bias, bias**2]
-    return np.column_stack(products) * (across**2 + along**2)[:, None]
+    return np.column_stack([np.ones(len(bias)), across**2, along**2, along * bias, bias**2])
 
 
 def _moments(sums: np.ndarray) -> np.ndarray:

@@ -26,9 +26,9 @@ from xmodal._search.contents import Contents
 RIDGE, RIDGE_QUERIES = 0.7, 150
 #: Fewer queries than this do not shape the space.
 FEWEST_QUERIES = 8
-#: Nor do queries whose squared distance to the nearest item is below this share of their variance.
-#: Those lie among the items, and only their offset from a centroid matters, which M does not tell.
-AMONG_ITEMS = 0.5
+#: Nor do queries whose squared distance to the nearest item is within this factor of the items'
+#: own. Only their offset from a centroid matters, which M does not tell.
+AMONG_ITEMS = 1.2
 #: The most rows that give the axes, and the largest eigenproblem.
 AXES_ROWS, LARGEST_GRAM = 12_000, 2048
 #: A row with a value above so many units needs a new space: its moments would overflow float32.
@@ -125,7 +125,7 @@ def learn_space(
     space = Space(origin, unit, np.zeros(width), no_axes, no_axes)
     items = space.centred(contents, rows)
 
-    direction, rests, along = _split_queries(space, contents.metric, items, queries)
+    direction, rests, along = _split_queries(space, contents.metric, vectors, queries)
     if contents.metric in ("cosine", "dot"):
         items -= np.outer(items @ direction.astype(np.float32), direction.astype(np.float32))
     gains, axes, bias_weight = np.ones(0), np.zeros((width, 0)), along
@@ -163,13 +163,12 @@ def _split_queries(
     product = metric in ("cosine", "dot")
     plain = unit_rows(space.origin[None])[0] * product, queries[:0], float(product)
     if product:
-        queries = unit_rows(queries[queries.any(axis=1)])
-        centred = (queries - space.origin) / space.unit
+        queries, items = unit_rows(queries[queries.any(axis=1)]), unit_rows(items)
     else:
-        queries = centred = (queries - space.origin) / space.unit
-    if len(queries) < FEWEST_QUERIES:
+        queries, items = (queries - space.origin) / space.unit, (items - space.origin) / space.unit
+    if len(queries) < FEWEST_QUERIES or np.abs(queries).max() > FARTHEST:
         return plain
-    if metric != "dot" and (np.abs(centred).max() > FARTHEST or _lie_among(centred, items)):
+    if _lie_among(queries, items):
         return plain
     direction, along = queries.mean(axis=0), np.ones(len(queries))
     if product:
@@ -182,9 +181,13 @@ def _split_queries(
 
 
 def _lie_among(queries: np.ndarray, items: np.ndarray) -> bool:
-    some = queries[:128].astype(np.float32)
-    gaps = squared_lengths(some) + (squared_lengths(items) - 2 * some @ items.T).min(axis=1)
-    return bool(np.median(gaps) < AMONG_ITEMS * queries.var(axis=0).sum())
+    squares = squared_lengths(items)
+    asked, own = (
+        squares - 2 * some @ items.T + squared_lengths(some)[:, None]
+        for some in (queries[:100], items[:: -(-len(items) // 100)])
+    )
+    own.sort(axis=1)  # the first is the item itself
+    return bool(asked.min(axis=1).mean() <= AMONG_ITEMS * own[:, :2].max(axis=1).mean())
 
 
 def _principal_axes(rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
