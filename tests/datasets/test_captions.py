@@ -160,7 +160,7 @@ def test_photos_with_no_caption_are_counted(save, tmp_path):
 
 def test_captions_that_go_round_the_photos_are_refused(save):
     message = refusal(save(text=np.tile(IMAGE, (5, 1)) + 0.1 * CAPTIONS[:, :1]))
-    assert "rows 20 apart are more alike" in message and "owner=" in message
+    assert "rows 20 apart are alike" in message and "owner=" in message
     assert len(load(save(text=IMAGE[IN_ORDER] + 0.1 * CAPTIONS[:, :1])).train) == 100
 
 
@@ -322,7 +322,7 @@ def test_rounds_of_captions_that_each_have_a_style_of_their_own(save):
     random = np.random.default_rng(0)
     image, styles = random.standard_normal((60, 6)), 5 * random.standard_normal((3, 1, 6))
     rounds = image + styles + 0.1 * random.standard_normal((3, 60, 6))
-    with pytest.raises(ValueError, match="rows 60 apart are more alike"):
+    with pytest.raises(ValueError, match="rows 60 apart are alike"):
         load(save(image=image, text=rounds.reshape(-1, 6)))
     assert len(load(save(image=image, text=rounds.swapaxes(0, 1).reshape(-1, 6))).train) == 180
 
@@ -336,3 +336,22 @@ def test_a_split_between_the_two_captions_of_a_photo(save, held_out, in_training
     with pytest.raises(ValueError, match=r"are training rows.*allow_leak"):
         load(path)
     assert len(load(path, allow_leak=True).train) == in_training.sum()
+
+
+def test_rounds_of_captions_whose_photos_are_sorted_by_class(save):
+    random = np.random.default_rng(0)
+    classes = np.repeat(random.standard_normal((10, 6)), 20, axis=0)
+    image = classes + 0.1 * random.standard_normal((200, 6))
+    rounds = image + 0.1 * random.standard_normal((5, 200, 6))
+    rounds[:, 1::2] = rounds[:, ::2]  # neighbours are often described in the same words
+    with pytest.raises(ValueError, match="rows 200 apart are alike"):
+        load(save(image=image, text=rounds.reshape(-1, 6)))
+    assert len(load(save(image=image, text=rounds.swapaxes(0, 1).reshape(-1, 6))).train) == 1000
+
+
+@pytest.mark.parametrize("names", [("image", "tags"), ("dino", "text")])
+def test_photos_that_share_a_stock_caption_are_no_leak(tmp_path, names):
+    image, text = np.random.default_rng(0).standard_normal((2, 200, 6))
+    views = dict(zip(names, (image, text[np.arange(200) % 40]), strict=True))
+    np.savez(tmp_path / "a.npz", **views, is_train=np.arange(200) < 150)
+    assert len(load(tmp_path / "a.npz").test) == 50

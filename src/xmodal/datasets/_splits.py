@@ -18,6 +18,7 @@ from xmodal._tables.matching import first_rows
 from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.arrays import Array, listing
+from xmodal.datasets._infer.names import side_of
 from xmodal.datasets._request import Request
 
 _HOW_TO_SPLIT = "Keep each item whole, as split=0.25 does, or pass allow_leak=True."
@@ -99,10 +100,18 @@ def _require_new_rows(train: Part, parts: dict[str, Part]) -> None:
 
 
 def with_copies(part: Part) -> Part:
-    """The part, with a view declared as repeated if it has two rows an item or more."""
-    if part.views is None or _groups(part) is None:
+    """The part, with a view declared as repeated if it has two rows an item or more.
+
+    Many photos may share a stock caption, so copies count only in the view that can be the photos'.
+    """
+    if (views := part.views) is None or _groups(part) is None:
         return part
-    return replace(part, views=declare_copies(part.views, Work(), part.labels, sure=True))
+    found = declare_copies(views, Work(), part.labels, sure=True)
+    photos = [name for name in views.names if side_of(name) == "image"]
+    photos = photos or [name for name in views.names if side_of(name) != "text"]
+    return replace(
+        part, views=Views({n: (found if n in photos else views)[n] for n in views.names})
+    )
 
 
 def _declared(part: Part) -> np.ndarray | None:

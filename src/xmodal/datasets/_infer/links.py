@@ -202,14 +202,33 @@ def _out_of_turn(captions: Variable, photos: Variable, vectors: Variables) -> st
     for vector in (vector for vector in vectors if vector.size == captions.shape[0]):
         if _groups_otherwise(vector.names, np.arange(vector.size) // each):
             return f"owner={vector.name!r} would group them otherwise"
-    first = np.linspace(0, n_photos - 1, min(n_photos, 500)).astype(int)
-    with np.errstate(all="ignore"):
-        near = _differences(matrix, first * each, first * each + 1)
-        far = _differences(matrix, first, first + n_photos)
+    if n_photos >= max(6, each) and _are_rounds(matrix, n_photos, each):
+        return f"rows {n_photos:,} apart are alike"
+    return None
+
+
+def _are_rounds(matrix: Any, n_photos: int, each: int) -> bool:
+    """Whether rows a round apart are alike, and the ends of runs do not stand out nearly as much.
+
+    Neighbours are alike in either order if the photos are sorted by class. So rows a round apart
+    need only come clearly more than halfway from strangers to neighbours.
+    """
+
+    def distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        steps = _differences(matrix, rows, others)
         # A round may have a style of its own, such as a language, which all its rows share.
-        gain = np.subtract(*(np.abs(d - np.median(d, axis=0)).sum(axis=1) for d in (near, far)))
-        is_clear = len(first) >= 6 and gain.mean() > 4 * gain.std() / len(first) ** 0.5
-    return f"rows {n_photos:,} apart are more alike than neighbours" if is_clear else None
+        return np.abs(steps - np.median(steps, axis=0)).sum(axis=1)
+
+    random = np.random.default_rng(0)
+    some = 1 + random.permutation(n_photos - 1)[:500]
+    # Were the rows in turn, these would be other photos' captions with the same place in their run.
+    others = (some + each * random.integers(n_photos, size=len(some))) % (n_photos // each * each)
+    with np.errstate(all="ignore"):
+        rounds, strangers = (distances(some, rows + n_photos) for rows in (some, others))
+        within, across = (distances(some * each, some * each + step) for step in (1, -1))
+        gain = (strangers + within) / 2 - rounds
+        is_clear = gain.mean() > 4 * gain.std() / len(some) ** 0.5
+        return bool(is_clear and (strangers - rounds).mean() > 2 * (across - within).mean())
 
 
 def _groups_otherwise(values: np.ndarray, index: np.ndarray) -> bool:
