@@ -199,8 +199,8 @@ def with_tags(case, collection, folder, draw, mode):
             zip(stored["name"].tolist(), stored["image"], strict=True)
         )
     with open(table := folder / "tags.csv", "w", newline="") as file:
-        lines = ((row["image"], row["tags"]) for row in rows if row["split"] != "test")
-        csv.writer(file).writerows([("image", "tags"), *lines])
+        lines = ((r["image"], r["tags"] * (r["split"] != "test"), r["split"]) for r in rows)
+        csv.writer(file).writerows([("image", "tags", "split"), *lines])
     add(
         collection, folder / "photos", [r["image"] for r in rows], table, draw, caption_column=False
     )
@@ -215,7 +215,7 @@ def with_tags(case, collection, folder, draw, mode):
         n_given = np.array([sum(w in its for its in suggested.values()) for w in words])
         precision = np.mean(n_right / np.maximum(n_given, 1))
         recall = np.mean(n_right / [len(queries[word]) for word in words])
-        return mean_precision(collection, queries, test, mode=mode), 2 / (
+        return mean_precision(collection, queries, test, mode=mode, where={"split": "test"}), 2 / (
             1 / precision + 1 / recall
         )
 

@@ -27,7 +27,7 @@ SHOWN = 5
 @folder
 @click.option("--labels", metavar="COLUMN", help="Also learn from this column of classes or tags.")
 @click.option("--separator", metavar="TEXT", help="What stands between the tags of one value.")
-@click.option("--model", metavar="NAME", help="As for 'xmodal fit'. By default validation chooses.")
+@click.option("--model", metavar="NAME", help="Such as mdll or semantic. Default: by validation.")
 @filters("--where", "Learn only from these photos.")
 @filters("--test", "Hold out these photos. Default: split=test if there are any, or else a fifth.")
 @click.option("--suspects", type=options.OUTPUT, help="Write all captions that look wrong, as CSV.")

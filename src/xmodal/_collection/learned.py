@@ -4,6 +4,9 @@ import textwrap
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
+#: With fewer training photos than this, even a real gain is often within chance.
+FEW = 300
+
 
 class Suspect(NamedTuple):
     """A caption that looks wrong: `beaten_by` is the share of photos that fit it better."""
@@ -17,7 +20,7 @@ class Suspect(NamedTuple):
 class Check:
     """One kind of query, scored from 0 to 1 before learning and with the new model.
 
-    `outcome` is "better" or "worse" if the difference is clear, and otherwise "the same".
+    `outcome` is "better" or "worse" if the difference is clear, and otherwise "within chance".
     """
 
     name: str
@@ -67,12 +70,12 @@ class Learned:
             f"Learned from {self.n_train:,} photos{method}, and checked on {self.n_held_out:,} "
             f"others ({self.held_out})."
         )
-        lines = [textwrap.fill(text, 100) for text in (opening, *self.notes)]
+        lines = [textwrap.fill(text, 100) for text in (self._conclusion(), opening, *self.notes)]
         if self.checks:
             width = max(len(check.name) for check in self.checks)
-            lines += ["", f"{'Checked':{width}}  Number  Before  After"]
+            lines += ["", f"{'Checked':{width}}  Queries  Before  After"]
             lines += [
-                f"{c.name:{width}}  {c.n:6,}  {c.before:6.2f}  {c.after:5.2f}  {c.outcome}"
+                f"{c.name:{width}}  {c.n:7,}  {c.before:6.2f}  {c.after:5.2f}  {c.outcome}"
                 for c in self.checks
             ]
             lines += ["A score is 1 if the right photos always come first.", ""]
@@ -81,11 +84,12 @@ class Learned:
                 f"Mean recall (mR) of whole captions: {100 * self.before:.1f} before, "
                 f"{100 * self.candidate:.1f} with the new model."
             )
-        return "\n".join([*lines, self._conclusion()])
+        return "\n".join(lines).rstrip()
 
     def _conclusion(self) -> str:
         if self.kept:
             return "Search now uses the new model."
         if worse := [check.name.lower() for check in self.checks if check.outcome == "worse"]:
             return f"The new model is worse on {worse[0]}, so nothing changed."
-        return "The new model is no better, or within chance, so nothing changed."
+        few = " With more captioned or labelled photos a gain may show." * (self.n_train < FEW)
+        return f"The new model is no better, or within chance, so nothing changed.{few}"

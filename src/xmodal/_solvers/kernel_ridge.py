@@ -20,8 +20,8 @@ from xmodal._solvers.fading import Fade
 ITEM_SHARPNESS, TEXT_SHARPNESS = 0.75, 2.0
 #: The ridges. A text's is divided by the number of items that it describes.
 ITEM_RIDGE, TEXT_RIDGE = 0.4, 0.7
-#: The ridge of an item with no text. It counts as a wrong answer to every text, though it may be a
-#: right one. The more there are, the nearer the other items' ridge comes to this.
+#: An item with no text counts as a wrong answer to every text, though it may be a right one. Where
+#: such items are as many as the others, all have this ridge. Where they are few, they hardly count.
 BACKGROUND_RIDGE = 4.0
 #: A text's row of Y is divided by this power of that number, or rare tags would hardly count.
 RARITY = 0.35
@@ -37,8 +37,9 @@ def fit_kernel_ridge(
     """
     counts = np.maximum(links.sum(axis=1), 1).astype(np.float32)
     n_described, n_items = links.shape[1], len(items.bank)
-    ridges = np.full(n_items, BACKGROUND_RIDGE, np.float32)
-    ridges[:n_described] = np.interp(n_items / n_described, (1, 2), (ITEM_RIDGE, BACKGROUND_RIDGE))
+    weight = float(np.clip(n_items / n_described - 1, 0.01, 1)) ** 2
+    ridges = np.full(n_items, BACKGROUND_RIDGE / weight, np.float32)
+    ridges[:n_described] = max(ITEM_RIDGE, weight * BACKGROUND_RIDGE)
     targets = np.zeros((n_items, len(counts)), np.float32)
     targets[:n_described] = links.T.astype(np.float32).toarray()
     targets -= (1 / ridges) @ targets / np.sum(1 / ridges)

@@ -184,7 +184,7 @@ def is_better(name: str, after: np.ndarray, before: np.ndarray) -> bool:
 def compared(after: Scores, before: Scores) -> list[Check]:
     checks = []
     for name, new in after.items():
-        old, outcome = before[name], "the same"
+        old, outcome = before[name], "within chance"
         if is_worse(new, old):
             outcome = "worse"
         elif is_better(name, new, old):
