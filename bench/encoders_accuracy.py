@@ -105,6 +105,11 @@ class Vectors:
         return np.array([self.store[key] for key in keys])
 
 
+def cosines_of(texts, images):
+    """Rounded, so that equal captions tie however BLAS sums their rows."""
+    return np.round(texts.astype(float) @ images.T, 9)
+
+
 def average_precisions(scores, relevant):
     return 100 * np.array([*map(average_precision_score, relevant, scores)])
 
@@ -131,8 +136,8 @@ def precision_rows(title, full, rounded, sets):
     for photos in sets:
         exact, near = full.images(photos.paths), rounded.images(photos.paths)
         texts, captions = full.texts(photos.texts), rounded.captions(photos.texts)
-        before = figures(photos, texts @ exact.T)
-        changes = [figures(photos, each @ near.T) - before for each in (texts, captions)]
+        before = figures(photos, cosines_of(texts, exact))
+        changes = [figures(photos, cosines_of(each, near)) - before for each in (texts, captions)]
         cosines = [np.sum(a * b, axis=1).min() for a, b in ((exact, near), (texts, captions))]
         row = [title, f"{photos.title} ({len(exact)})", mean_and_error(before)]
         row += [mean_and_error(each, "+") for each in changes]
