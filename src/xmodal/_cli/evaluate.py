@@ -109,7 +109,7 @@ def evaluate(
 def _require_held_out(model: Any, path: Path, settings: dict, part: str, queries: Any) -> None:
     """Refuse rows that the model was fitted on, or of which that cannot be told."""
     from xmodal._core.work import Work
-    from xmodal.datasets._infer.names import split_name
+    from xmodal.datasets._names import split_name
 
     earlier, known = source.remembered(model, path), source.training_rows(model)
     advice = "Pass --allow-leak to score them anyway."

@@ -18,7 +18,7 @@ from xmodal._tables.matching import first_rows
 from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.arrays import Array, listing
-from xmodal.datasets._infer.names import side_of
+from xmodal.datasets._names import side_of
 from xmodal.datasets._request import Request
 
 _HOW_TO_SPLIT = "Keep each item whole, as split=0.25 does, or pass allow_leak=True."

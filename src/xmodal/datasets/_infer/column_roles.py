@@ -7,7 +7,7 @@ import numpy as np
 
 from xmodal._tables.sniffing import DRESSED_NUMBER
 from xmodal.datasets._formats.table import Table
-from xmodal.datasets._infer.names import column_role, holds_labels
+from xmodal.datasets._names import column_role, holds_labels
 from xmodal.datasets._request import Request
 
 _VECTOR = re.compile(r"(tensor\(|array\()?\[+\s*-?\d+\.\d*(e[-+]\d+)?[\s,]+-?\d")

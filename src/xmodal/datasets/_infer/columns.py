@@ -10,8 +10,8 @@ from xmodal._tables.text import bare_name
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.table import Table
 from xmodal.datasets._infer.column_roles import column_roles, doubt_about, holds_vectors
-from xmodal.datasets._infer.names import SEPARATORS, column_role, holds_labels, role_named
 from xmodal.datasets._infer.variables import Variable, variables_of
+from xmodal.datasets._names import SEPARATORS, column_role, holds_labels, role_named
 from xmodal.datasets._request import Request
 
 _DUMMY = re.compile(r"(labels?|class|category)_\D.*", re.I)

@@ -8,7 +8,7 @@ from xmodal._tables.numeric import Dialect, cells_of, first_lines, headings
 from xmodal._tables.sniffing import is_header, sniff
 from xmodal._tables.text import suffix_of
 from xmodal.datasets._formats.contents import Contents
-from xmodal.datasets._infer.names import column_role, holds_labels
+from xmodal.datasets._names import column_role, holds_labels
 from xmodal.datasets._request import Request
 
 _CLASS_IDS = re.compile(r'[\s"]*(0|[1-9]\d{0,8})([\s,;|"]+(0|[1-9]\d{0,8}))*[\s,;"]*')

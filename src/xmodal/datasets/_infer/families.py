@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from xmodal.datasets._formats.arrays import listing
 from xmodal.datasets._formats.contents import Contents
-from xmodal.datasets._infer.names import role_named, role_of, split_name
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._layout import PARTS
+from xmodal.datasets._names import role_named, role_of, split_name
 from xmodal.datasets._request import parse_source
 
 HOW_TO_NAME = "Name them, as in views=['A', 'B'], labels='C' (or labels=False), or give a layout."

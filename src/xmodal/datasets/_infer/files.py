@@ -15,9 +15,9 @@ from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.table import Table
 from xmodal.datasets._infer.columns import TableVariables
 from xmodal.datasets._infer.dialect import with_header
-from xmodal.datasets._infer.names import SEPARATORS, column_role, role_named, role_of, split_name
 from xmodal.datasets._infer.sources import data_files
 from xmodal.datasets._infer.variables import Variable, variables_of
+from xmodal.datasets._names import SEPARATORS, column_role, role_named, role_of, split_name
 from xmodal.datasets._request import Request
 
 

@@ -11,11 +11,11 @@ from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._infer.families import Family, with_role
 from xmodal.datasets._infer.label_text import infer_label_names, infer_label_text
 from xmodal.datasets._infer.links import infer_link, infer_repeats, possible_starts
-from xmodal.datasets._infer.names import role_of
 from xmodal.datasets._infer.pairing import Match, infer_matches, with_ids
 from xmodal.datasets._infer.selection import Selection, select
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._layout import Entry, PartLayout, written
+from xmodal.datasets._names import role_of
 from xmodal.datasets._request import Request
 
 _HOW_TO_LINK = (

@@ -10,8 +10,8 @@ from xmodal._core.on_disk import OnDisk, as_matrix
 from xmodal._core.rows import block_rows, dense
 from xmodal._tables.matching import first_rows, look_up
 from xmodal.datasets._formats.arrays import listing
-from xmodal.datasets._infer.names import USUAL_CAPTIONS, role_of, side_of
 from xmodal.datasets._infer.variables import Variable
+from xmodal.datasets._names import USUAL_CAPTIONS, role_of, side_of
 from xmodal.datasets._request import Request
 
 #: Of a larger view on disk, only so many values at each end are compared with their copies.

@@ -9,9 +9,9 @@ import numpy as np
 
 from xmodal._tables.matching import best_numbered, n_shared, numbered, places_of, without_folders
 from xmodal.datasets._formats.arrays import Array, listing
-from xmodal.datasets._infer.names import role_named, side_of
 from xmodal.datasets._infer.variables import NAMINGS, Variable
 from xmodal.datasets._keys import matched_rows
+from xmodal.datasets._names import role_named, side_of
 from xmodal.datasets._request import Request
 
 _ID_WORDS = re.compile(r"([-_./ ]*(u?ids?|key|(file)?names?|files?|paths?|url|list))+$", re.I)

@@ -11,9 +11,9 @@ from xmodal._core.labels import encode_labels
 from xmodal._core.on_disk import OnDisk, turn
 from xmodal.datasets._formats.arrays import listing
 from xmodal.datasets._infer.families import HOW_TO_NAME, Family, gather, view_name, with_role
-from xmodal.datasets._infer.names import role_named, split_name
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._labels import label_values
+from xmodal.datasets._names import role_named, split_name
 
 #: How many rows of a matrix on disk are looked at.
 _SAMPLE = 1000

@@ -18,8 +18,8 @@ from xmodal.datasets._infer.families import (
     view_name,
     with_role,
 )
-from xmodal.datasets._infer.names import USUAL_CAPTIONS, role_of, side_of
 from xmodal.datasets._infer.variables import Variable
+from xmodal.datasets._names import USUAL_CAPTIONS, role_of, side_of
 from xmodal.datasets._request import Request
 
 #: A longer middle axis holds tokens or lines of pixels, not captions.

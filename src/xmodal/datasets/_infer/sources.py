@@ -10,7 +10,7 @@ from xmodal._tables.typed import JSON_LINES, PARQUET, SPREADSHEET
 from xmodal.datasets._formats.arrays import listing, visible
 from xmodal.datasets._formats.contents import Contents, is_readable
 from xmodal.datasets._formats.pieces import Piece, form, piece_of, pieces
-from xmodal.datasets._infer.names import role_of
+from xmodal.datasets._names import role_of
 
 #: Beside other data, these are more often what it was made from.
 _RAW = (".mtx", ".arff", *COMPRESSED, *JSON_LINES, *SPREADSHEET)

@@ -8,8 +8,8 @@ from typing import Any, Self
 from xmodal.datasets._formats.arrays import Array
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.table import Table
-from xmodal.datasets._infer.names import role_of, split_name
 from xmodal.datasets._layout import Names
+from xmodal.datasets._names import role_of, split_name
 
 #: What may name rows, from the surest: the source of ids=; a column or variable named as ids; any
 #: other column of distinct text; an unnamed index, as pandas and R write; one that is not written.

@@ -12,8 +12,8 @@ from xmodal._tables.names import part_named
 from xmodal.datasets._formats.arrays import Array, listing, visible
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import read_pixels
-from xmodal.datasets._infer.names import split_name
 from xmodal.datasets._known.cufs import PAIRING_KEYS, official_split
+from xmodal.datasets._names import split_name
 from xmodal.datasets._request import Request
 
 _SINGULAR = {"photos": "photo", "sketches": "sketch"}
