@@ -75,13 +75,15 @@ class Race:
             points = []
             for build in builds:
                 for depth in DEPTHS[:1] if "HNSW" in peer else DEPTHS:
-                    self._climb(peer, build, depth, points)
+                    if self._climb(peer, build, depth, points):
+                        break
                 self.index.cache_clear()
             path.write_text(json.dumps(points))
 
     def _climb(self, peer, build, depth, points):
+        """Add points for a depth. Returns whether it is enough for the highest recall."""
         before = 0
-        for probes in [probes for probes in PROBES if probes * 40 >= depth]:
+        for probes in [probes for probes in PROBES if probes * 10 >= depth or depth <= 100]:
             search, start = self.index(peer, build)(probes, depth)[1], time.process_time()
             found = search(self.queries[:N_TUNING])
             batch, recall = (time.process_time() - start) / N_TUNING, self.recalls(found).mean()
@@ -89,9 +91,10 @@ class Race:
             points.append(
                 {"build": build, "effort": [probes, depth], "recall": recall, "batch": batch}
             )
-            if recall > 0.996 or batch > 0.006 or (beaten and recall - before < 0.01):
-                return
+            if recall > 0.995 or batch > 0.005 or recall - before < (0.01 if beaten else 0.0004):
+                return recall > 0.995
             before = recall
+        return False
 
     def race(self):
         """In rounds, each of which gives all the entries a share of the queries."""
@@ -105,7 +108,7 @@ class Race:
             some = slice(turn, None, ROUNDS)
             for result in results:
                 one, many = self.index(result["peer"], result["build"])(*result["effort"])
-                timed = self._timed(one, many, self.queries[some])
+                timed = self._timed(one, many, self.queries[some].copy())
                 for name, value in zip(("alone", "batch", "found"), timed, strict=True):
                     result.setdefault(f"{name}s", []).append(value)
         order = np.argsort(np.argsort(np.arange(len(self.queries)) % ROUNDS, kind="stable"))

@@ -46,7 +46,7 @@ def scann_index(path, gallery, sample, leaves, block, soar=None):
         builder = scann.builder(gallery, K, "dot_product").set_n_training_threads(1)
         builder.tree(leaves, 100, spherical=True, quantize_centroids=True, soar_lambda=soar)
         builder.score_ah(block, anisotropic_quantization_threshold=0.2, training_sample_size=40_000)
-        built = builder.reorder(100, scann.scann_builder.ReorderType.BFLOAT16).build()
+        built = builder.reorder(100).build()
         path.mkdir()
         built.serialize(str(path))
     index = scann.load_searcher(str(path))
@@ -98,7 +98,7 @@ PEERS = {
             "IVF2048,PQ256x4fsr,Refine(SQfp16)",
             "IVF1024,PQ128x4fsr,Refine(SQfp16)",
         ),
-        "ScaNN": scann_builds((2000, 2, 0), (2000, 2, 1), (1000, 4, 1)),
+        "ScaNN": scann_builds((2000, 2, 0)),
         "LoRANN": lorann_builds((1024, 256, 4, 0), (1024, 384, 8, 0), (512, 512, 4, 1)),
         "faiss HNSW": faiss_builds("HNSW32,SQfp16"),
     },
@@ -108,6 +108,5 @@ PEERS = {
         ),
         "ScaNN": scann_builds((2000, 2, 0)),
         "LoRANN": lorann_builds((2048, 128, 8, 0)),
-        "faiss HNSW": faiss_builds("HNSW16,SQfp16"),
     },
 }

@@ -1,6 +1,7 @@
 """Removing and updating, in every kind of index, against a plain list of items."""
 
 import pickle
+from copy import copy
 
 import numpy as np
 import pytest
@@ -55,12 +56,12 @@ def test_any_changes_equal_a_list_of_items(options, metric, monkeypatch):
         if step in (3, 9):
             index = xm.Index.open(options["path"]) if options["path"] else index
         ids, gallery = ids_of([*items]), np.array([*items.values()])
-        for copy in [index] if step % 4 else [index, pickle.loads(pickle.dumps(index))]:
-            assert (len(copy), copy.ids.tolist()) == (len(ids), ids.tolist())
+        for one in [index] if step % 4 else [index, pickle.loads(pickle.dumps(index))]:
+            assert (len(one), one.ids.tolist()) == (len(ids), ids.tolist())
             for n_queries, share in ((8, 1), (1, 1), (8, 0.5), (2, 0.04)):
                 queries = tying_rows(n_queries, metric, random)
                 among = random.random(len(ids)) < share
-                found = copy.search(queries, 7, among=None if share == 1 else among)
+                found = one.search(queries, 7, among=None if share == 1 else among)
                 scores, places = reference.top_k(queries, gallery[among], metric, 7)
                 np.testing.assert_array_equal(found[1], ids[among][places])
                 np.testing.assert_allclose(found[0], scores, rtol=1e-6)
@@ -69,8 +70,16 @@ def test_any_changes_equal_a_list_of_items(options, metric, monkeypatch):
 def test_the_number_of_a_removed_item_is_never_used_again(options):
     index = xm.Index(rows(6), **options).remove([5, 0, 4]).add(rows(1))
     assert index.ids.tolist() == [1, 2, 3, 6]
-    copy = pickle.loads(pickle.dumps(index.remove(6)))
-    assert copy.add(rows(2)).ids.tolist() == [1, 2, 3, 7, 8]
+    loaded = pickle.loads(pickle.dumps(index.remove(6)))
+    assert loaded.add(rows(2)).ids.tolist() == [1, 2, 3, 7, 8]
+
+
+def test_a_copy_changes_on_its_own():
+    index = xm.Index(rows(400)).remove(range(200))
+    other = copy(index)
+    index.update(rows(1), [200])
+    assert other.add(rows(1)).ids[-1] == 400
+    assert index.ids.tolist() == list(range(200, 400))
 
 
 def test_an_emptied_index_finds_nothing_and_takes_more(options):

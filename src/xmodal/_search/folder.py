@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from filelock import FileLock
 
 from xmodal._core.files import PathLike, read_archive, write_archive
 
@@ -96,6 +95,8 @@ class Folder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Wait for other writers. Afterwards, whatever was not committed is deleted."""
+        from filelock import FileLock  # which is slow to import, and searching never needs
+
         if not self.path.is_dir():
             raise FileNotFoundError(f"The index's folder {self.path} is gone.")
         with FileLock(self.path / LOCK):

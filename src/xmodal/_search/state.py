@@ -79,7 +79,8 @@ def from_file(state: State, work: Work) -> Snapshot:
     contents = contents.added(rows, ids, MEMORY)
     if numbering := state.get("numbering"):
         numbers, n_added, moved = numbering
-        contents = replace(contents, numbers=numbers, n_added=n_added, moved=moved)
+        # Copies, or an index and its `copy.copy` would append to the same memory.
+        contents = replace(contents, numbers=numbers.copy(), n_added=n_added, moved=moved.copy())
         _check_numbers(contents)
     else:
         spaces.check_gallery(rows)
