@@ -169,9 +169,11 @@ def joined(parts: Sequence[Scores]) -> Scores:
     return {name: np.concatenate([part[name] for part in parts if name in part]) for name in names}
 
 
-def is_worse(after: np.ndarray, before: np.ndarray, errors: float = CLEAR) -> bool:
+def is_worse(name: str, after: np.ndarray, before: np.ndarray, errors: float = CLEAR) -> bool:
+    """Whole captions of unseen subjects are rarely typed, so only a large loss counts for them."""
+    least = LARGE_LOSS if name == NEW_CAPTIONS else SMALL_LOSS
     large = len(after) >= MIN_GROUPS and np.mean(before - after) > LARGE_LOSS
-    return bool(large or beats(before, after, errors, SMALL_LOSS))
+    return bool(large or beats(before, after, errors, least))
 
 
 def is_better(name: str, after: np.ndarray, before: np.ndarray) -> bool:
@@ -185,7 +187,7 @@ def compared(after: Scores, before: Scores) -> list[Check]:
     checks = []
     for name, new in after.items():
         old, outcome = before[name], "within chance"
-        if is_worse(new, old):
+        if is_worse(name, new, old):
             outcome = "worse"
         elif is_better(name, new, old):
             outcome = "better"

@@ -155,7 +155,7 @@ class Trial:
         """The mean gain of the checks. If any is likely worse, the greatest loss instead."""
         before, after = self.untrained, self.scores(setting)
         gains = {name: float(np.mean(after[name] - before[name])) for name in after}
-        losses = [gains[n] for n in after if checks.is_worse(after[n], before[n], LIKELY)]
+        losses = [gains[n] for n in after if checks.is_worse(n, after[n], before[n], LIKELY)]
         return min(losses) if losses else float(np.mean([*gains.values()] or [0]))
 
     def best(self) -> tuple[Setting, float]:
