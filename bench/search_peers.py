@@ -107,6 +107,5 @@ PEERS = {
             "IVF2048,PQ128x4fs,Refine(SQfp16)", "IVF2048,PQ128x4fsr,Refine(SQfp16)"
         ),
         "ScaNN": scann_builds((2000, 2, 0)),
-        "LoRANN": lorann_builds((2048, 128, 8, 0)),
     },
 }
