@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from xmodal._storage import load as load
     from xmodal._storage import save as save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names are imported on first use, so that the command line starts without scikit-learn or Numba.
 _MODULES = ("baselines", "datasets", "encoders", "metrics", "plot")
