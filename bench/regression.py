@@ -110,7 +110,7 @@ def main():
     processor = processor.format_map({"family": 0, "model": 0} | get_cpu_info())
     saved = json.loads(BASELINE.read_text()) if BASELINE.exists() else {}
     reference, cases = calibration(), workloads()
-    if not save and processor not in saved:
+    if not save and cases.keys() - saved.get(processor, {}).keys():
         raise SystemExit(f"No baseline for {processor}: run `make bench-baseline` before a change.")
 
     with threadpool_limits(1):
@@ -123,15 +123,12 @@ def main():
             return
         rows = []
         for name, case in cases.items():
-            if name not in saved[processor]:
-                rows.append([name, None, None, None, "NO BASELINE"])
-                continue
             before, now = saved[processor][name], ratio(case, reference)
             if now > ALLOWED * before:  # a real slowdown shows twice
                 now = min(now, ratio(case, reference))
             rows.append([name, before, now, now / before, "SLOWER" * (now > ALLOWED * before)])
     print(tabulate(rows, ["Workload", "Baseline", "Now", "Change", ""], floatfmt=".2f"))
-    raise SystemExit(any(row[-1] == "SLOWER" for row in rows))
+    raise SystemExit(any(row[-1] for row in rows))
 
 
 if __name__ == "__main__":

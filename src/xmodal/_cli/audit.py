@@ -84,8 +84,10 @@ def audit(
         settings.set_checked(model, models.parse_params(params))
     dataset = data.read(paths[-1], reading, model if saved else None)
     part, pairs = data.part_of(dataset, part)
+    assert pairs.views is not None
     rows = np.flatnonzero(complete([Rows(view, "A view") for view in pairs.views.arrays]))
     pairs = data.complete_pairs(pairs)
+    assert pairs.views is not None
     note(f"Auditing {len(pairs):,} pairs ({part})")
 
     columns: dict[str, Any] = {"row": rows.tolist(), "id": data.ids_of(pairs)}

@@ -121,9 +121,7 @@ def search(
     known = {}
     if capabilities_of(model).labelled_gallery and searched is not asked:
         known = {"labels": data.labels_of(searched, target)}
-    settings: dict[str, Any] = {"target_recall": target_recall} if target_recall else {}
-    if approximate or target_recall:
-        settings["queries"] = _sample(model, queries.features, source)
+    settings = _index_settings(model, queries.features, source, approximate, target_recall)
     embeddings = model.transform(items.features, target, **known)
     index = xm.Index(embeddings, model.metric, n_threads=threads, **settings)
     scores, places = index.search(embedded, k)
@@ -138,12 +136,17 @@ def search(
         _show(results())
 
 
-def _sample(model: "Model", features: Any, view: str) -> Any:
-    """Embeddings of queries at even steps through all, whichever of them were chosen."""
+def _index_settings(
+    model: "Model", features: Any, view: str, approximate: bool, target_recall: float | None
+) -> dict[str, Any]:
+    """An approximate index is built for a sample of all the queries, whichever were chosen."""
     from xmodal._search.inputs import MOST_SAMPLE
 
+    if not (approximate or target_recall):
+        return {}
     views = xm.Views({view: features})
-    return model.transform(views[:: -(-len(views) // MOST_SAMPLE)][view], view=view)
+    sample = model.transform(views[:: -(-len(views) // MOST_SAMPLE)][view], view=view)
+    return {"queries": sample} | ({"target_recall": target_recall} if target_recall else {})
 
 
 def _write(output: Path, results: Iterator[dict[str, Any]]) -> None:

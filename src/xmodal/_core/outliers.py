@@ -14,6 +14,7 @@ from scipy import sparse
 
 from xmodal._core.blocks import reduce_partitions
 from xmodal._core.labels import Labels
+from xmodal._core.memory import require_memory
 from xmodal._core.rows import BLOCK_VALUES, Matrix, Rows, dense
 from xmodal._core.work import Work
 
@@ -25,6 +26,8 @@ SAMPLE_ROWS = 128
 FACTOR = 20
 #: Outliers would raise the view's variance by more than this factor.
 INFLATION = 1.5
+#: What a survey and its sorting hold for each row.
+SURVEY_BYTES = 48
 #: Among batches: the rows that fix the scale, and the distances that are kept to judge others by.
 SETTLED_ROWS, KEPT_SQUARES = 32, 2048
 
@@ -120,6 +123,8 @@ def outliers(view: Rows, work: Work, variances: np.ndarray | None = None) -> np.
 
 def survey(rows: Rows, scale: RobustScale, work: Work) -> tuple[np.ndarray, np.ndarray]:
     """Each row's squared distance, and whether it holds one value throughout."""
+
+    require_memory(SURVEY_BYTES * len(rows), f"Checking {len(rows):,} rows", "Use fewer rows.")
 
     def partition(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
         def measure(block: Matrix) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from xmodal._models.linear import warn_fewer_components
 from xmodal._solvers.lasso import solve_lasso
 from xmodal._solvers.linalg import project
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
-from xmodal._solvers.mpdl.fit import Solution, fit
+from xmodal._solvers.mpdl.fit import Solution, check_memory, fit
 from xmodal._solvers.mpdl.settings import read_groups, read_settings
 from xmodal._solvers.mpdl.whitening import normalize
 
@@ -245,6 +246,12 @@ class MPDL(Model):
             raise ValueError(f'keep={self.keep} needs a pace, such as "agreement", not pace=None.')
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise ValueError(f"checkpoint must be the path of a folder, not {self.checkpoint!r}.")
+
+    def _screened(self, views: Sequence[Rows]) -> list[Rows]:
+        """Looking for outliers reads every row, so a fit that is surely too large stops first."""
+        if all(view.present is None for view in views):
+            check_memory(views, self.n_components or 1)
+        return super()._screened(views)
 
     def _embed(self, rows: Rows, position: int) -> Any:
         mean, weights = self._means_[position], self._weights_[position]

@@ -177,9 +177,7 @@ def read_examples(
         known = {n: its for n, its in described.item_tags.items() if described.key_of[n] in train}
         blocks += [phrases.mean_vectors(db, tag_names, known)] if tag_names else []
     else:
-        for found, key in zip(words, keys, strict=True):
-            for _, text in described.captions.get(key, ()):
-                found |= phrases.phrases_of(text or "", ENGLISH_STOP_WORDS)
+        words = [_phrases_about(described, key) for key in keys]
         typed = list(map(phrases.as_query, tag_names))
         taken = {text.lower() for text in typed}
         common = [text for text in phrases.common_phrases(words[:n_train]) if text not in taken]
@@ -200,6 +198,12 @@ def read_examples(
         sparse.csr_array(sparse.vstack(tables)),
         *np.split(np.arange(n_photos), [n_train, len(keys), n_photos - len(undescribed) // 3]),
     )
+
+
+def _phrases_about(described: Described, key: bytes) -> set[str]:
+    """The words and pairs of words in a photo's captions."""
+    texts = (text or "" for _, text in described.captions.get(key, ()))
+    return {phrase for text in texts for phrase in phrases.phrases_of(text, ENGLISH_STOP_WORDS)}
 
 
 def _table(

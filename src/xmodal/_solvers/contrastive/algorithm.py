@@ -53,24 +53,7 @@ def fit(pairs: Pairs, settings: ContrastiveSettings, aligned: bool, work: Work) 
     history: list[dict[str, Any]] = []
     divided = make_folds(pairs.groups, settings.seed)
     if folds := [FoldTrainer(pairs, fold, settings, aligned, work) for fold in divided]:
-        tuner = Tuner(folds, settings, aligned)
-        choice = tuner.blend(tuner.ridge(choice))
-        for _ in range(RESTARTS):
-            choice = tuner.share_to_keep(choice)
-            if choice.keep == 1:
-                break
-            for fold in folds:
-                fold.trainer.restart(choice)
-            choice = tuner.blend(tuner.ridge(choice))
-        choice, history = tuner.epochs(choice, work)
-        choice = tuner.blend(choice)
-        unseen = None
-        if aligned and choice.blend and pairs.labels is not None:
-            for part in label_folds(pairs.groups, pairs.labels, settings.seed)[:1]:
-                unseen = FoldTrainer(pairs, part, settings, aligned, work)
-                choice = _harmless(unseen, choice)
-        choice = tuner.hubs(choice, unseen)
-        choice = choice if choice.blend else replace(choice, epochs=0)
+        choice, history = _validated(choice, folds, pairs, settings, aligned, work)
         for entry in history:
             entry["n_selected"] = round(entry["n_selected"] * len(pairs))
     for fold in folds:
@@ -84,6 +67,35 @@ def fit(pairs: Pairs, settings: ContrastiveSettings, aligned: bool, work: Work) 
     hubs = trainer.hubs(choice.blend, settings.bank_size) if choice.hubs else None
     fades = trainer.fades() if aligned and (choice.blend or hubs) else []
     return Fitted(choice, trainer.towers, hubs, trainer.selected, history, fades)
+
+
+def _validated(
+    choice: Hyperparameters,
+    folds: list[FoldTrainer],
+    pairs: Pairs,
+    settings: ContrastiveSettings,
+    aligned: bool,
+    work: Work,
+) -> tuple[Hyperparameters, list[dict[str, Any]]]:
+    """Each hyperparameter in turn, as the folds choose it, and the history of their epochs."""
+    tuner = Tuner(folds, settings, aligned)
+    choice = tuner.blend(tuner.ridge(choice))
+    for _ in range(RESTARTS):
+        choice = tuner.share_to_keep(choice)
+        if choice.keep == 1:
+            break
+        for fold in folds:
+            fold.trainer.restart(choice)
+        choice = tuner.blend(tuner.ridge(choice))
+    choice, history = tuner.epochs(choice, work)
+    choice = tuner.blend(choice)
+    unseen = None
+    if aligned and choice.blend and pairs.labels is not None:
+        for part in label_folds(pairs.groups, pairs.labels, settings.seed)[:1]:
+            unseen = FoldTrainer(pairs, part, settings, aligned, work)
+            choice = _harmless(unseen, choice)
+    choice = tuner.hubs(choice, unseen)
+    return choice if choice.blend else replace(choice, epochs=0), history
 
 
 def _repeat(trainer: Trainer, choice: Hyperparameters) -> None:

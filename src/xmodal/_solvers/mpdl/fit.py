@@ -99,7 +99,7 @@ def _stages(
 
 def _stage(raw: TrainingPairs, checkpoint: Checkpoint) -> Solution:
     settings, work = raw.settings, raw.work
-    _check_memory(raw, settings.n_components or 1)
+    check_memory(raw.views, settings.n_components or 1)
     choice = replace(choose(raw), tie=choose_tie(raw.views, settings))
     if settings.keep == "auto":
         settings = replace(settings, keep=choice.matched)
@@ -118,7 +118,7 @@ def _stage(raw: TrainingPairs, checkpoint: Checkpoint) -> Solution:
     usual = 2 * DEFAULT_ATOMS if choice.tie else DEFAULT_ATOMS
     wanted = settings.n_components or min(usual, sorted(ranks)[-2])
     n_atoms = min(wanted, sum(ranks), pairs.n_rows - 1)
-    _check_memory(pairs, n_atoms)
+    check_memory(pairs.views, n_atoms, _code_type(pairs, n_atoms).itemsize)
     dictionaries = first_dictionaries(pairs, summary, spaces, n_atoms)
     sizes = _group(pairs, spaces, n_atoms)
     progress = checkpoint.restore(pairs, spaces, sizes)
@@ -192,17 +192,18 @@ def _code_type(pairs: TrainingPairs, n_atoms: int) -> np.dtype:
     return np.dtype(np.float64 if double and small else np.float32)
 
 
-def _check_memory(pairs: TrainingPairs, n_atoms: int) -> None:
-    views, n_rows = pairs.views, pairs.n_rows
+def check_memory(views: Sequence[Rows], n_atoms: int, itemsize: int = 4) -> None:
+    """Refuse a fit in this process whose codes and whitened rows cannot be held."""
+    if any(view.distributed for view in views):
+        return
+    n_rows = len(views[0])
     n_atoms = min(n_atoms, n_rows, sum(view.shape[1] for view in views))
-    if not pairs.distributed:
-        held = sum(held_width(n_rows, view.shape[1], n_atoms) for view in views)
-        values = n_rows * (CODE_COPIES * len(views) * n_atoms + held)
-        require_memory(
-            values * _code_type(pairs, n_atoms).itemsize,
-            f"MPDL on {n_rows:,} pairs",
-            "Use fewer pairs or components, or pass Dask arrays.",
-        )
+    held = sum(held_width(n_rows, view.shape[1], n_atoms) for view in views)
+    require_memory(
+        n_rows * (CODE_COPIES * len(views) * n_atoms + held) * itemsize,
+        f"MPDL on {n_rows:,} pairs",
+        "Use fewer pairs or components, or pass Dask arrays.",
+    )
 
 
 def _solution(
