@@ -53,6 +53,7 @@ def test_demo_beats_chance_without_the_extras(xmodal, monkeypatch):
 def test_every_model_has_a_name():
     classes = {type(models.new_model(name)[1]).__name__ for name in models.NAMES}
     assert classes == set(_registry.CLASSES) - {
+        "Adapter",
         "Index",
         "KernelMap",
         "ViewPipeline",

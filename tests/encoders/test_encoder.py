@@ -168,7 +168,7 @@ def test_from_raw_files_to_a_fitted_model(xmodal, photos, tmp_path):
     assert [colours[int(name[:-4]) % 3] for name in data.test.ids] == data.test.labels.tolist()
     for model in "mdll", "mpdl -p n_components=8":
         said = xmodal(f"fit f.npz --model {model} -o model.xmodal").stderr
-        assert said.count("Warning") == 1 and "left out" in said  # the photo with no caption
+        assert "Warning" not in said and "left out: 1 of" in said  # the photo with no caption
         report = xm.evaluate(xm.load("model.xmodal"), data.test.views, data.test.labels)
         assert report["image", "text"].map > 0.8
     assert "mR" in xmodal("evaluate model.xmodal f.npz").stdout

@@ -276,7 +276,7 @@ def test_every_form_of_labels_gives_one_model(name):
 @supervised_models
 def test_rows_with_no_label_are_left_out_and_counted(name):
     views = [np.r_[IMAGE[:10] + 5, IMAGE], np.r_[TEXT[10:20] * 3, TEXT]]
-    model = new(name).fit(views, np.r_[np.zeros((10, 4)), ONE_HOT])
+    model = new(name, pair_weight=0).fit(views, np.r_[np.zeros((10, 4)), ONE_HOT])
     assert model.n_unlabelled_ == 10
     assert_allclose(scores(model, VIEWS), scores(fitted(name), VIEWS), atol=1e-6)
 

@@ -59,11 +59,14 @@ def test_steps_get_the_labels_and_cannot_change_the_input():
 
 def test_a_supervised_models_transformers_ignore_unlabelled_rows():
     steps = {"image": xm.KernelMap(n_components=20, scaling="standard"), "text": SelectKBest(k=4)}
-    pipeline, y = xm.ViewPipeline(steps, xm.MDLL()), LABELS.argmax(axis=1).tolist()
+    pipeline, y = xm.ViewPipeline(steps, xm.MDLL(pair_weight=0)), LABELS.argmax(axis=1).tolist()
     expected = pipeline.fit(VIEWS[20:], y[20:]).transform(VIEWS)
     found = pipeline.fit(VIEWS, [None] * 20 + y[20:]).transform(VIEWS)
     assert_allclose(found, expected, atol=1e-7)
     assert pipeline.n_unlabelled_ == 20
+    # A model that learns from unlabelled pairs still gives SelectKBest only labelled ones.
+    using = xm.ViewPipeline(steps, xm.MDLL()).fit(VIEWS, [None] * 20 + y[20:])
+    assert_allclose(*(each.transformers_["text"].scores_ for each in (using, pipeline)))
 
 
 def test_fit_parameters_reach_the_model():

@@ -112,6 +112,7 @@ class Contrastive(Model):
     """
 
     _saved = "aligned_ blend_ hubs_ selected_ n_iter_ history_ n_components_ _towers_ _hubs_"
+    _saved += " _fades_"
 
     selected_: np.ndarray
     history_: list[dict[str, Any]]

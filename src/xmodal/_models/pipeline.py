@@ -186,16 +186,16 @@ class ViewPipeline(Wrapper):
             self.transformers_[name] = step = clone(step)
             if isinstance(step, KernelMap):
                 (stored,), known = selected([rows], labels, rows.mask)
-                step._fit_labelled(stored, known)
+                # It never reads labels, so it may learn from every row that the model will.
+                step._fit_labelled(stored, None if self.capabilities.unlabelled_rows else known)
                 features[position] = self._features(rows, position)
             else:
                 features[position] = _fit_apply(step, rows, y, labels)
         return features
 
     def _partial_labels(self, labels: Labels | None) -> Labels | None:
-        """The labels, if a supervised model will leave some rows out: its transformers do too."""
-        able = self.capabilities
-        if labels is None or able.labels != "required" or able.unlabelled_rows:
+        """A supervised model's labels, if some rows lack one. Transformers learn from the rest."""
+        if labels is None or self.capabilities.labels != "required":
             return None
         return labels if (labels.index < 0).any() else None
 

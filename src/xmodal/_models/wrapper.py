@@ -1,7 +1,6 @@
 """What the models that hold another model share."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
@@ -11,7 +10,6 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from xmodal._core.contract import Capabilities, Estimator, capabilities_of, check_estimator
-from xmodal._core.labels import Labels
 from xmodal._core.params import check_choice
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views, matched
@@ -78,13 +76,11 @@ class Wrapper(Model):
         if isinstance(self.model, Model):
             self.model._check_params()
 
-    @contextmanager
-    def _fitting(self, views: Any, y: Any) -> Iterator[tuple[list[Rows], Labels | None]]:
+    def _fitting(self, views: Any, y: Any) -> Any:
         if self.prefit:
             self._check_params()
             views = _as_fitted(self.model, Views(views))
-        with super()._fitting(views, y) as validated:
-            yield validated
+        return super()._fitting(views, y)
 
     def _copy_of_model(self) -> Estimator:
         return deepcopy(self.model) if self.prefit else clone(self.model)
