@@ -58,4 +58,4 @@ def main(names, n_draws=5):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or MODELS)
+    main(sys.argv[1:] or ["CCA", "Contrastive"])

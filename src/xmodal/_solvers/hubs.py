@@ -87,7 +87,7 @@ class Hubs:
             self.limits[position],
         )
         parts = split(len(points), TILE[0])
-        nearest = work.map(lambda rows: _squared_distances(points[rows], bank).min(axis=1), parts)
+        nearest = work.map(lambda rows: _nearest(points[rows], bank, near), parts)
         offsets[low] *= np.clip((far - np.concatenate(nearest)) / (far - near), 0, 1)
         return offsets
 
@@ -120,18 +120,32 @@ class Hubs:
 
 def _limits(bank: np.ndarray, groups: np.ndarray) -> list[float]:
     """From how far some items of the bank are from the nearest of another group."""
-    distances = _squared_distances(bank[: 2 * N_PROBES], bank)
-    distances[groups[: 2 * N_PROBES, None] == groups] = np.inf
-    nearest = np.nan_to_num(distances.min(axis=1), posinf=0)
+    probes, halves = bank[: 2 * N_PROBES], _halves(bank)
+    probed = groups[: len(probes)]
+    related = np.isin(groups, probed)
+    best = np.full(len(probes), -np.inf, bank.dtype)
+    for tile in split(len(bank), TILE[1] // 2):
+        scores = bank[tile] @ probes.T
+        scores += halves[tile, None]
+        if related[tile].any():
+            scores[groups[tile, None] == probed] = -np.inf
+        np.maximum(best, scores.max(axis=0), out=best)
+    nearest = np.nan_to_num(squared_lengths(probes) - 2 * best, posinf=0)
     near, far = np.quantile(nearest, FAMILIAR_SHARES).tolist()
     return [near, max(far, near + 1e-3)]
 
 
-def _squared_distances(points: np.ndarray, bank: np.ndarray) -> np.ndarray:
-    distances = (-2 * points) @ bank.T
-    distances += squared_lengths(bank)
-    distances += squared_lengths(points)[:, None]
-    return distances
+def _nearest(points: np.ndarray, bank: np.ndarray, enough: float) -> np.ndarray:
+    """Each point's least squared distance from the bank. The search ends once it is `enough`."""
+    nearest, sought = np.full(len(points), np.inf), np.arange(len(points))
+    lengths = squared_lengths(points)
+    for tile in split(len(bank), TILE[1] // 2):
+        scores = points[sought] @ bank[tile].T
+        scores += _halves(bank[tile])
+        nearest[sought] = np.minimum(nearest[sought], lengths[sought] - 2 * scores.max(axis=1))
+        if not len(sought := sought[nearest[sought] > enough]):
+            break
+    return nearest
 
 
 def _soft_maxima(

@@ -20,7 +20,7 @@ from xmodal._core.work import Work
 from xmodal._solvers.mpdl.algorithm import Progress
 from xmodal._solvers.mpdl.pairs import Partition, PartitionInput, TrainingPairs
 from xmodal._solvers.mpdl.settings import VERSION, MPDLSettings
-from xmodal._solvers.mpdl.whitening import Space
+from xmodal._solvers.mpdl.whitening import WhitenedSpace
 
 KIND = "checkpoint"
 #: The fields saved of `Progress` and of a `Partition`. Settings go by their parameters' names.
@@ -76,7 +76,7 @@ class Checkpoint:
         return settings
 
     def restore(
-        self, pairs: TrainingPairs, spaces: list[Space], sizes: np.ndarray
+        self, pairs: TrainingPairs, spaces: list[WhitenedSpace], sizes: np.ndarray
     ) -> Progress | None:
         """Begin the next stage, and put its partitions back as they were if it was ever saved."""
         self.stage, self.due, self.written = self.stage + 1, 0.0, None
@@ -90,7 +90,7 @@ class Checkpoint:
         pairs.step(_restore_partition, self.folder, self.stage, len(progress.history), sizes)
         return progress
 
-    def save(self, pairs: TrainingPairs, spaces: list[Space], progress: Progress) -> None:
+    def save(self, pairs: TrainingPairs, spaces: list[WhitenedSpace], progress: Progress) -> None:
         """Write the state after a round, unless the last save was too recent."""
         if not self.folder or (started := time.monotonic()) < self.due:
             return
@@ -145,7 +145,7 @@ def _read(path: Path, fields: dict[str, tuple[str, ...]]) -> Any:
     return read_archive(path, KIND, finish=whole, version=VERSION)
 
 
-def _axes(spaces: list[Space]) -> np.ndarray:
+def _axes(spaces: list[WhitenedSpace]) -> np.ndarray:
     """A few numbers that change if a coordinate does, as when an eigenvector changes sign."""
     weights = [space.weights / np.linalg.norm(space.weights, axis=0) for space in spaces]
     return np.concatenate([np.cos(np.arange(len(w))) @ w for w in weights])

@@ -15,7 +15,7 @@ from xmodal._solvers.mpdl.codes import Atoms, CodeSums
 from xmodal._solvers.mpdl.pacing import losses
 from xmodal._solvers.mpdl.pairs import SAMPLE_VALUES, Partition, TrainingPairs
 from xmodal._solvers.mpdl.settings import MPDLSettings
-from xmodal._solvers.mpdl.whitening import Space
+from xmodal._solvers.mpdl.whitening import WhitenedSpace
 from xmodal._solvers.summary import Summary
 
 #: The most rows from which the first atoms are learned, and the rows in all the epochs over them.
@@ -82,7 +82,7 @@ def _propose(state: Partition, dictionaries: list[np.ndarray], count: int, work:
 
 
 def first_dictionaries(
-    pairs: TrainingPairs, summary: Summary, spaces: list[Space], n_atoms: int
+    pairs: TrainingPairs, summary: Summary, spaces: list[WhitenedSpace], n_atoms: int
 ) -> list[np.ndarray]:
     """The start that `init` asks for."""
     if pairs.settings.init == "spectral":
@@ -91,7 +91,7 @@ def first_dictionaries(
     return pairs.on_rows(pairs.sample(most), _learned_atoms, spaces, n_atoms, pairs.settings)
 
 
-def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[np.ndarray]:
+def spectral_atoms(summary: Summary, spaces: list[WhitenedSpace], n_atoms: int) -> list[np.ndarray]:
     """The directions in which the views covary most, then those in which one varies most."""
     bases = [view.axes[1] * space.gains for view, space in zip(summary.views, spaces, strict=True)]
     ends = np.cumsum([len(space.gains) for space in spaces])
@@ -113,7 +113,11 @@ def spectral_atoms(summary: Summary, spaces: list[Space], n_atoms: int) -> list[
 
 
 def _learned_atoms(
-    sample: list[Matrix], spaces: list[Space], n_atoms: int, settings: MPDLSettings, work: Work
+    sample: list[Matrix],
+    spaces: list[WhitenedSpace],
+    n_atoms: int,
+    settings: MPDLSettings,
+    work: Work,
 ) -> list[np.ndarray]:
     """A dictionary learned on each view alone, or one on the joined views and then cut up."""
     views = [space.whiten(block)[0] for space, block in zip(spaces, sample, strict=True)]

@@ -20,7 +20,13 @@ from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph, stack
 from xmodal._solvers.mpdl.pairs import Partition, PartitionInput, TrainingPairs
 from xmodal._solvers.mpdl.ridges import Choice, choose
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, MPDLSettings
-from xmodal._solvers.mpdl.whitening import Space, WhitenedRows, held_width, normalize, whiten
+from xmodal._solvers.mpdl.whitening import (
+    WhitenedRows,
+    WhitenedSpace,
+    held_width,
+    normalize,
+    whiten,
+)
 from xmodal._solvers.summary import Summary
 
 #: The groups that k-means looks for when pacing by loss.
@@ -140,7 +146,7 @@ def _ready(view: Rows) -> Rows:
     return view.held() if view.sparse else view
 
 
-def _group(pairs: TrainingPairs, spaces: list[Space], n_atoms: int) -> np.ndarray:
+def _group(pairs: TrainingPairs, spaces: list[WhitenedSpace], n_atoms: int) -> np.ndarray:
     """Whiten each partition's rows and put them in groups. Returns the groups' sizes."""
     settings, centres, dtype = pairs.settings, None, _code_type(pairs, n_atoms)
     count = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
@@ -207,7 +213,11 @@ def check_memory(views: Sequence[Rows], n_atoms: int, itemsize: int = 4) -> None
 
 
 def _solution(
-    pairs: TrainingPairs, progress: Progress, summary: Summary, spaces: list[Space], choice: Choice
+    pairs: TrainingPairs,
+    progress: Progress,
+    summary: Summary,
+    spaces: list[WhitenedSpace],
+    choice: Choice,
 ) -> Solution:
     settings, dictionaries = pairs.settings, progress.dictionaries
     encoders = regression_encoders(pairs) if settings.encoder == "regression" else dictionaries

@@ -13,7 +13,7 @@ from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair
 from xmodal._solvers.mpdl.encoders import regression_encoders
 from xmodal._solvers.mpdl.pairs import Partition, TrainingPairs
 from xmodal._solvers.mpdl.settings import MPDLSettings
-from xmodal._solvers.mpdl.whitening import N_LEADING, Space, WhitenedRows
+from xmodal._solvers.mpdl.whitening import N_LEADING, WhitenedRows, WhitenedSpace
 
 #: The rows that k-means sees.
 GROUP_ROWS = 2400
@@ -140,7 +140,7 @@ def matched_share(beaten: np.ndarray) -> float:
 
 
 def find_centres(
-    sample: list[Matrix], spaces: list[Space], count: int, seed: int, work: Work
+    sample: list[Matrix], spaces: list[WhitenedSpace], count: int, seed: int, work: Work
 ) -> np.ndarray:
     """The centres of at most `count` groups, in the views' leading coordinates side by side."""
     leading = [s.whiten(block)[0][:, :N_LEADING] for s, block in zip(spaces, sample, strict=True)]

@@ -29,7 +29,7 @@ BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class Space:
+class WhitenedSpace:
     """A row x has the coordinates (x − mean) @ weights, then scaled to `length` unless that is 0.
 
     The coordinates lie along the principal axes, the widest first. `gains` is what whitening
@@ -43,7 +43,7 @@ class Space:
     length: float
 
     @classmethod
-    def of(cls, view: ViewSummary, ridge: float | None, *, reduced: bool) -> "Space":
+    def of(cls, view: ViewSummary, ridge: float | None, *, reduced: bool) -> "WhitenedSpace":
         """The view whitened so that its widest axis has variance 1; with no ridge, only rotated.
 
         A `reduced` view's rows are already in the summary's coordinates.
@@ -73,7 +73,7 @@ class Space:
 
 def whiten(
     views: Sequence[Rows], standardize: bool, ridges: list, work: Work, *, cross: bool
-) -> tuple[Summary, list[Rows], list[Space]]:
+) -> tuple[Summary, list[Rows], list[WhitenedSpace]]:
     """The views' summary, the rows to train on, and their spaces.
 
     A wide view of few rows is replaced by its coordinates in their span, since weights for so
@@ -81,8 +81,8 @@ def whiten(
     """
     summary, rows = summarize_with_rows(views, None, work, cross=cross, standardize=standardize)
 
-    def space(i: int) -> Space:
-        return Space.of(summary.views[i], ridges[i], reduced=rows[i] is not views[i])
+    def space(i: int) -> WhitenedSpace:
+        return WhitenedSpace.of(summary.views[i], ridges[i], reduced=rows[i] is not views[i])
 
     return summary, rows, work.map(space, range(len(views)))
 
@@ -129,7 +129,9 @@ class WhitenedRows:
         The squared lengths of Z's rows.
     """
 
-    def __init__(self, view: Rows, space: Space, n_held: int, dtype: Any, work: Work) -> None:
+    def __init__(
+        self, view: Rows, space: WhitenedSpace, n_held: int, dtype: Any, work: Work
+    ) -> None:
         self.view, self.held = view, n_held == len(space.gains)
         # Sparse rows cannot be centred before they are multiplied, so they need the digits.
         exact = np.float64 if view.sparse and self.held else view.dtype
