@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 Grid: TypeAlias = dict[str, list[Any]]
 
 
-class Entry(NamedTuple):
+class ClassEntry(NamedTuple):
     """A class's module within xmodal, its names for --model, and what `compare` tries for it.
 
     A name that ends in "-published" stands for `as_published`. A grid lists the likeliest gains
@@ -36,33 +36,33 @@ _CMLSSH: Grid = {"n_components": [32, 8, 64], "n_directions": [1, 8], **_SCALED}
 _MSAE: Grid = {"n_components": [32, 8], "alpha": [0.01, 1.0], "n_hidden": [32], **_SCALED}
 
 CLASSES = {
-    "AutoModel": Entry("_models.auto", "auto"),
-    "Contrastive": Entry("_models.contrastive", "contrastive", _CONTRASTIVE),
-    "MDLL": Entry("_models.mdll", "mdll mdll-published", _MDLL),
-    "MPDL": Entry("_models.mpdl", "mpdl mpdl-published", _MPDL),
-    "SemanticMatching": Entry("_models.semantic_matching", "semantic", _SEMANTIC),
-    "Adapter": Entry("_models.adapter"),
-    "HubCorrected": Entry("_models.hub_corrected"),
-    "ViewPipeline": Entry("_models.pipeline"),
-    "BinaryCodes": Entry("_models.binary_codes"),
-    "KernelMap": Entry("_models.kernel_map"),
-    "Index": Entry("_search.index"),
-    "CCA": Entry("baselines", "cca", {"weighting": [1.0, 3.0]} | _RIDGE | _SCALED),
-    "PLS": Entry("baselines", "pls", _SIZE | {"mode": ["regression"]} | _SCALED),
-    "CFA": Entry("baselines", "cfa", _SIZE | _SCALED),
-    "Bilinear": Entry("baselines", "bilinear", _SIZE | {"coupling": [100.0, 1.0]} | _SCALED),
-    "MLCCA": Entry("baselines", "mlcca", _WEIGHTED | {"sigma": [32.0, 1.0]}),
-    "LCFS": Entry("baselines", "lcfs", _REGRESSION | {"beta": [0.1, 0.001]}),
-    "LGCFL": Entry("baselines", "lgcfl", _REGRESSION),
-    "SCM": Entry("baselines", "scm", _SIZE | _RIDGE | _SCALED),
-    "CVH": Entry("baselines", "cvh", {"n_components": [8, 4, 32, 64]} | _RIDGE | _SCALED),
-    "LCMH": Entry("baselines", "lcmh", _LCMH),
-    "CMLSSH": Entry("baselines", "cmlssh", _CMLSSH),
-    "MSAE": Entry("baselines", "msae", _MSAE),
-    "JDL": Entry("baselines", "jdl", _ATOMS | {"l2": [0.3, 30.0]}),
-    "SCDL": Entry("baselines", "scdl", _ATOMS | {"gamma": [3.0, 1.0]}),
-    "CDL": Entry("baselines", "cdl", _ATOMS | {"gamma": [3.0, 1.0]}),
-    "Eigentransform": Entry("baselines", "eigentransform", _SIZE | _SCALED),
+    "AutoModel": ClassEntry("_models.auto", "auto"),
+    "Contrastive": ClassEntry("_models.contrastive", "contrastive", _CONTRASTIVE),
+    "MDLL": ClassEntry("_models.mdll", "mdll mdll-published", _MDLL),
+    "MPDL": ClassEntry("_models.mpdl", "mpdl mpdl-published", _MPDL),
+    "SemanticMatching": ClassEntry("_models.semantic_matching", "semantic", _SEMANTIC),
+    "Adapter": ClassEntry("_models.adapter"),
+    "HubCorrected": ClassEntry("_models.hub_corrected"),
+    "ViewPipeline": ClassEntry("_models.pipeline"),
+    "BinaryCodes": ClassEntry("_models.binary_codes"),
+    "KernelMap": ClassEntry("_models.kernel_map"),
+    "Index": ClassEntry("_search.index"),
+    "CCA": ClassEntry("baselines", "cca", {"weighting": [1.0, 3.0]} | _RIDGE | _SCALED),
+    "PLS": ClassEntry("baselines", "pls", _SIZE | {"mode": ["regression"]} | _SCALED),
+    "CFA": ClassEntry("baselines", "cfa", _SIZE | _SCALED),
+    "Bilinear": ClassEntry("baselines", "bilinear", _SIZE | {"coupling": [100.0, 1.0]} | _SCALED),
+    "MLCCA": ClassEntry("baselines", "mlcca", _WEIGHTED | {"sigma": [32.0, 1.0]}),
+    "LCFS": ClassEntry("baselines", "lcfs", _REGRESSION | {"beta": [0.1, 0.001]}),
+    "LGCFL": ClassEntry("baselines", "lgcfl", _REGRESSION),
+    "SCM": ClassEntry("baselines", "scm", _SIZE | _RIDGE | _SCALED),
+    "CVH": ClassEntry("baselines", "cvh", {"n_components": [8, 4, 32, 64]} | _RIDGE | _SCALED),
+    "LCMH": ClassEntry("baselines", "lcmh", _LCMH),
+    "CMLSSH": ClassEntry("baselines", "cmlssh", _CMLSSH),
+    "MSAE": ClassEntry("baselines", "msae", _MSAE),
+    "JDL": ClassEntry("baselines", "jdl", _ATOMS | {"l2": [0.3, 30.0]}),
+    "SCDL": ClassEntry("baselines", "scdl", _ATOMS | {"gamma": [3.0, 1.0]}),
+    "CDL": ClassEntry("baselines", "cdl", _ATOMS | {"gamma": [3.0, 1.0]}),
+    "Eigentransform": ClassEntry("baselines", "eigentransform", _SIZE | _SCALED),
 }
 COMMANDS = {word: name for name, entry in CLASSES.items() for word in entry.commands.split()}
 GRIDS = {name: entry.grid for name, entry in CLASSES.items() if entry.grid}

@@ -5,7 +5,7 @@ import pytest
 
 import xmodal as xm
 from xmodal import metrics
-from xmodal._evaluation.distinct import Listing
+from xmodal._evaluation.distinct import ItemListing
 
 _random = np.random.default_rng(0)
 LABELS = np.arange(60) % 4
@@ -45,6 +45,6 @@ def test_without_labels_a_query_with_no_pair_is_left_out(model, items):
 
 
 def test_a_listing_has_the_items_that_exist():
-    image, text = (Listing.of(view, LABELS, ids=np.arange(60) + 100) for view in gapped())
+    image, text = (ItemListing.of(view, LABELS, ids=np.arange(60) + 100) for view in gapped())
     assert text.ids[:3].tolist() == [101, 102, 104] and text.features.shape == (40, 5)
     assert (text.paired(0, image).tolist(), text.paired(39, image).tolist()) == ([], [49])

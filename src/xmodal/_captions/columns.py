@@ -25,7 +25,7 @@ _NOT_CAPTIONS = ("label", "labels", "class", "category", *SPLIT_HEADINGS)
 
 
 @dataclass
-class Entry:
+class CaptionEntry:
     """What a row of any layout says of one photo."""
 
     name: str
@@ -44,7 +44,7 @@ class CaptionColumns:
         asked = [self.image, *several(self.caption)]
         return {*_IMAGE, *_CAPTION, _RADIOLOGY, *(plain(name) for name in asked if name)}
 
-    def entries(self, table: CaptionTable, path: Path, *, required: bool) -> list[Entry]:
+    def entries(self, table: CaptionTable, path: Path, *, required: bool) -> list[CaptionEntry]:
         """`required` says that the table was named as captions, and not just found."""
         image = self._image(table, path)
         captions = self._captions(table, path, image, required)
@@ -52,7 +52,7 @@ class CaptionColumns:
         if split := _split_column(table, others):
             others[split] = "split"
         return [
-            Entry(
+            CaptionEntry(
                 name,
                 [caption for column in captions for caption in several(row.get(column))],
                 {key: row[old] for old, key in others.items() if row.get(old) not in (None, "")},

@@ -14,7 +14,7 @@ from xmodal._core.pictures import SUFFIXES, is_picture
 from xmodal._tables import typed
 from xmodal._tables.delimited import (
     SEPARATORS,
-    Record,
+    TextRecord,
     cells_of,
     records,
     separator_of,
@@ -111,7 +111,7 @@ def _json_or_lines(path: Path, encoding: str | None) -> object:
 
 def _from_sheet(path: Path, landmarks: Landmarks) -> CaptionTable:
     rows = [
-        Record(line, [as_typed(storable(cell)).strip() for cell in cells])
+        TextRecord(line, [as_typed(storable(cell)).strip() for cell in cells])
         for line, cells in typed.sheet_records(path)
     ]
     if not (rows := [row for row in rows if any(row.cells)]):
@@ -158,7 +158,7 @@ def _top_cells(line: str) -> list[str]:
     return [cell for cell in cells_of(line, separator) if cell] or [line]
 
 
-def _under_header(path: Path, rows: list[Record], *, titled: bool) -> CaptionTable:
+def _under_header(path: Path, rows: list[TextRecord], *, titled: bool) -> CaptionTable:
     names = [name.strip() for name in rows[0].cells]
     while not names[-1]:
         names.pop()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from xmodal._captions.columns import CaptionColumns, Entry
+from xmodal._captions.columns import CaptionColumns, CaptionEntry
 from xmodal._captions.layouts import Landmarks, read_table
 from xmodal._captions.matching import PhotoNames
 from xmodal._captions.table import counted, several, storable
@@ -45,7 +45,7 @@ class SourceReader:
 
     def mapping(self, captions: Mapping[Any, Any]) -> CaptionSource:
         entries = [
-            Entry(_name(name), [_text(caption) for caption in several(value)])
+            CaptionEntry(_name(name), [_text(caption) for caption in several(value)])
             for name, value in captions.items()
         ]
         matched = self.photos.match((entry.name for entry in entries), self.notes)
@@ -96,7 +96,7 @@ class SourceReader:
                     if lines and all(map(_is_box, lines)):
                         boxes.append(name)
                     else:
-                        entries.append(Entry(photo, lines or [""]))
+                        entries.append(CaptionEntry(photo, lines or [""]))
         if entries:
             self.notes.append(f"Captions were read from {len(entries):,} .txt files in {place}.")
         if boxes:
@@ -123,7 +123,7 @@ class SourceReader:
         return matched
 
     def _joined(
-        self, source: CaptionSource, entries: list[Entry], matched: dict[str, str]
+        self, source: CaptionSource, entries: list[CaptionEntry], matched: dict[str, str]
     ) -> CaptionSource:
         empty: list[str] = []
         columns: dict[str, dict[str, list[Any]]] = defaultdict(dict)

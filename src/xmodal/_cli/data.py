@@ -94,9 +94,9 @@ def complete_pairs(part: Part) -> Part:
 
 def listing(part: Any, view: str, data: Dataset) -> Any:
     """The items of one view, each once."""
-    from xmodal._evaluation.distinct import Listing
+    from xmodal._evaluation.distinct import ItemListing
 
-    return Listing.of(part.views[view], part.labels, data.label_names, part.ids)
+    return ItemListing.of(part.views[view], part.labels, data.label_names, part.ids)
 
 
 def labels_of(part: Any, view: str) -> Any:

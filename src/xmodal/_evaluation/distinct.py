@@ -65,7 +65,7 @@ def item_labels(view: Any, labels: Labels) -> Labels:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ItemListing:
     """The items of one view, each once, with what can be shown of them.
 
     `numbers` has the item of each row of the view, or −1 where the view is missing.
@@ -102,7 +102,7 @@ class Listing:
     def __len__(self) -> int:
         return int(self.features.shape[0])
 
-    def paired(self, item: int, other: "Listing") -> np.ndarray:
+    def paired(self, item: int, other: "ItemListing") -> np.ndarray:
         """The items of another view of the same rows that stand beside this item."""
         rows, sorted_numbers = self._by_item
         start, stop = np.searchsorted(sorted_numbers, [item, item + 1])

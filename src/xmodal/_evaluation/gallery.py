@@ -30,7 +30,7 @@ class CostColumns(NamedTuple):
     label_runs: np.ndarray
 
 
-class Gallery:
+class RankedGallery:
     """A gallery's distinct rows, in an order that depends only on their values and labels.
 
     A matrix multiply rounds a row by where it stands. This way duplicates always tie, and shuffling

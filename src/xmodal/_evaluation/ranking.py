@@ -15,7 +15,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas, split
 from xmodal._core.work import SERIAL, Work
 from xmodal._evaluation.distinct import item_labels, item_numbers
-from xmodal._evaluation.gallery import TILE_QUERIES, Gallery, label_spans
+from xmodal._evaluation.gallery import TILE_QUERIES, RankedGallery, label_spans
 from xmodal._evaluation.levels import CodedGallery
 from xmodal._evaluation.measures import Measure
 from xmodal._evaluation.ties import Batch, Scratch
@@ -120,7 +120,7 @@ class Ranking:
 
 def _prepared(parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> Any:
     coded = metric == "hamming"
-    return CodedGallery(parts, labels) if coded else Gallery(parts, labels, metric, dtype)
+    return CodedGallery(parts, labels) if coded else RankedGallery(parts, labels, metric, dtype)
 
 
 def own_pairs(n_rows: int) -> Labels:
@@ -174,7 +174,7 @@ def mean_at(values: np.ndarray, k: Any) -> Any:
 def measure_rows(
     queries: Rows,
     labels: Labels,
-    gallery: Gallery | CodedGallery,
+    gallery: RankedGallery | CodedGallery,
     leave_out: bool,
     measures: Sequence[Measure],
     work: Work,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmodal._evaluation.gallery import Gallery
+from xmodal._evaluation.gallery import RankedGallery
 from xmodal._kernels import ranks
 
 
@@ -19,7 +19,7 @@ class Ties(NamedTuple):
 class Scratch:
     """One thread's working memory, for batches of at most `n_queries`."""
 
-    def __init__(self, gallery: Gallery, n_queries: int) -> None:
+    def __init__(self, gallery: RankedGallery, n_queries: int) -> None:
         room = len(gallery.columns) + ranks.SPARE
         self.layout = tuple(gallery.layout)
         self.sides = np.empty((n_queries, 2, room), gallery.dtype)

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from xmodal import plot
-from xmodal._evaluation.distinct import Listing
+from xmodal._evaluation.distinct import ItemListing
 from xmodal._report import tables
 from xmodal._report.page import PageTable, Picture, Section, picture, render
 from xmodal.datasets import Dataset, Part
@@ -122,7 +122,7 @@ def _searches(model: Any, data: Dataset, parts: tuple[Any, Any]) -> Iterator[Pic
     first, second = model.view_names_[:2]
     for direction in ((first, second), (second, first)):
         sides = [
-            Listing.of(p.views[view], p.labels, data.label_names, p.ids, p.images.get(view))
+            ItemListing.of(p.views[view], p.labels, data.label_names, p.ids, p.images.get(view))
             for p, view in zip(parts, direction, strict=True)
         ]
         caption = (

@@ -29,7 +29,7 @@ ID_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class IndexContents:
     """It never changes: each change gives a new one, whose arrays are in the given storage."""
 
     metric: str
@@ -92,7 +92,7 @@ class Contents:
         """The positions of the items in some rows."""
         return rows if self.positions is None else self.positions[rows].astype(np.int64)
 
-    def is_wider_than(self, before: "Contents") -> bool:
+    def is_wider_than(self, before: "IndexContents") -> bool:
         """Whether a change has copied the rows or the ids into another type."""
         return (self.rows.dtype, self.keys.dtype) != (before.rows.dtype, before.keys.dtype)
 

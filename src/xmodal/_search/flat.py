@@ -5,7 +5,7 @@ import numpy as np
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._search import exact
-from xmodal._search.contents import Contents
+from xmodal._search.contents import IndexContents
 from xmodal._search.nearest import MANY_QUERIES
 from xmodal._search.prepared import PreparedRows, describe, with_int8
 
@@ -20,7 +20,7 @@ Results = tuple[np.ndarray, np.ndarray]
 
 
 def top_k(
-    contents: Contents,
+    contents: IndexContents,
     prepared: PreparedRows | None,
     queries: np.ndarray,
     k: int,
@@ -48,7 +48,7 @@ def top_k(
     return costs, contents.rows_at(found)
 
 
-def for_searcher(contents: Contents, queries: np.ndarray) -> np.ndarray:
+def for_searcher(contents: IndexContents, queries: np.ndarray) -> np.ndarray:
     """Queries as a `Searcher` takes them."""
     if contents.metric == "hamming":
         queries = np.unpackbits(queries.view(np.uint8), 1, contents.width)
@@ -56,7 +56,11 @@ def for_searcher(contents: Contents, queries: np.ndarray) -> np.ndarray:
 
 
 def from_searcher(
-    contents: Contents, queries: np.ndarray, costs: np.ndarray, rows: np.ndarray, dtype: np.dtype
+    contents: IndexContents,
+    queries: np.ndarray,
+    costs: np.ndarray,
+    rows: np.ndarray,
+    dtype: np.dtype,
 ) -> Results:
     """A `Searcher`'s results as `exact` gives them. Its sums differ in the last bits of float64."""
     if dtype == np.float32:
@@ -69,7 +73,7 @@ def from_searcher(
 
 
 def _unprepared(
-    contents: Contents,
+    contents: IndexContents,
     chosen: np.ndarray | None,
     queries: np.ndarray,
     k: int,
@@ -88,7 +92,7 @@ def _unprepared(
 
 
 def _by_blocks(
-    contents: Contents,
+    contents: IndexContents,
     chosen: np.ndarray | None,
     queries: np.ndarray,
     k: int,

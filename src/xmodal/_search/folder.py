@@ -35,7 +35,7 @@ _ARRAY = re.compile(r"[0-9a-f]{16}\.array")
 _DRAFT = re.compile(rf"\.{re.escape(MANIFEST)}\.[0-9a-f]+\.part")
 
 
-class Entry(NamedTuple):
+class ArrayEntry(NamedTuple):
     """What the manifest says of a file."""
 
     file: str
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
 class _Mapping(mmap.mmap):
     """The memory behind an array of a folder."""
 
-    entry: Entry
+    entry: ArrayEntry
 
 
 class Folder:
@@ -72,7 +72,10 @@ class Folder:
         if entry := _entry_of(array):
             mode = "r+b"
         else:
-            mode, entry = "xb", Entry(f"{secrets.token_hex(8)}.array", array.dtype.str, (0,), 0)
+            mode, entry = (
+                "xb",
+                ArrayEntry(f"{secrets.token_hex(8)}.array", array.dtype.str, (0,), 0),
+            )
         with open(self.path / entry.file, mode) as file:
             file.seek(entry.size)
             crc = _write(file, [] if entry.size else [array], entry.crc32)
@@ -161,13 +164,13 @@ class Folder:
             f"The index in {self.path} is damaged: {cause} Restore a copy, or build it again."
         )
 
-    def _manifest(self) -> tuple[str, dict[str, Any], list[Entry]]:
+    def _manifest(self) -> tuple[str, dict[str, Any], list[ArrayEntry]]:
         try:
             file = io.BytesIO(_patiently((self.path / MANIFEST).read_bytes))
         except (FileNotFoundError, NotADirectoryError):
             raise self._no_manifest() from None
         file.name = str(self.path / MANIFEST)
-        parts: tuple[str, dict[str, Any], list[Entry]]
+        parts: tuple[str, dict[str, Any], list[ArrayEntry]]
         parts = read_archive(file, KIND, finish=_manifest_parts, version=FORMAT_VERSION)
         return parts
 
@@ -197,7 +200,7 @@ class Folder:
                 "its own."
             )
 
-    def _mapped(self, entry: Entry) -> np.ndarray:
+    def _mapped(self, entry: ArrayEntry) -> np.ndarray:
         with open(self.path / entry.file, "rb") as file:
             if (size := os.fstat(file.fileno()).st_size) < entry.size:
                 raise ValueError(f"its file {entry.file} has {size:,} of {entry.size:,} bytes.")
@@ -230,7 +233,7 @@ class Folder:
                     path.unlink()
 
 
-def _entry_of(array: np.ndarray) -> Entry | None:
+def _entry_of(array: np.ndarray) -> ArrayEntry | None:
     """For an array that is a whole file."""
     whole = isinstance(array.base, _Mapping) and array.base.entry.shape == array.shape
     return array.base.entry if whole else None  # type: ignore[union-attr]
@@ -257,8 +260,8 @@ def _mapped_over(
     return {name: _mapped_over(value, function, arrays) for name, value in state.items()}
 
 
-def _manifest_parts(content: dict[str, Any]) -> tuple[str, dict[str, Any], list[Entry]]:
-    entries = [Entry(*fields) for fields in content["files"]]
+def _manifest_parts(content: dict[str, Any]) -> tuple[str, dict[str, Any], list[ArrayEntry]]:
+    entries = [ArrayEntry(*fields) for fields in content["files"]]
     for entry in entries:
         numeric = np.dtype(entry.dtype).kind in "iufU" and min(entry.shape) > 0
         if not (numeric and _ARRAY.fullmatch(entry.file)):

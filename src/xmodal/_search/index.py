@@ -12,7 +12,7 @@ from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._search import inputs, spaces, state
-from xmodal._search.contents import NO_ROWS, Contents
+from xmodal._search.contents import NO_ROWS, IndexContents
 from xmodal._search.folder import Folder
 from xmodal._search.nearest import as_scores
 from xmodal._search.reranking import rerank
@@ -88,7 +88,7 @@ class Index:
         ids = None if ids is None else inputs.read_ids(ids, len(rows))
         approximate = queries is not None if approximate is None else approximate
         no_rows = inputs.no_rows(rows, metric, keep_half=approximate or path is not None)
-        empty = Contents.empty(metric, rows.shape[1], no_rows, ids)
+        empty = IndexContents.empty(metric, rows.shape[1], no_rows, ids)
         sample = empty.read(NO_ROWS)
         if queries is not None:
             sample = inputs.read_sample(queries, metric, empty.width, no_rows.dtype)
@@ -177,7 +177,7 @@ class Index:
         """Put more rows at the end of the gallery. They need `ids` if the index has them."""
         rows = Rows(gallery, "The addition")
 
-        def add(contents: Contents, storage: Storage) -> Contents:
+        def add(contents: IndexContents, storage: Storage) -> IndexContents:
             spaces.check_width(rows, contents.width)
             if (ids is None) != (contents.ids is None):
                 need = "has ids, so new rows need them" if ids is None else "was made without ids"
@@ -193,7 +193,7 @@ class Index:
         An id that no item has is a ValueError, and then nothing is removed.
         """
 
-        def remove(contents: Contents, storage: Storage) -> Contents:
+        def remove(contents: IndexContents, storage: Storage) -> IndexContents:
             wanted = inputs.read_ids(ids, None, contents.keys)
             return contents.removed(wanted, storage) if len(wanted) else contents
 
@@ -206,7 +206,7 @@ class Index:
         """
         rows = Rows(gallery, "The update")
 
-        def update(contents: Contents, storage: Storage) -> Contents:
+        def update(contents: IndexContents, storage: Storage) -> IndexContents:
             spaces.check_width(rows, contents.width)
             wanted = inputs.read_ids(ids, len(rows), contents.keys)
             return contents.updated(rows, wanted, storage) if len(rows) else contents
@@ -331,7 +331,7 @@ class Index:
         n_probes = None if self.n_probes is None else check_int("n_probes", self.n_probes)
         return check_float("target_recall", self.target_recall, positive=True, most=1), n_probes
 
-    def _change(self, change: Callable[[Contents, Storage], Contents]) -> Self:
+    def _change(self, change: Callable[[IndexContents, Storage], IndexContents]) -> Self:
         """Make a change whole or not at all. On disk it follows those of other processes."""
         with self._lock:
             if (folder := self._folder) is None:
@@ -345,7 +345,7 @@ class Index:
         return self
 
     def _changed(
-        self, change: Callable[[Contents, Storage], Contents], storage: Storage
+        self, change: Callable[[IndexContents, Storage], IndexContents], storage: Storage
     ) -> Snapshot:
         snapshot = self._snapshot
         contents = change(snapshot.contents, storage)

@@ -9,7 +9,7 @@ import numpy as np
 from xmodal._core.work import Work
 from xmodal._kernels import ivf as kernels
 from xmodal._search import flat
-from xmodal._search.contents import Contents
+from xmodal._search.contents import IndexContents
 from xmodal._search.ivf import inverted_file
 from xmodal._search.ivf.inverted_file import InvertedFile
 from xmodal._search.prepared import PreparedRows, describe, extended, with_int8
@@ -28,13 +28,13 @@ class Snapshot:
     An approximate index has `lists`, and an exact one in memory has `prepared` rows.
     """
 
-    contents: Contents
+    contents: IndexContents
     lists: InvertedFile | None = None
     prepared: PreparedRows | None = None
 
     @classmethod
     def built(
-        cls, contents: Contents, sample: np.ndarray | None, storage: Storage, work: Work
+        cls, contents: IndexContents, sample: np.ndarray | None, storage: Storage, work: Work
     ) -> Self:
         """For contents with no dead rows. A sample, even an empty one, makes it approximate."""
         if sample is not None:
@@ -43,7 +43,7 @@ class Snapshot:
             return cls(contents)
         return cls(contents, None, with_int8(describe(contents.rows, contents.metric), work))
 
-    def needs_rebuilding(self, contents: Contents) -> bool:
+    def needs_rebuilding(self, contents: IndexContents) -> bool:
         """Whether changed contents are better served by a new index. An empty one stays."""
         if not len(contents):
             return False
@@ -53,12 +53,12 @@ class Snapshot:
             return len(contents.dead) > 0
         return self.lists is not None and not self.lists.suits(contents)
 
-    def rebuilt(self, contents: Contents, storage: Storage, work: Work) -> Self:
+    def rebuilt(self, contents: IndexContents, storage: Storage, work: Work) -> Self:
         """A new index of the same kind."""
         sample = self.lists.sample if self.lists else None
         return self.built(contents.compacted(storage), sample, storage, work)
 
-    def caught_up(self, contents: Contents, storage: Storage, work: Work) -> Self:
+    def caught_up(self, contents: IndexContents, storage: Storage, work: Work) -> Self:
         """This index, for contents whose rows begin with its own."""
         lists = self.lists and self.lists.caught_up(contents, storage, work)
         return type(self)(

@@ -12,14 +12,14 @@ from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._search import inputs, spaces
-from xmodal._search.contents import NO_ROWS, Contents
+from xmodal._search.contents import NO_ROWS, IndexContents
 from xmodal._search.ivf import calibration, codebooks
-from xmodal._search.ivf.calibration import Calibration
+from xmodal._search.ivf.calibration import RecallCalibration
 from xmodal._search.ivf.inverted_file import InvertedFile
 from xmodal._search.ivf.kmeans import Centres
 from xmodal._search.ivf.quantizer import MOST_LISTS, MULTIPLE, Quantizer, item_bytes
 from xmodal._search.ivf.segment import BLOCK, NO_ROW, Segment
-from xmodal._search.ivf.space import Space
+from xmodal._search.ivf.space import QuerySpace
 from xmodal._search.snapshot import Snapshot
 from xmodal._search.storage import MEMORY
 
@@ -33,7 +33,7 @@ def of_folder(snapshot: Snapshot) -> State:
 
 def from_folder(state: State) -> Snapshot:
     """The reverse of `of_folder`. It reads none of the large arrays."""
-    contents = Contents(**state["contents"])
+    contents = IndexContents(**state["contents"])
     check_choice("metric", contents.metric, spaces.METRICS)
     n_rows, width = len(contents.rows), check_int("width", contents.width)
     if contents.metric == "hamming":
@@ -75,7 +75,7 @@ def from_file(state: State, work: Work) -> Snapshot:
     rows, approximate = Rows(gallery, "gallery"), state["n_clustered"] is not None
     spaces.check_width(rows, width)
     ids = None if state["ids"] is None else inputs.read_ids(state["ids"], len(rows))
-    contents = Contents.empty(metric, width, inputs.no_rows(rows, metric, approximate), ids)
+    contents = IndexContents.empty(metric, width, inputs.no_rows(rows, metric, approximate), ids)
     contents = contents.added(rows, ids, MEMORY)
     if numbering := state.get("numbering"):
         numbers, n_added, moved = numbering
@@ -90,7 +90,9 @@ def from_file(state: State, work: Work) -> Snapshot:
     return Snapshot.built(contents.compacted(MEMORY), no_sample, MEMORY, work)
 
 
-def _without_dead(contents: Contents, lists: InvertedFile) -> tuple[Contents, InvertedFile]:
+def _without_dead(
+    contents: IndexContents, lists: InvertedFile
+) -> tuple[IndexContents, InvertedFile]:
     """Rows keep their order, so the segments need only new row numbers."""
     alive = np.ones(len(contents.rows), bool)
     alive[contents.dead] = False
@@ -125,17 +127,17 @@ def _lists_state(lists: InvertedFile | None) -> State | None:
     return state | parts | {"segments": [_fields(segment) for segment in lists.segments]}
 
 
-def _restored_lists(state: State | None, contents: Contents) -> InvertedFile | None:
+def _restored_lists(state: State | None, contents: IndexContents) -> InvertedFile | None:
     if state is None:
         return None
     lists = InvertedFile(
         state["sample"],
         check_int("n_trained", state["n_trained"]),
-        Space(**state["space"]),
+        QuerySpace(**state["space"]),
         Centres(**state["centres"]),
         Quantizer(**state["quantizer"]),
         tuple(Segment(**segment) for segment in state["segments"]),
-        Calibration(**state["calibration"]),
+        RecallCalibration(**state["calibration"]),
     )
     sample_types = ("u8",) if contents.metric == "hamming" else ("f4", "f8")
     _expect(lists.sample, "sample", sample_types, len(lists.sample), contents.rows.shape[1])
@@ -147,7 +149,7 @@ def _restored_lists(state: State | None, contents: Contents) -> InvertedFile | N
     return lists
 
 
-def _check_numbers(contents: Contents) -> None:
+def _check_numbers(contents: IndexContents) -> None:
     n_rows = len(contents.rows)
     check_int("n_added", contents.n_added)
     _expect(contents.numbers, "numbers", ("i8",), n_rows)
@@ -158,7 +160,7 @@ def _check_numbers(contents: Contents) -> None:
         _expect(rows, name, ("i8",), len(np.unique(rows)), within=(0, n_rows))
 
 
-def _check_model(space: Space, centres: Centres, quantizer: Quantizer, width: int) -> None:
+def _check_model(space: QuerySpace, centres: Centres, quantizer: Quantizer, width: int) -> None:
     n_lists, n_axes = quantizer.centroids.shape
     n_subspaces, (n_centres, n_clustered) = len(quantizer.subspaces), centres.centres.shape
     fitting = n_centres <= n_lists <= MOST_LISTS and 1 < n_clustered <= n_axes + 1

@@ -11,7 +11,7 @@ SEPARATORS = ("\t", ";", ",", "|")
 Swallows = Callable[[Sequence[str], str, int], bool]
 
 
-class Record(NamedTuple):
+class TextRecord(NamedTuple):
     """A row of cells, and the line or row of the file on which it starts, counting from 1."""
 
     line: int
@@ -46,7 +46,7 @@ def records(
     *,
     quoted: bool | None = None,
     swallows: Swallows | None = None,
-) -> list[Record]:
+) -> list[TextRecord]:
     """The rows of `lines` from the one at `first`, as typed. They may differ in length.
 
     Text parted by tabs or bars is often written with no quoting at all. So unless `quoted` says
@@ -60,12 +60,12 @@ def records(
             if quoted or separator in ",;":
                 raise
     numbered = enumerate(lines[first:], first + 1)
-    return [Record(number, line.split(separator)) for number, line in numbered if line]
+    return [TextRecord(number, line.split(separator)) for number, line in numbered if line]
 
 
 def _quoted_records(
     path: Path, lines: Sequence[str], separator: str, first: int, swallows: Swallows
-) -> list[Record]:
+) -> list[TextRecord]:
     text = (line.rstrip(" ") + "\n" for line in lines[first:])
     reader = csv.reader(text, delimiter=separator, strict=True, skipinitialspace=separator != "|")
     found, start = [], first
@@ -75,7 +75,7 @@ def _quoted_records(
             if stop > start + 1 and swallows(lines[start:stop], separator, len(cells)):
                 raise csv.Error("a quote opens a cell that takes in the next rows")
             if cells:
-                found.append(Record(start + 1, cells))
+                found.append(TextRecord(start + 1, cells))
             start = stop
     except csv.Error as error:
         raise ValueError(

@@ -11,7 +11,7 @@ from typing import Any
 from xmodal._core.extras import import_extra
 from xmodal._core.memory import require_memory
 from xmodal._core.reading import reading
-from xmodal._tables.delimited import Record
+from xmodal._tables.delimited import TextRecord
 from xmodal._tables.text import read_text
 
 PARQUET, JSON_LINES, SPREADSHEET = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm")
@@ -52,7 +52,7 @@ def parquet_rows(path: Path) -> list[dict[str, Any]]:
         return file.read(use_threads=False).to_pylist()
 
 
-def sheet_records(path: Path) -> list[Record]:
+def sheet_records(path: Path) -> list[TextRecord]:
     """The rows of a workbook's first sheet that are not empty. An empty cell is ""."""
     openpyxl = import_extra("openpyxl", "files", "Reading a spreadsheet")
     # openpyxl warns of styles and extensions that it would not write back.
@@ -64,7 +64,7 @@ def sheet_records(path: Path) -> list[Record]:
             sheet.reset_dimensions()  # some writers declare the wrong size
             rows = enumerate(sheet.iter_rows(values_only=True), 1)
             return [
-                Record(number, ["" if cell is None else cell for cell in row])
+                TextRecord(number, ["" if cell is None else cell for cell in row])
                 for number, row in rows
                 if any(cell not in (None, "") for cell in row)
             ]

@@ -30,7 +30,7 @@ from xmodal.datasets._known.sources import where_to_get
 from xmodal.datasets._known.voc import read_voc
 from xmodal.datasets._known.wikipedia import read_wikipedia
 from xmodal.datasets._layout import Layout
-from xmodal.datasets._request import Request, check_request
+from xmodal.datasets._request import ReadRequest, check_request
 from xmodal.datasets._splits import choose_rows
 
 
@@ -129,7 +129,7 @@ def load(
     )
 
 
-def _layout(contents: Contents, request: Request, notes: list[str]) -> Layout:
+def _layout(contents: Contents, request: ReadRequest, notes: list[str]) -> Layout:
     """The layout that was given, completed by a public data set's own or by inference."""
     readers = (read(contents, request, notes) for read in (read_nuswide, read_wikipedia, read_voc))
     layout = next(filter(None, readers), None)
@@ -202,7 +202,7 @@ def require_pairs(data: Dataset) -> None:
 
 
 @contextmanager
-def _opened(path: str | PathLike[str], request: Request) -> Iterator[Contents]:
+def _opened(path: str | PathLike[str], request: ReadRequest) -> Iterator[Contents]:
     """What a path holds. Every complaint about it is made one line that names the path."""
     path = Path(path).expanduser()
     if not path.exists():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xmodal._tables.names import part_named
 from xmodal._tables.text import bare_name
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 #: "either" is labels in some files and features in others.
 _ROLE_WORDS = {
@@ -106,7 +106,7 @@ def column_role(name: str) -> str | None:
     return None if name[-1].isdigit() else _COLUMN_ROLES.get(role_of(name) or "")
 
 
-def holds_labels(path: Path, request: Request) -> bool:
+def holds_labels(path: Path, request: ReadRequest) -> bool:
     """Whether a file is named as the labels, by its own name or by labels=."""
     asked = {path.name, path.as_posix(), bare_name(path)} & set(request.atoms("labels"))
     return bool(asked) or role_of(bare_name(path)) in ("labels", "either")

@@ -14,7 +14,7 @@ from xmodal.datasets._layout import Layout, PartLayout
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What the user asked for. Each of `views` is the view's name, if given, and its source."""
 
     views: tuple[tuple[str | None, str], ...] = ()
@@ -72,13 +72,13 @@ def check_request(
     encoding: Any = None,
     layout: Any = None,
     partial: bool = False,
-) -> Request:
+) -> ReadRequest:
     if isinstance(views, str):
         views = [views]
     if views is not None and not (isinstance(views, Mapping | list | tuple) and views):
         raise ValueError(f"views must be a list of names or a dict of them, not {views!r}.")
     pairs = views.items() if isinstance(views, Mapping) else [(None, v) for v in views or ()]
-    return Request(
+    return ReadRequest(
         tuple((name, _source("Each of views", source)) for name, source in pairs),
         labels if labels is None or labels is False else _source("labels", labels),
         ids if ids is None or ids is False else _source("ids", ids),

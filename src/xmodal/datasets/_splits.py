@@ -19,7 +19,7 @@ from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.arrays import Array, listing
 from xmodal.datasets._names import side_of
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _HOW_TO_SPLIT = "Keep each item whole, as split=0.25 does, or pass allow_leak=True."
 #: So many training rows are looked for among the test rows.
@@ -27,7 +27,7 @@ _SAMPLE = 1 << 14
 
 
 def choose_rows(
-    found: Assembled, request: Request, random_state: Any, allow_leak: bool, notes: list[str]
+    found: Assembled, request: ReadRequest, random_state: Any, allow_leak: bool, notes: list[str]
 ) -> tuple[dict[str, Part], dict[int, str] | None]:
     """The parts that were asked for. A validation part that has its own variables stays apart."""
     parts, names, split = dict(found.parts), found.label_names, request.split

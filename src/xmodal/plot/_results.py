@@ -10,7 +10,7 @@ import numpy as np
 from xmodal._core.params import check_int
 from xmodal._core.pictures import thumbnail
 from xmodal._core.views import Views, matched, view_position
-from xmodal._evaluation.distinct import Listing
+from xmodal._evaluation.distinct import ItemListing
 from xmodal._search.index import Index
 from xmodal.plot._style import COLOURS, GREY, axes, literal
 
@@ -69,13 +69,13 @@ def top_results(
     known = (matched(views, names) or views).arrays
     positions = [view_position(view, names) for view in direction]
     sides = [
-        Listing.of(known[i], labels, label_names, ids, images.get(names[i])) for i in positions
+        ItemListing.of(known[i], labels, label_names, ids, images.get(names[i])) for i in positions
     ]
     return draw(model, (names[positions[0]], names[positions[1]]), sides, rows, k, ax)
 
 
 def draw(
-    model: Any, direction: tuple[str, str], sides: Sequence[Listing], rows: Any, k: int, ax: Any
+    model: Any, direction: tuple[str, str], sides: Sequence[ItemListing], rows: Any, k: int, ax: Any
 ) -> Any:
     """`top_results`, where the queries and the gallery may be different items."""
     queries, gallery = sides
@@ -108,7 +108,13 @@ def draw(
 
 
 def _cell(
-    ax: Any, x: float, y: float, items: Listing, row: int, colours: tuple[str, str], caption: str
+    ax: Any,
+    x: float,
+    y: float,
+    items: ItemListing,
+    row: int,
+    colours: tuple[str, str],
+    caption: str,
 ) -> None:
     edge, fill = colours
     corners = [x, x + _SIDE, x + _SIDE, x], [y, y, y + _SIDE, y + _SIDE]

@@ -21,7 +21,7 @@ from xmodal._core.matrices import squared_lengths
 from xmodal._core.work import Work
 from xmodal._kernels import ivf as kernels
 from xmodal._search import flat
-from xmodal._search.contents import Contents
+from xmodal._search.contents import IndexContents
 from xmodal._search.ivf.segment import BLOCK, Segment
 from xmodal._search.ivf.space import as_vectors
 
@@ -52,7 +52,7 @@ MOST_SCORED, ENDLESS = 1 / 8, 1e15
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class RecallCalibration:
     """`table` is (lists, items) × `DEPTHS` × `MISSES`, measured when there were `n_rows`."""
 
     n_rows: int
@@ -62,7 +62,7 @@ class Calibration:
     @classmethod
     def measured(
         cls,
-        contents: Contents,
+        contents: IndexContents,
         segments: Sequence[Segment],
         searcher: "kernels.Searcher",
         held_out: np.ndarray,
@@ -112,7 +112,7 @@ class _Trial:
     """Queries whose k-th best scores are known to be `cut`, if each leaves out its `own` row."""
 
     searcher: "kernels.Searcher"
-    contents: Contents
+    contents: IndexContents
     queries: np.ndarray
     own: np.ndarray
     cut: np.ndarray
@@ -179,7 +179,7 @@ def _at_misses(thresholds: np.ndarray, misses: float | np.ndarray) -> np.ndarray
     return np.apply_along_axis(partial(np.interp, np.log(misses), np.log(MISSES)), -1, thresholds)
 
 
-def _stand_ins(contents: Contents) -> list[tuple[np.ndarray, np.ndarray]]:
+def _stand_ins(contents: IndexContents) -> list[tuple[np.ndarray, np.ndarray]]:
     """Queries like the items, and queries unlike them; each with the row that it must not find."""
     random, metric = np.random.default_rng(0), contents.metric
     count = min(STAND_INS, len(contents))
@@ -199,7 +199,7 @@ def _stand_ins(contents: Contents) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def _true_results(
-    contents: Contents, queries: np.ndarray, own: np.ndarray, work: Work
+    contents: IndexContents, queries: np.ndarray, own: np.ndarray, work: Work
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best scores, as the kernel has them, and their rows, without each query's `own` row."""
     depth = min(DEPTHS[-1] + 1, len(contents))

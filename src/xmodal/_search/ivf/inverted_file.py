@@ -10,12 +10,12 @@ from xmodal._core.threads import resolve_threads, single_threaded_blas, split
 from xmodal._core.work import Work
 from xmodal._kernels import ivf as kernels
 from xmodal._search import flat
-from xmodal._search.contents import Contents
-from xmodal._search.ivf.calibration import ENDLESS, Calibration
+from xmodal._search.contents import IndexContents
+from xmodal._search.ivf.calibration import ENDLESS, RecallCalibration
 from xmodal._search.ivf.kmeans import Centres
 from xmodal._search.ivf.quantizer import SHORTEST_LISTS, Quantizer, item_bytes, train
 from xmodal._search.ivf.segment import Segment, file_rows
-from xmodal._search.ivf.space import Space
+from xmodal._search.ivf.space import QuerySpace
 from xmodal._search.storage import Storage, kept
 
 #: Half the sample, up to so many queries, is held out for calibration.
@@ -41,20 +41,22 @@ class InvertedFile:
     #: Distinct queries in a random order, as `inputs.read_sample` gives them. Maybe none.
     sample: np.ndarray
     n_trained: int
-    space: Space
+    space: QuerySpace
     centres: Centres
     quantizer: Quantizer
     segments: tuple[Segment, ...]
-    calibration: Calibration
+    calibration: RecallCalibration
 
     @classmethod
-    def built(cls, contents: Contents, sample: np.ndarray, storage: Storage, work: Work) -> Self:
+    def built(
+        cls, contents: IndexContents, sample: np.ndarray, storage: Storage, work: Work
+    ) -> Self:
         """For contents with no dead rows."""
         with single_threaded_blas():
             shaping = flat.for_searcher(contents, sample[_n_held_out(sample) :])
             space, centres, quantizer = train(contents, shaping, work)
         model = kept(space, storage), kept(centres, storage), kept(quantizer, storage)
-        blank = cls(sample, len(contents), *model, (), Calibration(0, np.zeros(0)))
+        blank = cls(sample, len(contents), *model, (), RecallCalibration(0, np.zeros(0)))
         return blank._filed(contents, storage, work)._calibrated(contents, work)
 
     @property
@@ -62,13 +64,13 @@ class InvertedFile:
         """The rows below this one are in lists."""
         return self.segments[-1].stop if self.segments else 0
 
-    def suits(self, contents: Contents) -> bool:
+    def suits(self, contents: IndexContents) -> bool:
         """Whether what was learned still serves, now that rows were appended."""
         if len(contents.rows) >= RETRAINING * self.n_trained:
             return False
         return self.space.holds(contents, slice(self.n_filed, len(contents.rows)))
 
-    def caught_up(self, contents: Contents, storage: Storage, work: Work) -> Self:
+    def caught_up(self, contents: IndexContents, storage: Storage, work: Work) -> Self:
         """For contents that have grown."""
         if len(contents.rows) - self.n_filed <= MOST_UNFILED:
             return self
@@ -77,7 +79,7 @@ class InvertedFile:
             return filed
         return filed._calibrated(contents, work)
 
-    def new_searcher(self, contents: Contents) -> "kernels.Searcher":
+    def new_searcher(self, contents: IndexContents) -> "kernels.Searcher":
         """The compiled search of these lists."""
         searcher = contents.new_searcher()
         searcher.use_lists(self.space, self.quantizer, self.segments)
@@ -94,7 +96,7 @@ class InvertedFile:
         _, item_z = self.calibration.thresholds(k, PROBING_RECALL)
         return 0.0, item_z, max(n_probes * len(self.centres.centres) // n_shares, n_probes)
 
-    def _filed(self, contents: Contents, storage: Storage, work: Work) -> Self:
+    def _filed(self, contents: IndexContents, storage: Storage, work: Work) -> Self:
         segments, end = list(self.segments), len(contents.rows)
         starts, most = [0, *(s.stop for s in segments)], SEGMENT_BYTES // item_bytes(self.quantizer)
         while segments and starts[-1] - starts[-2] < min(MERGING * (end - starts[-1]), most // 2):
@@ -107,9 +109,9 @@ class InvertedFile:
             segments.append(kept(file_rows(contents, span, *model, work), storage))
         return replace(self, segments=tuple(segments))
 
-    def _calibrated(self, contents: Contents, work: Work) -> Self:
+    def _calibrated(self, contents: IndexContents, work: Work) -> Self:
         held_out, searcher = self.sample[: _n_held_out(self.sample)], self.new_searcher(contents)
-        calibration = Calibration.measured(contents, self.segments, searcher, held_out, work)
+        calibration = RecallCalibration.measured(contents, self.segments, searcher, held_out, work)
         return replace(self, calibration=calibration)
 
 

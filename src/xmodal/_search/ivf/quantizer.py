@@ -16,10 +16,10 @@ from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._kernels import pq
-from xmodal._search.contents import Contents
+from xmodal._search.contents import IndexContents
 from xmodal._search.ivf import codebooks
 from xmodal._search.ivf.kmeans import Centres, k_means, sums_by
-from xmodal._search.ivf.space import Points, Space, learn_space
+from xmodal._search.ivf.space import Points, QuerySpace, learn_space
 
 #: n items get this many times √n lists, of at least so many items on average, up to a limit.
 LISTS_A_ROOT, SHORTEST_LISTS, MOST_LISTS = 7, 40, 16_384
@@ -85,7 +85,9 @@ def item_bytes(quantizer: Quantizer) -> int:
     return len(quantizer.codebooks) // 2 + TERM_BYTES
 
 
-def train(contents: Contents, queries: np.ndarray, work: Work) -> tuple[Space, Centres, Quantizer]:
+def train(
+    contents: IndexContents, queries: np.ndarray, work: Work
+) -> tuple[QuerySpace, Centres, Quantizer]:
     """All that is learned from a gallery with no dead rows, and from a sample of its queries."""
     random, n_rows = np.random.default_rng(0), len(contents.rows)
     most_axes = 2 * codebooks.SUB_WIDTH * codebooks.SIZES[-1]
@@ -188,7 +190,12 @@ def _for_clustering(points: np.ndarray, biases: np.ndarray, weight: float) -> np
 
 
 def _cluster(
-    contents: Contents, rows: np.ndarray, space: Space, weight: float, count: int, work: Work
+    contents: IndexContents,
+    rows: np.ndarray,
+    space: QuerySpace,
+    weight: float,
+    count: int,
+    work: Work,
 ) -> tuple[Centres, np.ndarray]:
     """The centres of some rows, on the first axes, and each row's centre."""
     n_axes = min(space.basis.shape[1], CLUSTERED_AXES)
@@ -204,7 +211,12 @@ def _cluster(
 
 
 def _means(
-    contents: Contents, rows: np.ndarray, owners: np.ndarray, count: int, space: Space, work: Work
+    contents: IndexContents,
+    rows: np.ndarray,
+    owners: np.ndarray,
+    count: int,
+    space: QuerySpace,
+    work: Work,
 ) -> np.ndarray:
     """Each cluster's mean on all the axes, and last its mean bias."""
     total = np.zeros((count, space.basis.shape[1] + 1), np.float32)
@@ -241,7 +253,7 @@ def _rounded_centroids(means: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.n
     return centroids, np.array(terms, np.float32)
 
 
-def _penalties(terms: np.ndarray, space: Space, metric: str) -> np.ndarray:
+def _penalties(terms: np.ndarray, space: QuerySpace, metric: str) -> np.ndarray:
     """Distances mean nothing for dot, or in a space that queries shaped."""
     _, lengths, biases = terms
     if metric == "dot" or space.gains.size:

@@ -8,10 +8,10 @@ from xmodal._core.memory import require_memory
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._kernels import pq
-from xmodal._search.contents import Contents
+from xmodal._search.contents import IndexContents
 from xmodal._search.ivf.kmeans import BLOCK_POINTS, Centres, sums_by
 from xmodal._search.ivf.quantizer import Coded, Quantizer, encode, item_bytes
-from xmodal._search.ivf.space import Space
+from xmodal._search.ivf.space import QuerySpace
 
 #: The items in a block of ``_ext/pq_scan.h``, and the row number of a slot that has none.
 BLOCK, NO_ROW = 16, 0xFFFFFFFF
@@ -36,9 +36,9 @@ class Segment:
 
 
 def file_rows(
-    contents: Contents,
+    contents: IndexContents,
     span: slice,
-    space: Space,
+    space: QuerySpace,
     centres: Centres,
     quantizer: Quantizer,
     work: Work,

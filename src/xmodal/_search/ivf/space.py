@@ -20,7 +20,7 @@ from scipy.linalg import eigh
 from xmodal._core.matrices import squared_lengths, unit_rows
 from xmodal._core.rows import block_rows
 from xmodal._core.threads import split
-from xmodal._search.contents import Contents
+from xmodal._search.contents import IndexContents
 
 #: M gets a ridge of (the first + the second / the number of queries) × its mean eigenvalue.
 RIDGE, RIDGE_QUERIES = 0.7, 150
@@ -36,7 +36,7 @@ FARTHEST = 1e5
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class QuerySpace:
     """How items are mapped."""
 
     origin: np.ndarray
@@ -48,7 +48,7 @@ class Space:
     #: M is the identity plus ``gains @ gains.T``. It has no columns if no queries shaped the space.
     gains: np.ndarray
 
-    def centred(self, contents: Contents, rows: slice | np.ndarray) -> np.ndarray:
+    def centred(self, contents: IndexContents, rows: slice | np.ndarray) -> np.ndarray:
         """Some rows in float32, from the origin and in units."""
         vectors = as_vectors(contents.read(rows), contents.metric, contents.width)
         centred = vectors - self.origin.astype(vectors.dtype)
@@ -56,12 +56,14 @@ class Space:
             centred = np.ldexp(centred, -int(np.log2(self.unit)), out=centred)
         return centred.astype(np.float32, copy=False)
 
-    def points(self, contents: Contents, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def points(
+        self, contents: IndexContents, rows: slice | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Some rows on the kept axes, and their biases."""
         values, biases, _ = self._mapped(self.centred(contents, rows), contents.metric)
         return values, biases
 
-    def whole_points(self, contents: Contents, rows: slice | np.ndarray) -> "Points":
+    def whole_points(self, contents: IndexContents, rows: slice | np.ndarray) -> "Points":
         """`points`, with what the kept axes leave out."""
         centred = self.centred(contents, rows)
         values, biases, squares = self._mapped(centred, contents.metric)
@@ -76,7 +78,7 @@ class Space:
             return centred @ self.basis, biases, squares - biases**2
         return centred @ self.basis, biases - squares / 2, squares
 
-    def holds(self, contents: Contents, rows: slice) -> bool:
+    def holds(self, contents: IndexContents, rows: slice) -> bool:
         """Whether the values of some rows are in the range of this space."""
         return _reach(contents, rows, self.origin) <= FARTHEST * self.unit
 
@@ -112,8 +114,8 @@ def as_vectors(rows: np.ndarray, metric: str, width: int) -> np.ndarray:
 
 
 def learn_space(
-    contents: Contents, queries: np.ndarray, most_axes: int, random: np.random.Generator
-) -> tuple[Space, QueryMap]:
+    contents: IndexContents, queries: np.ndarray, most_axes: int, random: np.random.Generator
+) -> tuple[QuerySpace, QueryMap]:
     """The space for a gallery with no dead rows, and for queries as a `Searcher` takes them."""
     n_rows, width = len(contents.rows), contents.width
     count = min(n_rows, AXES_ROWS if width <= LARGEST_GRAM else LARGEST_GRAM)
@@ -122,7 +124,7 @@ def learn_space(
     origin = vectors.mean(axis=0, dtype=np.float64).astype(vectors.dtype).astype(np.float64)
     unit = float(np.ldexp(1.0, np.frexp(_reach(contents, slice(0, n_rows), origin) or 1)[1] - 1))
     no_axes = np.zeros((width, 0), np.float32)
-    space = Space(origin, unit, np.zeros(width), no_axes, no_axes)
+    space = QuerySpace(origin, unit, np.zeros(width), no_axes, no_axes)
     items = space.centred(contents, rows)
 
     direction, rests, along = _split_queries(space, contents.metric, vectors, queries)
@@ -140,12 +142,14 @@ def learn_space(
         basis -= np.outer(basis @ direction, direction)
     gain = float((width - len(gains) + (gains**-2).sum()) / width**2)
     matrices = basis.T, axes * np.sqrt(gains**2 - 1)
-    space = Space(origin, unit, direction, *(np.ascontiguousarray(m, np.float32) for m in matrices))
+    space = QuerySpace(
+        origin, unit, direction, *(np.ascontiguousarray(m, np.float32) for m in matrices)
+    )
     query_basis = _scaled(rotation.T, axes, 1 / gains).T
     return space, QueryMap(query_basis, gain, float(bias_weight))
 
 
-def _reach(contents: Contents, rows: slice, origin: np.ndarray) -> float:
+def _reach(contents: IndexContents, rows: slice, origin: np.ndarray) -> float:
     """The largest value of some rows, from the origin. Unit rows and bits need no look."""
     if contents.metric in ("cosine", "hamming"):
         return 1.0
@@ -157,7 +161,7 @@ def _reach(contents: Contents, rows: slice, origin: np.ndarray) -> float:
 
 
 def _split_queries(
-    space: Space, metric: str, items: np.ndarray, queries: np.ndarray
+    space: QuerySpace, metric: str, items: np.ndarray, queries: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The direction, the queries' rests if they are to shape the space, and their typical t."""
     product = metric in ("cosine", "dot")

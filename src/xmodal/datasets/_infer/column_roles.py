@@ -8,14 +8,14 @@ import numpy as np
 from xmodal._tables.sniffing import DRESSED_NUMBER
 from xmodal.datasets._formats.table import Table
 from xmodal.datasets._names import column_role, holds_labels
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _VECTOR = re.compile(r"(tensor\(|array\()?\[+\s*-?\d+\.\d*(e[-+]\d+)?[\s,]+-?\d")
 #: Fewer rows than this may hold distinct whole numbers by chance.
 _FEW_ROWS = 8
 
 
-def column_roles(table: Table, request: Request, shared: dict, claimed: dict) -> dict[int, str]:
+def column_roles(table: Table, request: ReadRequest, shared: dict, claimed: dict) -> dict[int, str]:
     """The columns that are not features. `claimed` has those that the arguments name."""
     names, last = table.names, len(table.names) - 1
     roles = shared | {
@@ -110,7 +110,9 @@ def _distinct_integers(table: Table, i: int) -> bool:
     return array.value.dtype.kind in "iu" and array.is_distinct
 
 
-def doubt_about(table: Table, columns: list[int], request: Request, has_labels: bool) -> str | None:
+def doubt_about(
+    table: Table, columns: list[int], request: ReadRequest, has_labels: bool
+) -> str | None:
     """Why the first or last of these features may be ids or classes, which would spoil a model."""
     for i in (i for i in (columns[0], columns[-1]) if table.array([i]).value.dtype.kind in "iu"):
         n_values, n_rows = table.frame.iloc[:, i].nunique(), len(table.frame)

@@ -12,7 +12,7 @@ from xmodal.datasets._formats.table import Table
 from xmodal.datasets._infer.column_roles import column_roles, doubt_about, holds_vectors
 from xmodal.datasets._infer.variables import Variable, variables_of
 from xmodal.datasets._names import SEPARATORS, column_role, holds_labels, role_named
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _DUMMY = re.compile(r"(labels?|class|category)_\D.*", re.I)
 _TOTALS = ("total", "totals", "sum", "mean", "average")
@@ -26,7 +26,9 @@ class TableVariables:
     `shared` has the roles of the columns that the other tables of a folder repeat.
     """
 
-    def __init__(self, contents: Contents, table: Table, request: Request, shared: dict) -> None:
+    def __init__(
+        self, contents: Contents, table: Table, request: ReadRequest, shared: dict
+    ) -> None:
         self.contents, self.table, self.request, self.names = contents, table, request, table.names
         self.path = Path(table.file)
         self.is_labels = holds_labels(self.path, request)

@@ -9,12 +9,12 @@ from xmodal._tables.sniffing import is_header, sniff
 from xmodal._tables.text import suffix_of
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._names import column_role, holds_labels
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _CLASS_IDS = re.compile(r'[\s"]*(0|[1-9]\d{0,8})([\s,;|"]+(0|[1-9]\d{0,8}))*[\s,;"]*')
 
 
-def infer_dialect(request: Request, file: str, path: Path, **given: Any) -> Dialect:
+def infer_dialect(request: ReadRequest, file: str, path: Path, **given: Any) -> Dialect:
     """The fields that neither the layout nor `given` has are inferred."""
     given = request.layout.get("tables", {}).get(file, {}) | given
     sample = first_lines(path, request.encoding, given.get("header") or given.get("start", 1))
@@ -26,7 +26,7 @@ def infer_dialect(request: Request, file: str, path: Path, **given: Any) -> Dial
     return found._replace(**{"as_typed": _typed_columns(names, rows, request, is_labels)} | given)
 
 
-def with_header(contents: Contents, file: str, request: Request) -> Dialect | None:
+def with_header(contents: Contents, file: str, request: ReadRequest) -> Dialect | None:
     """The dialect in which the first row is a header, if only the other files can tell."""
     dialect, path = contents.dialects.get(file), contents.path / file
     is_open = path.is_file() and file not in request.layout.get("tables", ())
@@ -48,7 +48,7 @@ def _lists_classes(lines: list[str]) -> bool:
     return not are_ids and all(len(set(row)) == len(row) for row in rows)
 
 
-def _typed_columns(names: list[str], rows: list, request: Request, labels: bool) -> list[int]:
+def _typed_columns(names: list[str], rows: list, request: ReadRequest, labels: bool) -> list[int]:
     """The columns that may be classes or ids, where 01 is not 1 and 1.10 is not 1.1."""
     asked = {atom.rpartition("/")[2] for atom in request.atoms("labels", "ids", "owner")}
     named = {i for i, name in enumerate(names) if name in asked or (name and column_role(name))}

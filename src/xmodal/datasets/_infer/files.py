@@ -18,10 +18,10 @@ from xmodal.datasets._infer.dialect import with_header
 from xmodal.datasets._infer.sources import data_files
 from xmodal.datasets._infer.variables import Variable, variables_of
 from xmodal.datasets._names import SEPARATORS, column_role, role_named, role_of, split_name
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 
-def read_variables(contents: Contents, request: Request) -> list[Variable]:
+def read_variables(contents: Contents, request: ReadRequest) -> list[Variable]:
     if not contents.is_folder:
         file = contents.path.name
         return [_after_file(v, Path(file)) for v in _variables(contents, file, request, {}, False)]
@@ -51,7 +51,7 @@ def read_variables(contents: Contents, request: Request) -> list[Variable]:
 
 
 def _variables(
-    contents: Contents, file: str, request: Request, shared: dict, whole: bool
+    contents: Contents, file: str, request: ReadRequest, shared: dict, whole: bool
 ) -> list[Variable]:
     if isinstance(table := contents.read(file), Table):
         return TableVariables(contents, table, request, shared).variables(whole)
@@ -103,7 +103,7 @@ def _stands_for_file(variable: Variable, all_: list[Variable]) -> bool:
     return (matrices or [v for v in all_ if v.role == "labels"]) == [variable]
 
 
-def _settle_headers(contents: Contents, names: dict[str, str], request: Request) -> None:
+def _settle_headers(contents: Contents, names: dict[str, str], request: ReadRequest) -> None:
     """A doubtful first row is a header if the table is otherwise one row too long."""
     headed = {file: found for file in names if (found := with_header(contents, file, request))}
     lengths, numbered = set(), False

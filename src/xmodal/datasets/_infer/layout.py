@@ -16,7 +16,7 @@ from xmodal.datasets._infer.selection import Selection, select
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._layout import Entry, PartLayout, written
 from xmodal.datasets._names import role_of
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _HOW_TO_LINK = (
     "If an item of one view has several rows of another, name the variable or column that gives "
@@ -29,7 +29,9 @@ _HOW_TO_LABEL = (
 )
 
 
-def infer_layout(contents: Contents, variables: list[Variable], request: Request) -> dict[str, Any]:
+def infer_layout(
+    contents: Contents, variables: list[Variable], request: ReadRequest
+) -> dict[str, Any]:
     if request.owner is None and {"encoder", "owner"} <= {variable.name for variable in variables}:
         request = replace(request, owner="owner@0")  # as `xmodal encode` writes it
     selection = select(contents, variables, request)
@@ -51,7 +53,7 @@ def _vectors(families: Sequence[Family | None], key: str) -> list[Variable]:
 class _PartInference:
     """The sources of one part, each with its keys; the link between them; and their matches."""
 
-    def __init__(self, selection: Selection, key: str, request: Request) -> None:
+    def __init__(self, selection: Selection, key: str, request: ReadRequest) -> None:
         self.request = request
         rows = [replace(view.members[key], title=name) for name, view in selection.views.items()]
         labels = selection.labels.at([key]) if selection.labels else []

@@ -12,7 +12,7 @@ from xmodal._tables.matching import first_rows, look_up
 from xmodal.datasets._formats.arrays import listing
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._names import USUAL_CAPTIONS, role_of, side_of
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 #: Of a larger view on disk, only so many values at each end are compared with their copies.
 _MOST_COMPARED = 1 << 25
@@ -41,7 +41,7 @@ def _names_items(vector: Variable) -> bool:
 
 
 def infer_link(
-    views: Variables, sources: Variables, vectors: Variables, asked: Any, request: Request
+    views: Variables, sources: Variables, vectors: Variables, asked: Any, request: ReadRequest
 ) -> Link | None:
     """`vectors` are all that have no other use, or hold ids. `asked` is what owner= names."""
     counts = {view.shape[0] for view in views}
@@ -101,7 +101,9 @@ def _links_by_names(vectors: Variables, views: Variables, sources: Variables) ->
     return [link for link in links if link.rows.min() >= 0 and len(np.unique(link.rows)) > fewest]
 
 
-def _links(vector: Variable, views: Variables, sources: Variables, request: Request) -> list[Link]:
+def _links(
+    vector: Variable, views: Variables, sources: Variables, request: ReadRequest
+) -> list[Link]:
     """The ways to read a vector. If it must be an owner and is none, `assemble` will say why."""
     is_firm = isinstance(request.owner, str) or role_of(vector.name) == "owner"
     if vector.is_distinct and not is_firm:
@@ -176,7 +178,7 @@ def possible_starts(values: np.ndarray, n_rows: int, partial: bool = False) -> l
     return [start for start in (0, 1) if start <= values.min() and values.max() < n_rows + start]
 
 
-def _in_order(views: Variables, vectors: Variables, request: Request) -> Link | None:
+def _in_order(views: Variables, vectors: Variables, request: ReadRequest) -> Link | None:
     """Equally many rows an item, one after another: if they are text, or five, or so declared."""
     photos, longest = (pick(views, key=lambda view: view.shape[0]) for pick in (min, max))
     each, rest = divmod(longest.shape[0], photos.shape[0])

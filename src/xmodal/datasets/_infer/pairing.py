@@ -12,14 +12,16 @@ from xmodal.datasets._formats.arrays import Array, listing
 from xmodal.datasets._infer.variables import NAMINGS, Variable
 from xmodal.datasets._keys import matched_rows
 from xmodal.datasets._names import role_named, side_of
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _ID_WORDS = re.compile(r"([-_./ ]*(u?ids?|key|(file)?names?|files?|paths?|url|list))+$", re.I)
 _IN_STEP = "Give both the same ids, or pass ids=False if their rows are in step."
 Match = tuple[Variable, Variable]
 
 
-def with_ids(sources: list[Variable], vectors: list[Variable], request: Request) -> list[Variable]:
+def with_ids(
+    sources: list[Variable], vectors: list[Variable], request: ReadRequest
+) -> list[Variable]:
     """The sources, with the vectors of ids that are stored beside them as their keys.
 
     image_ids, or ids in the group or file image, are the image's. Others are those of their whole
@@ -39,7 +41,7 @@ def with_ids(sources: list[Variable], vectors: list[Variable], request: Request)
     return [_joined(s, map(keyed, s.joined), request) if s.joined else keyed(s) for s in sources]
 
 
-def _joined(source: Variable, keyed: Iterator[Variable], request: Request) -> Variable:
+def _joined(source: Variable, keyed: Iterator[Variable], request: ReadRequest) -> Variable:
     members = list(keyed)
     if any(map(_reorders, infer_matches(members, [], request).values())):
         raise ValueError(f"{listing(members)} cannot be joined: their ids differ in order.")
@@ -60,7 +62,7 @@ def _is_for(key: Variable, source: Variable) -> bool:
 
 
 def infer_matches(
-    sources: list[Variable], vectors: list[Variable], request: Request
+    sources: list[Variable], vectors: list[Variable], request: ReadRequest
 ) -> dict[Variable, Match]:
     """The keys by which sources are put in the order of the first that names its rows."""
     lead = next((source for source in sources if source.key), sources[0])
@@ -90,7 +92,7 @@ def _require_in_step(sources: list[Variable], lead: Variable, matches: dict, vec
             raise ValueError(f"{both} can only be paired by position, but {doubt}")
 
 
-def _match(source: Variable, lead: Variable, request: Request) -> Match | None:
+def _match(source: Variable, lead: Variable, request: ReadRequest) -> Match | None:
     """Every data frame has an index, so one that was not even written says nothing about ids."""
     pairs = sorted(product(source.keys, lead.keys), key=_rank)
     kinds = [{key.naming for key in pair} - {"index"} for pair in pairs]

@@ -20,7 +20,7 @@ from xmodal.datasets._infer.families import (
 )
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._names import USUAL_CAPTIONS, role_of, side_of
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 #: A longer middle axis holds tokens or lines of pixels, not captions.
 _MOST_STACKED = 20
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
     others: list[Family]
 
 
-def select(contents: Contents, variables: list[Variable], request: Request) -> Selection:
+def select(contents: Contents, variables: list[Variable], request: ReadRequest) -> Selection:
     variables = roles.with_titles([_as_column(contents, variable) for variable in variables])
     asked = _asked(contents, variables, request)
     views, others = _views(asked, variables, request)
@@ -85,7 +85,9 @@ def _labels(asked: list[Family], others: list[Family], views: list[Family]) -> F
     return _following(labels, views[0]) if labels and views and not asked else labels
 
 
-def _views(asked: dict, variables: list[Variable], request: Request) -> tuple[list[Family], ...]:
+def _views(
+    asked: dict, variables: list[Variable], request: ReadRequest
+) -> tuple[list[Family], ...]:
     """The views, and the families that no argument names with each Y settled."""
     stacks = [family for family in asked["owner"] if not family.main.is_vector]
     named = [
@@ -111,7 +113,7 @@ def _as_column(contents: Contents, variable: Variable) -> Variable:
     return turned(contents, variable) if is_row and not is_view else variable
 
 
-def _asked(contents: Contents, variables: list[Variable], request: Request) -> dict[str, list]:
+def _asked(contents: Contents, variables: list[Variable], request: ReadRequest) -> dict[str, list]:
     """The families that each argument names."""
     asked: dict[str, list[Family]] = {"views": []}
     keywords = {"official", "order"} - {variable.name for variable in variables}
@@ -128,7 +130,7 @@ def _asked(contents: Contents, variables: list[Variable], request: Request) -> d
     return asked
 
 
-def _with_stacks(views: list[Family], asked: list[Variable], request: Request) -> list[Family]:
+def _with_stacks(views: list[Family], asked: list[Variable], request: ReadRequest) -> list[Family]:
     """An n × k × d view gets a row for each caption, if it is named as text or by owner=."""
     for view in views if len(views) > 1 and request.owner is not False else ():
         others = [other.main.shape for other in views if other is not view]
@@ -137,7 +139,7 @@ def _with_stacks(views: list[Family], asked: list[Variable], request: Request) -
     return views
 
 
-def _holds_captions(view: Family, others: list[tuple[int, ...]], request: Request) -> bool:
+def _holds_captions(view: Family, others: list[tuple[int, ...]], request: ReadRequest) -> bool:
     n_photos, each, _ = view.main.shape if len(view.main.shape) == 3 else (0, 0, 0)
     if not 1 < each <= _MOST_STACKED or all(shape[:1] != (n_photos,) for shape in others):
         return False
@@ -152,7 +154,11 @@ def _holds_captions(view: Family, others: list[tuple[int, ...]], request: Reques
 
 
 def _ways(
-    views: list[Family], labels: Family | None, parts: tuple, others: list[Family], request: Request
+    views: list[Family],
+    labels: Family | None,
+    parts: tuple,
+    others: list[Family],
+    request: ReadRequest,
 ) -> dict[Family, bool]:
     """The views that fit together and the labels, and whether each must be transposed."""
     _require_sound(views, labels, parts)
@@ -219,7 +225,11 @@ def _owner(asked: list[Family], views: list[Family]) -> Family | None:
 
 
 def _split(
-    found: list[Family], others: list[Family], views: list[Family], parts: tuple, request: Request
+    found: list[Family],
+    others: list[Family],
+    views: list[Family],
+    parts: tuple,
+    request: ReadRequest,
 ) -> Family | None:
     """The masks, row numbers or words that split data which is in one piece."""
     if not found and request.keeps_split and len(parts) == 1:

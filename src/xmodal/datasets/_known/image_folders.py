@@ -14,13 +14,13 @@ from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import read_pixels
 from xmodal.datasets._known.cufs import PAIRING_KEYS, official_split
 from xmodal.datasets._names import split_name
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _SINGULAR = {"photos": "photo", "sketches": "sketch"}
 Key = Callable[[Path], str]
 
 
-def read_image_folders(contents: Contents, request: Request, notes: list[str]) -> bool:
+def read_image_folders(contents: Contents, request: ReadRequest, notes: list[str]) -> bool:
     """Add an array for each subfolder of images, its rows paired with the others' by file name."""
     arrays = []
     for part, folders in _image_folders(contents.path, request).items():
@@ -45,7 +45,7 @@ def read_image_folders(contents: Contents, request: Request, notes: list[str]) -
     return bool(arrays)
 
 
-def _image_folders(folder: Path, request: Request) -> dict[str, dict[str, list[Path]]]:
+def _image_folders(folder: Path, request: ReadRequest) -> dict[str, dict[str, list[Path]]]:
     """The files of each part's views, whose folders may stand above or below the parts'."""
     wanted = set(request.view_sources)
     subfolders = [path for path in visible(folder) if path.is_dir()]

@@ -4,10 +4,10 @@ from typing import Any
 
 from xmodal.datasets._formats.arrays import Array
 from xmodal.datasets._formats.contents import Contents
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 
-def known_layout(contents: Contents, arrays: list[Array], request: Request) -> dict[str, Any]:
+def known_layout(contents: Contents, arrays: list[Array], request: ReadRequest) -> dict[str, Any]:
     """Make the arrays all that the contents hold. The views are "image" and "text"."""
     contents.files, contents.dialects = {"": arrays}, {}
     parts: dict[str, Any] = {}

@@ -17,7 +17,7 @@ from xmodal.datasets._known.cache import cached
 from xmodal.datasets._known.layouts import known_layout
 from xmodal.datasets._known.nuswide_text import TextFile, parse_features, parse_labels
 from xmodal.datasets._known.sources import NUS_WIDE
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _LABELS = re.compile(r"labels_(?P<concept>[^_]+)(_(?P<part>train|test))?\.txt")
 _FOLDERS = re.compile("nus|groundtruth|labels|concept|low.?level|tags|imagelist|features", re.I)
@@ -72,7 +72,9 @@ def _walk(path: Path, depth: int) -> Iterator[TextFile]:
         yield TextFile(path.resolve(), None, path.stat().st_size, path.stat().st_mtime_ns)
 
 
-def read_nuswide(contents: Contents, request: Request, notes: list[str]) -> dict[str, Any] | None:
+def read_nuswide(
+    contents: Contents, request: ReadRequest, notes: list[str]
+) -> dict[str, Any] | None:
     if (files := _find(path := contents.path)) is None:
         return None
     concepts = _concepts(path, files, notes)
@@ -120,7 +122,7 @@ def _concepts(path: Path, files: dict[str, TextFile], notes: list[str]) -> list[
     return concepts
 
 
-def _wanted_features(path: Path, files: dict[str, TextFile], request: Request) -> list[str]:
+def _wanted_features(path: Path, files: dict[str, TextFile], request: ReadRequest) -> list[str]:
     present = [
         name
         for name, names in _FEATURES.items()
@@ -138,7 +140,7 @@ def _parts(
     path: Path,
     files: dict[str, TextFile],
     needed: list[tuple[str, str]],
-    request: Request,
+    request: ReadRequest,
     has_features: bool,
 ) -> tuple[str, ...]:
     """The official split or all the rows: what suits the request, of what is there in full."""

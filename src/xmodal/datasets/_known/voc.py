@@ -12,12 +12,12 @@ from xmodal.datasets._formats.images import find_images
 from xmodal.datasets._formats.matlab import read_matlab, read_tree
 from xmodal.datasets._known.layouts import known_layout
 from xmodal.datasets._known.sources import VOC
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _N_TAGS = 399
 
 
-def read_voc(contents: Contents, request: Request, notes: list[str]) -> dict[str, Any] | None:
+def read_voc(contents: Contents, request: ReadRequest, notes: list[str]) -> dict[str, Any] | None:
     """The folder that holds train.mat and test.mat, or one such file."""
     path = contents.path
     folder = path if path.is_dir() else path.parent

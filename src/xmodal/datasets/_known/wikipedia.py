@@ -10,13 +10,15 @@ from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import find_images
 from xmodal.datasets._known.layouts import known_layout
 from xmodal.datasets._known.sources import WIKIPEDIA
-from xmodal.datasets._request import Request
+from xmodal.datasets._request import ReadRequest
 
 _FEATURES, _CATEGORIES = "raw_features.mat", "categories.list"
 _LISTS = {part: f"{part}set_txt_img_cat.list" for part in ("train", "test")}
 
 
-def read_wikipedia(contents: Contents, request: Request, notes: list[str]) -> dict[str, Any] | None:
+def read_wikipedia(
+    contents: Contents, request: ReadRequest, notes: list[str]
+) -> dict[str, Any] | None:
     folder = contents.path
     if not any((folder / name).is_file() for name in _LISTS.values()):
         return None
