@@ -79,6 +79,8 @@ def test_find(xmodal, colours):
     ]
     assert xmodal("find c red -k 1 --paths").stdout == f"{colours['warm/red.png'].path}\n"
     assert "No item passes" in xmodal("find c red --where tone=x").stderr
+    assert "No item passes" in xmodal("find c red --mode keywords --where tone=x").stderr
+    assert "those words" in xmodal("find c zebra --mode keywords --where tone=warm").stderr
 
 
 def test_find_lists_sorts_and_chooses_a_kind_of_search(xmodal, colours):

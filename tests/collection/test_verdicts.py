@@ -59,6 +59,9 @@ def test_verdicts_are_replaced_withdrawn_and_kept_with_a_moved_photo(colours):
 def test_a_bad_verdict_stores_nothing(colours):
     for arguments, message in [
         (("red", ["warm/red.png"], ["typo.png"]), "No item has the id 'typo.png'"),
+        (("red", ["warm/red"]), "Did you mean 'warm/red.png'"),
+        (("red", ["red.png"]), "Did you mean 'warm/red.png'"),
+        (("red", ["ed.png"]), r"within its folder\.$"),
         (("red", ["warm/red.png"], ["warm/red.png"]), "two different verdicts"),
         ((" ", ["warm/red.png"]), "empty"),
         ((["red", "blue"], ["warm/red.png"]), "on one query"),

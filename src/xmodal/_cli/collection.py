@@ -150,7 +150,8 @@ def find(path: Path, k: int | None, as_json: bool, threads: int | None, **given:
     text: list[Any] = [" ".join(given["words"])] if given["words"] else []
     text += [*given["plus"], *((words, MINUS) for words in given["minus"])]
     text += [(words, weight) for weight, words in given["term"]]
-    hits = open_collection(path, **photo_options.running_keywords(given, threads)).search(
+    collection = open_collection(path, **photo_options.running_keywords(given, threads))
+    hits = collection.search(
         text,
         list(given["image"]),
         k,
@@ -165,7 +166,7 @@ def find(path: Path, k: int | None, as_json: bool, threads: int | None, **given:
     elif not hits:
         warn(
             "No item has those words."
-            if given["mode"] == "keywords"
+            if given["mode"] == "keywords" and collection.count(where or None)
             else "No item passes the filter."
         )
     elif given["paths"]:

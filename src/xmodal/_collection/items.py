@@ -45,7 +45,13 @@ def find_number(db: Connection, name: str) -> int | None:
 
 def number_of(db: Connection, name: str) -> int:
     if not (number := find_number(db, name)):
-        raise ValueError(f"No item has the id {name!r}. An id is a photo's path within its folder.")
+        # The subfolder or the extension may have been left off.
+        query = "SELECT id FROM items WHERE instr('/' || id || '.', ?)"
+        meant = db.value(query, f"/{name}.")
+        hint = f" Did you mean {meant!r}?" if meant else ""
+        raise ValueError(
+            f"No item has the id {name!r}. An id is a photo's path within its folder.{hint}"
+        )
     return number
 
 
