@@ -124,7 +124,6 @@ class MPDL(Model):
 
     _saved = "dictionaries_ selected_ history_ n_components_ ridges_ standardize_ "
     _saved += "_means_ _weights_ _normalized_ _lasso_alpha_ tie_"
-    capabilities = Capabilities(labels="ignored", missing_views=True)
 
     #: For models saved before there was a `tie`.
     tie: float | str = "auto"
@@ -184,6 +183,11 @@ class MPDL(Model):
         self.random_state = random_state
         self.n_threads = n_threads
         self.verbose = verbose
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """Encoders that validation has tied together start from the views' own alignment."""
+        return Capabilities(labels="ignored", missing_views=True, keeps_alignment=bool(self.tie_))
 
     @classmethod
     def as_published(cls, n_components: int | None = None, **params: Any) -> Self:

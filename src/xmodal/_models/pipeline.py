@@ -74,7 +74,8 @@ class ViewPipeline(Wrapper):
     @property
     def capabilities(self) -> Capabilities:
         if _skipped(self.model):
-            return Capabilities(labels="ignored", missing_views=True)
+            unchanged = not self.transformers
+            return Capabilities(labels="ignored", missing_views=True, keeps_alignment=unchanged)
         return super().capabilities
 
     @property

@@ -12,7 +12,7 @@ from xmodal._core.pictures import PictureError
 from xmodal._web import filters, showing
 from xmodal._web.access import Access, protect
 from xmodal._web.query import MAX_LETTERS, MAX_RESULTS, PAGE, Query, typed_filter
-from xmodal._web.searching import Results, Searcher
+from xmodal._web.searching import PageSearcher, Results
 from xmodal._web.suggesting import suggested_for
 from xmodal._web.thumbnails import SIDES, Thumbnails, version_of
 
@@ -63,7 +63,7 @@ def create_app(
 class _Site:
     def __init__(self, collection: Collection, access: Access) -> None:
         self.collection, self.access, self.thumbnails = collection, access, Thumbnails()
-        self.searcher = Searcher(collection, self.thumbnails)
+        self.searcher = PageSearcher(collection, self.thumbnails)
 
     def page(self) -> bytes:
         query = Query.read(request.args)

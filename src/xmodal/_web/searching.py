@@ -32,7 +32,7 @@ class Results:
     count: int
 
 
-class Searcher:
+class PageSearcher:
     def __init__(self, collection: Collection, thumbnails: Thumbnails) -> None:
         self.collection, self.thumbnails = collection, thumbnails
         self.dropped: dict[str, Dropped] = {}
