@@ -14,7 +14,11 @@ from tabulate import tabulate
 import xmodal as xm
 from bench.data import captioned, some_photos
 
-MODELS = {"CCA": xm.baselines.CCA(), "Contrastive": xm.Contrastive(), "AutoModel": xm.AutoModel()}
+MODELS = {
+    "CCA": xm.baselines.CCA(),
+    "Contrastive": xm.Contrastive(),
+    "AutoModel": xm.AutoModel(None),
+}
 
 
 def mean_recall(queries, gallery, owner, metric):
@@ -58,4 +62,4 @@ def main(names, n_draws=5):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["CCA", "Contrastive"])
+    main(sys.argv[1:] or MODELS)
