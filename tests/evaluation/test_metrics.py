@@ -8,11 +8,11 @@ from sklearn.metrics import average_precision_score, ndcg_score
 
 from tests.reference import retrieval as reference
 from xmodal import metrics
+from xmodal._core.contract import METRICS
 from xmodal._core.work import SERIAL
 from xmodal._evaluation import measures, ranking
 from xmodal._evaluation.hits import hit_chances
 from xmodal._kernels import load
-from xmodal._search.spaces import METRICS
 from xmodal.metrics import mean_average_precision
 
 

@@ -7,9 +7,9 @@ import pytest
 import xmodal as xm
 from tests.reference import retrieval as reference
 from tests.search.test_index import assert_same, rows
+from xmodal._core.contract import METRICS
 from xmodal._core.work import SERIAL, Work
 from xmodal._search.ivf import inverted_file, kmeans
-from xmodal._search.spaces import METRICS
 
 
 @pytest.mark.parametrize("metric", METRICS)

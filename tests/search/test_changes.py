@@ -9,9 +9,9 @@ import pytest
 import xmodal as xm
 from tests.reference import retrieval as reference
 from tests.search.test_index import assert_same, rows
+from xmodal._core.contract import METRICS
 from xmodal._search import flat, snapshot
 from xmodal._search.ivf import inverted_file
-from xmodal._search.spaces import METRICS
 
 KINDS = ["exact", "approximate", "exact on disk", "approximate on disk"]
 

@@ -10,8 +10,8 @@ from sklearn.neighbors import NearestNeighbors
 
 import xmodal as xm
 from tests.reference import retrieval as reference
+from xmodal._core.contract import METRICS
 from xmodal._search import exact
-from xmodal._search.spaces import METRICS
 
 
 def rows(n_rows, metric="cosine", width=70, seed=0, dtype=np.float32):

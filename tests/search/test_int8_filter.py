@@ -9,11 +9,11 @@ import pytest
 import xmodal as xm
 from tests.reference import retrieval as reference
 from xmodal import _kernels
+from xmodal._core.contract import METRICS
 from xmodal._core.work import SERIAL
 from xmodal._search import exact, int8_filter
 from xmodal._search.nearest import nearest, prepare
 from xmodal._search.prepared import describe, with_int8
-from xmodal._search.spaces import METRICS
 
 FLOAT_METRICS = METRICS[:3]
 

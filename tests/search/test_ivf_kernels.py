@@ -7,9 +7,9 @@ import xmodal as xm
 from tests.reference import retrieval as reference
 from tests.search.test_index import rows
 from xmodal import _kernels
+from xmodal._core.contract import METRICS
 from xmodal._search import contents, flat, inputs
 from xmodal._search.ivf import calibration
-from xmodal._search.spaces import METRICS
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
+#: The kernels know a metric by its position here, so the order is fixed.
 METRICS = ("cosine", "dot", "euclidean", "hamming")
 
 

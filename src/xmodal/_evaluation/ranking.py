@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.contract import METRICS
 from xmodal._core.labels import Labels, encode_labels, share_names
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice
@@ -20,7 +21,7 @@ from xmodal._evaluation.levels import CodedGallery
 from xmodal._evaluation.measures import Measure
 from xmodal._evaluation.ties import Batch, Scratch
 from xmodal._kernels import ranks
-from xmodal._search.spaces import METRICS, check_gallery, check_width
+from xmodal._search.spaces import check_gallery, check_width
 
 #: The costs of a block of queries, which all threads share, take at most this many bytes.
 BLOCK_BYTES = 224 << 20

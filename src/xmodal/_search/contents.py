@@ -15,10 +15,11 @@ from typing import Self
 
 import numpy as np
 
+from xmodal._core.contract import METRICS
 from xmodal._core.rows import Rows, block_rows
 from xmodal._core.threads import split
 from xmodal._kernels import ivf as kernels
-from xmodal._search import inputs, spaces
+from xmodal._search import inputs
 from xmodal._search.storage import Storage, appended, widened
 
 #: Rows are numbered in 32 bits.
@@ -107,7 +108,7 @@ class IndexContents:
 
     def new_searcher(self) -> "kernels.Searcher":
         """The compiled search of these rows."""
-        metric, raw = spaces.METRICS.index(self.metric), self.rows.view(np.uint8)
+        metric, raw = METRICS.index(self.metric), self.rows.view(np.uint8)
         return kernels.Searcher(metric, self.width, raw, self.rows.itemsize, self.positions)
 
     def find(self, ids: np.ndarray) -> np.ndarray:

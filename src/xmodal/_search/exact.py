@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from xmodal._core.contract import METRICS
 from xmodal._core.matrices import near_one, squared_lengths
 from xmodal._core.threads import resolve_threads, single_threaded_blas, split
 from xmodal._core.work import Work
-from xmodal._search import hamming, int8_filter, spaces
+from xmodal._search import hamming, int8_filter
 from xmodal._search.prepared import PreparedRows
 
 #: The most queries in a tile, and the products in it.
@@ -97,7 +98,7 @@ def paired_costs(queries: np.ndarray, rows: np.ndarray, metric: str) -> np.ndarr
 
     places = np.arange(len(rows)).reshape(len(queries), -1)
     costs = np.empty(places.shape)
-    rescore(spaces.METRICS.index(metric), for_scoring(queries, metric), rows, places, costs)
+    rescore(METRICS.index(metric), for_scoring(queries, metric), rows, places, costs)
     return costs
 
 
@@ -127,7 +128,7 @@ def _multiply_and_select(
 ) -> None:
     from xmodal._search.kernels.search import multiply, select
 
-    n_queries, metric = len(queries), spaces.METRICS.index(prepared.metric)
+    n_queries, metric = len(queries), METRICS.index(prepared.metric)
     exact, centred, margins = _for_products(prepared, queries)
     size = min(TILE_VALUES // max(n_queries, 16), span.stop - span.start)
     buffer = np.empty(n_queries * size, prepared.scales.dtype)

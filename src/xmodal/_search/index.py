@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from xmodal._core.contract import METRICS
 from xmodal._core.files import PathLike
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
@@ -80,7 +81,7 @@ class Index:
         verbose: bool | None = None,
     ) -> None:
         check_choice("approximate", approximate, (None, False, True))
-        check_choice("metric", metric, spaces.METRICS)
+        check_choice("metric", metric, METRICS)
         self._set_up(None if path is None else Folder(path), target_recall, n_probes)
         self.n_threads, self.verbose = n_threads, verbose
         rows, work = Rows(gallery, "gallery"), self._work

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from xmodal._core.contract import METRICS
 from xmodal._core.matrices import squared_lengths, unit_rows
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import block_rows
@@ -42,7 +43,7 @@ class Int8Rows:
 
     def rounder(self) -> "int8_scan.Rounder":
         """For one thread."""
-        return int8_scan.Rounder(spaces.METRICS.index(self.metric), self.centre, self.direction)
+        return int8_scan.Rounder(METRICS.index(self.metric), self.centre, self.direction)
 
     def write(self, rows: np.ndarray, first: int, work: Work) -> None:
         """Round the items from `first` on, of a gallery that has these rows."""
@@ -116,7 +117,7 @@ class Int8Filter:
             *self.survivors,
         )
         self.usable = self.scan.longest <= LONGEST
-        self.metric, worst = spaces.METRICS.index(int8.metric), costs[:, 0].astype(np.float64)
+        self.metric, worst = METRICS.index(int8.metric), costs[:, 0].astype(np.float64)
         if self.usable:
             limits[:] = (worst**2 / 2 if int8.metric == "euclidean" else worst) + self.scan.margins
         self.scoring = self.scan.margins, limits, queries, rows, costs, places

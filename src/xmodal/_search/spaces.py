@@ -7,7 +7,6 @@ import numpy as np
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Rows, dense
 
-METRICS = ("cosine", "dot", "euclidean", "hamming")
 #: The centre of a gallery is taken from about this many of its rows.
 CENTRE_ROWS = 255
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.contract import METRICS
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
@@ -34,7 +35,7 @@ def of_folder(snapshot: Snapshot) -> State:
 def from_folder(state: State) -> Snapshot:
     """The reverse of `of_folder`. It reads none of the large arrays."""
     contents = IndexContents(**state["contents"])
-    check_choice("metric", contents.metric, spaces.METRICS)
+    check_choice("metric", contents.metric, METRICS)
     n_rows, width = len(contents.rows), check_int("width", contents.width)
     if contents.metric == "hamming":
         _expect(contents.rows, "rows", ("u8",), n_rows, -(-width // 64))
@@ -69,7 +70,7 @@ def from_file(state: State, work: Work) -> Snapshot:
     The approximate indexes of versions 0.1 and 0.2 have no inverted file, and get one here.
     """
     metric, gallery, width = state["metric"], state["gallery"], check_int("width", state["width"])
-    check_choice("metric", metric, spaces.METRICS)
+    check_choice("metric", metric, METRICS)
     if metric == "hamming":
         gallery = inputs.unpacked(np.asarray(gallery), width)
     rows, approximate = Rows(gallery, "gallery"), state["n_clustered"] is not None

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.contract import METRICS
 from xmodal._core.params import check_choice, check_int
 from xmodal._models.base import Model
 from xmodal._registry import CLASSES
@@ -56,7 +57,7 @@ def _embed_trial(model: Any) -> list[int] | None:
     if not hasattr(model, "transform") or _unsolved(model):
         return None
     if isinstance(model, Model):
-        check_choice("metric", model.metric, ("cosine", "dot", "euclidean", "hamming"))
+        check_choice("metric", model.metric, METRICS)
         rows = [model.transform(_rows(n), view=i) for i, n in enumerate(model.n_features_)]
     else:
         rows = [model.transform(_rows(model.n_features_in_))]

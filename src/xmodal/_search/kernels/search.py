@@ -10,7 +10,7 @@ from xmodal._search.kernels.jit import STRIDE, intrinsic, kernel, mask_below, po
 
 Array = np.ndarray
 
-#: Positions in `spaces.METRICS`.
+#: Positions in `xmodal._core.contract.METRICS`.
 COSINE, DOT, EUCLIDEAN = range(3)
 
 
