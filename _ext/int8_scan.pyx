@@ -41,7 +41,7 @@ cdef extern from "int8_scan.h" nogil:
     void scan_streams(ScanState*, Py_ssize_t, Py_ssize_t, const uint32_t*)
 
 cdef enum:
-    COSINE, DOT, EUCLIDEAN  # positions in `spaces.METRICS`
+    COSINE, DOT, EUCLIDEAN  # positions in `contract.METRICS`
     LONGEST_CHUNK = 17  # lines; longer chunks are faster, but leave the codes less range
     LONGEST_STREAM = 32  # panels
     WAYS = 16  # sums are split so many ways, for the compiler to vectorise them

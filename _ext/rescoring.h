@@ -3,7 +3,7 @@
 
 #include "compiler.h"
 
-/* Positions in `spaces.METRICS`. */
+/* Positions in `contract.METRICS`. */
 enum { COSINE, DOT, EUCLIDEAN, HAMMING };
 /* Sums are split so many ways, for the compiler to vectorise them. */
 #define WAYS 16
