@@ -12,7 +12,7 @@ BENCH := $(BIN)/python -m pytest bench -q --benchmark-columns=min,median,rounds
 OVER_20 := --min D --show-complexity --show-closures
 
 .PHONY: demo test lint reference bench bench-smoke bench-baseline bench-check performance wheel \
-	wheel-check sanitize clean
+	wheel-check sanitize test-arm test-windows clean
 
 demo: .venv/built
 	$(BIN)/xmodal demo
@@ -65,6 +65,9 @@ wheel-check: wheel
 sanitize: .venv/dev
 	bash .ci/sanitize
 
+test-arm test-windows: test-%: .venv/cross
+	.ci/cross/run $*
+
 clean:
 	rm -rf .venv build dist src/*.egg-info src/xmodal/_kernels/*/*.so
 
@@ -80,6 +83,10 @@ $(BIN)/python:
 	$(BIN)/pip install -q $(TORCH)
 	$(BIN)/pip install -q -e ".[dev]"
 	touch .venv/built $@
+
+.venv/cross: .venv/built
+	$(BIN)/pip install -q "Cython>=3.1" "setuptools>=77" hypothesis pillow pytest
+	touch $@
 
 .venv/peers: .venv/dev
 	$(BIN)/pip install -q -e ".[dev,bench]"

@@ -1,0 +1,33 @@
+# 64-bit Arm Linux, in qemu. `run` says what this file must define.
+debian_compilers=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+debian_emulator=(qemu-user)
+conda_platform=linux-aarch64
+pip_platforms=(manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux2014_aarch64)
+requirements=()
+site_packages="$prefix/lib/python$version/site-packages"
+build_environment=(
+    _PYTHON_HOST_PLATFORM=linux-aarch64
+    SETUPTOOLS_EXT_SUFFIX=".cpython-${version/./}-aarch64-linux-gnu.so"
+    CC=aarch64-linux-gnu-gcc
+    LDSHARED="aarch64-linux-gnu-gcc -shared"
+    CFLAGS="-DNDEBUG -fwrapv -I$prefix/include/python$version"
+)
+
+# Python takes this script for its own executable, so the processes that it starts are emulated too.
+# A Neoverse N1 has the dot-product instructions.
+prepare_emulator() {
+    cat > "$prefix/bin/emulated" <<END
+#!/bin/sh
+exec qemu-aarch64 -cpu "\${QEMU_CPU:-neoverse-n1}" -L /usr/aarch64-linux-gnu -0 "\$0" \\
+    "$prefix/bin/python$version" "\$@"
+END
+    chmod +x "$prefix/bin/emulated"
+}
+
+target_python() {
+    NUMBA_CACHE_DIR="$place/numba" "$prefix/bin/emulated" "$@"
+}
+
+run_tests() {
+    pytest @.ci/cross/tests.txt
+}
