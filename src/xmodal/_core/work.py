@@ -1,20 +1,13 @@
-"""How a piece of work is run: on how many threads, and with or without a progress bar."""
+"""How a piece of work is run: on how many threads, and whether its progress is shown."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tqdm import tqdm
-
+from xmodal._core import cluster
+from xmodal._core.progress import progress
 from xmodal._core.threads import Item, Result, imap
-
-#: By default a bar appears, on a terminal only, once the work has lasted this many seconds.
-BAR_DELAY = 2.0
-
-
-class _Bar(tqdm):
-    monitor_interval = 0  # no background thread
 
 
 @dataclass(frozen=True)
@@ -26,18 +19,14 @@ class Work:
 
     @contextmanager
     def bar(self, title: str | None, total: int | None) -> Iterator[Callable[[], Any]]:
-        """A progress bar on stderr, as the function that moves it a step. No title, no bar."""
-        if title is None or (self.verbose is not None and not self.verbose):
-            yield lambda: None
-            return
-        with _Bar(
-            desc=title,
-            total=total,
-            leave=False,
-            disable=False if self.verbose else None,
-            delay=0 if self.verbose else BAR_DELAY,
-        ) as bar:
-            yield bar.update
+        """Show progress, and give the function that counts a step. With no title, show nothing."""
+        with progress(title, total, self.verbose) as shown:
+            yield shown.step
+
+    def compute(self, lazy: Any, title: str | None = None) -> Any:
+        """Compute a Dask array or delayed value, with progress and the workers' warnings."""
+        with progress(title and f"{title} (tasks)", None, self.verbose) as shown:
+            return cluster.compute(lazy, shown)
 
     def each(
         self,
