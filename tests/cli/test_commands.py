@@ -3,16 +3,20 @@ import io
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xmodal as xm
 from tests.samples import paired
 from xmodal import _registry
 from xmodal._cli import embed, main, models
+from xmodal._core import progress
+from xmodal._core.work import Work
 
 
 def read_csv(path):
@@ -39,6 +43,16 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", main.commands)
 def test_help_has_examples(xmodal, command):
     assert f"Examples:\n    xmodal {command}" in xmodal(f"{command} --help").stdout
+
+
+def test_help_groups_the_commands_and_tells_similar_ones_apart(xmodal):
+    sections = [part.splitlines() for part in xmodal("--help").stdout.split("\n\n")]
+    firsts = [[line.split()[0] for line in lines] for lines in sections]
+    photos, features = (next(f for f in firsts if name in f) for name in ("index", "layout"))
+    assert {"find", "learn"} <= set(photos) and {"fit", "search", "embed"} <= set(features)
+    assert sorted(["demo", *photos[1:], *features[1:]]) == sorted(main.commands)
+    for pair in ["fit", "learn"], ["search", "find"], ["encode", "embed"]:
+        assert pair in [words[-2:] for words in firsts]
 
 
 def test_demo_beats_chance_without_the_extras(xmodal, monkeypatch):
@@ -104,6 +118,22 @@ def test_a_random_split_is_remembered(xmodal):
 def test_library_warnings_are_single_lines_on_stderr(xmodal, pairs):
     result = xmodal("fit pairs.npz -m mdll -p n_components=50 -q -o m")
     assert result.stderr.startswith("Warning: n_components=50") and result.stderr.count("\n") == 1
+
+
+def test_warnings_and_progress_do_not_wait_for_the_end(xmodal, pairs, monkeypatch):
+    def fit_then_fail(model, *_):
+        warnings.warn("early", stacklevel=1)
+        with Work(verbose=model.verbose).bar("Working", 2) as step:
+            step()
+            raise ValueError("late")
+
+    monkeypatch.setattr(xm.MDLL, "fit", fit_then_fail)
+    monkeypatch.setattr(progress, "MIN_INTERVAL", 0)
+    command = ["fit", "pairs.npz", "-m", "mdll", "-o", "m"]
+    *notes, warning, line, error = CliRunner().invoke(main, command).stderr.splitlines()
+    assert (warning, error) == ("Warning: early", "Error: late")
+    assert line.startswith("Working: 1 of 2 (50%)") and "Fitting MDLL on 90 pairs" in notes
+    assert CliRunner().invoke(main, [*command, "-q"]).stderr == "Warning: early\nError: late\n"
 
 
 def test_search_gives_the_index_results(xmodal, pairs):

@@ -51,13 +51,17 @@ def audit(
     threads: int | None,
     **reading: Any,
 ) -> None:
-    """List pairs from most to least likely mismatched, as CSV.
+    """Find pairs that may be mismatched, such as wrong captions.
 
-    A pair is suspect if its views' embeddings disagree. Without MODEL, one is fitted on the pairs
-    with pace=agreement and keep=auto, and the column "kept" says which it chose to learn from.
-    Each caption of a photo is a pair, and "place" says which of them, from 0.
-    "beaten_by" is the share of the first view's items that fit a pair better than its own, and
-    "wrong" says whether a pair so beaten is more likely wrong than true.
+    It lists the pairs as CSV, starting with those whose embeddings agree least. Without MODEL, one
+    is trained on the pairs, with pace=agreement and keep=auto.
+
+    \b
+    Some columns:
+      place      which of a photo's captions the pair has, from 0
+      kept       whether the model trained here chose to learn from the pair
+      beaten_by  the share of the first view's items that fit better than its own
+      wrong      whether the pair is more likely wrong than right
     """
     import numpy as np
 

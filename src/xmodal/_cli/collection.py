@@ -69,10 +69,11 @@ def cut(caption: str | None) -> str:
 @click.option("--reencode", is_flag=True, help="Change to --encoder. All that was typed is kept.")
 @options.common
 def index(photos: Path, output: Path, as_json: bool, threads: int | None, **given: Any) -> None:
-    """Make a folder of photos searchable.
+    """Make a folder of photos searchable, or bring it up to date.
 
-    Run it again after any change, or an interruption: it encodes only what is new or edited, and
-    follows renames. A caption file changes only the captions and columns that it supplied.
+    The result is a collection: a folder with each photo's vector, captions and metadata. Run the
+    command again after a change or an interruption. It encodes only new and edited photos, and
+    recognises renamed ones. A caption file changes only the captions and columns that it supplied.
     """
     named = given["encoder"] or given["text_encoder"]
     encoder = photo_options.new_encoder(given, threads) if named else None
@@ -141,9 +142,10 @@ def _show_changes(details: dict[str, list[str]]) -> None:
 @photo_options.running
 @options.common
 def find(path: Path, k: int | None, as_json: bool, threads: int | None, **given: Any) -> None:
-    """Search a collection by words, photos, stored items, or a mix of them.
+    """Search a collection with words, photos, or both.
 
-    Words are also looked up in captions, metadata and file names. A filter alone lists its matches.
+    Words are compared with the pictures, and also looked up in captions, metadata and file names.
+    --where without a query lists the photos that match. To search feature files, use 'search'.
     """
     from xmodal._collection import MINUS, read_where
 
@@ -245,7 +247,10 @@ def _values(column: Any) -> str:
 @folder
 @options.common
 def duplicates(path: Path, as_json: bool, threads: int | None) -> None:
-    """List the copies in a collection: exact, resized or recompressed. Nothing is deleted."""
+    """List photos that are copies of each other.
+
+    It finds exact, resized and recompressed copies. Nothing is deleted.
+    """
     groups = open_collection(path, n_threads=threads).duplicates()
     if as_json:
         return show_json({"groups": [{"ids": group, "exact": group.exact} for group in groups]})

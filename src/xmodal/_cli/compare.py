@@ -90,10 +90,11 @@ def compare(
     threads: int | None,
     **reading: Any,
 ) -> None:
-    """Compare models on the same splits, with the same tuning.
+    """Train and score several models on the same data.
 
-    If DATA has a split it is kept and the seeds vary; otherwise, or with --split none, each repeat
-    draws a random split. A model that fails is listed with its error.
+    Every model gets the same splits and the same amount of tuning. If DATA has a split, each repeat
+    keeps it and changes the seed. Otherwise, or with --split none, each repeat draws a random
+    split. A model that fails is listed with its error.
     """
     from xmodal import _report
 

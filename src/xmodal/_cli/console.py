@@ -1,11 +1,12 @@
-"""How commands speak: results on stdout, notes on stderr, and a failure as one line."""
+"""Command output: results on stdout; notes, warnings and one-line errors on stderr."""
 
 import io
 import json
+import logging
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,21 +26,28 @@ _KEYWORD = re.compile(
 class Notes:
     """What a command says beside its result.
 
-    On a terminal, or with --verbose, notes appear at once. Otherwise they wait for the command to
-    succeed, so that the stderr of a script's failed call is the error alone.
+    Warnings and progress appear at once. So do notes on a terminal, with --verbose, or once the
+    work has proved long. Until then they wait, so that bad input gives a script the error alone.
     """
 
     verbose: bool | None = None
+    is_long: bool = False
     waiting: list[str] = field(default_factory=list)
 
-    def say(self, message: str) -> None:
+    def say(self, message: str, *, at_once: bool = False) -> None:
         self.waiting += map(printable, as_options(message).splitlines())
-        if self.verbose or sys.stderr.isatty():
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            with tqdm.external_write_mode(sys.stderr):  # above a progress bar, not through it
+                self.flush()
+        elif at_once or self.verbose or self.is_long:
             self.flush()
 
     def flush(self) -> None:
-        while self.waiting:
-            click.echo(self.waiting.pop(0), err=True)
+        lines, self.waiting = self.waiting, []
+        for line in lines:
+            click.echo(line, err=True)
 
 
 def notes() -> Notes:
@@ -54,14 +62,54 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     """Say what may be wrong, even with --quiet."""
-    notes().say(f"Warning: {message}")
+    notes().say(f"Warning: {message}", at_once=True)
+
+
+class _ProgressHandler(logging.Handler):
+    """Prints the library's progress lines. The work has proved long, so notes wait no more."""
+
+    def __init__(self, said: Notes) -> None:
+        super().__init__()
+        self.said = said
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.said.is_long = True
+        self.said.say(record.getMessage())
+
+
+@contextmanager
+def _reporting(said: Notes) -> Iterator[None]:
+    """Print warnings and progress lines on stderr as they arise."""
+    logger, handler = logging.getLogger("xmodal"), _ProgressHandler(said)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: said.say(f"Warning: {text}", at_once=True)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 class Group(click.Group):
-    """Runs a command with its warnings and errors as plain lines."""
+    """Lists commands under headings, and runs one with its warnings and errors as plain lines."""
+
+    def __init__(self, *args: Any, jobs: Mapping[str, Sequence[click.Command]], **options: Any):
+        super().__init__(*args, commands=[c for job in jobs.values() for c in job], **options)
+        self.jobs = jobs
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for heading, commands in self.jobs.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{c.name:{width}}", c.get_short_help_str(limit=100)) for c in commands]
+                )
 
     def make_context(self, *args: Any, **options: Any) -> click.Context:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -71,8 +119,7 @@ class Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> None:
         said = ctx.ensure_object(Notes)
-        with _one_line(said), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: said.say(f"Warning: {message}")
+        with _one_line(said), _reporting(said):
             super().invoke(ctx)
         said.flush()
 

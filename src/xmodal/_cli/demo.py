@@ -17,10 +17,10 @@ TAGS_EACH, N_HITS = 15, 5
 @click.command(epilog=examples("xmodal demo", "xmodal demo --json"))
 @options.common
 def demo(as_json: bool, threads: int | None) -> None:
-    """Fit, search and score on built-in data, with no download.
+    """Train, search and score on built-in data, with no download.
 
-    One set is real: the top and bottom halves of scikit-learn's handwritten digits. The other is
-    generated: image features and sparse tags, with several labels an item.
+    It runs on two data sets. One is real: the top and bottom halves of scikit-learn's handwritten
+    digits. The other is generated: image features and tags, with several labels for each item.
     """
     results = []
     for title, make in (

@@ -59,10 +59,11 @@ def embed(
     threads: int | None,
     **reading: Any,
 ) -> None:
-    """Embed the rows of one view, and write them to a file.
+    """Turn features into embeddings with a saved model.
 
-    DATA is one matrix, or a data set as for fit. A matrix that stays on disk is read and written
-    in batches, so it may be larger than memory. A photo with several captions is written once.
+    An embedding is a row's vector in the model's shared space. DATA is one matrix, or a data set as
+    for 'fit'. Rows are read and written in batches, so they need not fit in memory. A photo with
+    several captions is written once. To turn photos or text into features, use 'encode'.
     """
     from xmodal._core.files import atomic_write
 

@@ -23,9 +23,10 @@ from xmodal._cli.outputs import check_outputs
 @photo_options.encoder
 @options.common
 def encode(photos: Path, output: Path, as_json: bool, threads: int | None, **given: Any) -> None:
-    """Turn photos and their captions into features.
+    """Turn photos and captions into feature files.
 
-    The file is DATA for fit, evaluate and compare. It keeps the captions' split and label columns.
+    A pretrained encoder computes the features. The output is DATA for 'fit', 'evaluate' and
+    'compare', and keeps the captions' split and label columns. To apply a saved model, use 'embed'.
     """
     import numpy as np
 

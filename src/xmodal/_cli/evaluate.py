@@ -51,11 +51,14 @@ def evaluate(
     threads: int | None,
     **reading: Any,
 ) -> None:
-    """Score a saved model: MAP beside chance, in every direction.
+    """Measure how well a saved model retrieves test data.
 
-    An item is relevant if it shares a label with the query. Without labels, only the query's own
-    pairs are. A photo with several captions counts once, and the table adds R@1, R@5, R@10 and mR.
-    Rows that the model was fitted on are scored only on request, by --part train or --part all.
+    Each view searches each other view. The score is mean average precision (MAP), shown beside that
+    of a random ranking. A result is relevant if it shares a label with the query or, without
+    labels, if it is the query's own pair.
+
+    A photo with several captions counts once, and the table then adds recall in the top 1, 5 and 10
+    (R@k) and their mean (mR). Training rows are scored only with --part train or --part all.
     """
     from xmodal import _report
     from xmodal._evaluation.report import codes_note

@@ -56,11 +56,14 @@ def fit(
     threads: int | None,
     **reading: Any,
 ) -> None:
-    """Fit a model on paired features, and save it.
+    """Train a model on paired features, and save it.
 
-    DATA is a file or a folder. Its training rows are used, or all rows if it has no split. The
-    model remembers --views, --split and the like, so later commands on the same DATA don't need
-    them.
+    DATA is a file or folder with a feature matrix for each view (kind of data), such as image and
+    text. The model learns to put the views in one space, where they can be compared. It is trained
+    on DATA's training rows, or on all rows if there is no split.
+
+    The model remembers --views, --split and the other reading options, so later commands on the
+    same DATA don't need them. To improve a collection's search, use 'learn'.
     """
     from xmodal.datasets._dataset import Part
     from xmodal.datasets._splits import with_copies

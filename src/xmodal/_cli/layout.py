@@ -20,7 +20,11 @@ from xmodal._cli.outputs import check_outputs, write_texts
 @click.option("-o", "--output", type=options.OUTPUT, help="The JSON file to write.")
 @options.reading
 def layout(path: Path, output: Path | None, **reading: Any) -> None:
-    """Print how DATA is read, as JSON to edit and give back with --layout."""
+    """Show how feature files are read, as JSON that you can edit.
+
+    The layout says which arrays or columns of DATA are the views, labels, ids and split. Give the
+    edited file to another command with --layout.
+    """
     check_outputs([output], [path])
     dataset = data.load(path, data.given(reading))
     note(str(dataset))

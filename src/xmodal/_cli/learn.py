@@ -35,10 +35,11 @@ SHOWN = 5
 @photo_options.running
 @options.common
 def learn(path: Path, undo: bool, as_json: bool, threads: int | None, **given: Any) -> None:
-    """Adapt a collection's search to its captions, classes or tags.
+    """Improve a collection's search from its captions or labels.
 
-    It searches for photos and subjects that were left out of learning, and keeps the new model only
-    if something got clearly better and nothing clearly worse. No photo is encoded again.
+    It trains a model, and tests it on photos and subjects that were left out of training. The model
+    is kept only if some score is clearly better and none is clearly worse. No photo is encoded
+    again. To train a model on feature files, use 'fit'.
     """
     from xmodal._cli.models import for_this_run, new_model
     from xmodal._collection import read_where
@@ -88,9 +89,10 @@ def learn(path: Path, undo: bool, as_json: bool, threads: int | None, **given: A
 def judge(
     path: Path, words: tuple[str, ...], as_json: bool, threads: int | None, **ids: tuple[str, ...]
 ) -> None:
-    """Say which results of a query are right or wrong, and list the verdicts on it.
+    """Mark the results of a query as right or wrong.
 
-    That query improves at once, and 'learn' checks its models against the verdicts.
+    The query's results improve at once, and 'learn' tests its models against these verdicts. With
+    no option, it lists the query's verdicts.
     """
     collection, query = open_collection(path, n_threads=threads), " ".join(words)
     if any(ids.values()):
@@ -127,7 +129,11 @@ def suggest(
     threads: int | None,
     **given: Any,
 ) -> None:
-    """List the stored captions or tags that fit a photo: an item's id, or a file."""
+    """Suggest captions or tags for a photo.
+
+    PHOTO is the id of a photo in the collection, or a file. The suggestions come from the captions
+    and columns that the collection already has.
+    """
     collection = open_collection(path, **photo_options.running_keywords(given, threads))
     found = collection.suggest(photo, column, k)
     if as_json:

@@ -90,7 +90,7 @@ common = stacked(
         default=None,
         expose_value=False,
         callback=_set_verbose,
-        help="Always show progress, or show only warnings and errors.",
+        help="Show all progress, or only warnings and errors. Default: the progress of long work.",
     ),
 )
 

@@ -33,7 +33,9 @@ _COLUMNS = ("query", "query_labels", "rank", "id", "score", "labels", "relevant"
 @options.data_path
 @click.option("--from", "source", metavar="VIEW", help="The queries' view. Default: the first.")
 @click.option("--to", "target", metavar="VIEW", help="The view searched. Default: the other.")
-@click.option("-k", type=options.COUNT, default=10, metavar="K", help="Results a query (10).")
+@click.option(
+    "-k", type=options.COUNT, default=10, metavar="K", help="Results for each query (10)."
+)
 @click.option("--query", "wanted", multiple=True, metavar="ID", help="Query with this item.")
 @click.option(
     "--row", "rows", type=int, multiple=True, metavar="N", help="Query with this row, from 0."
@@ -50,13 +52,13 @@ _COLUMNS = ("query", "query_labels", "rank", "id", "score", "labels", "relevant"
 @click.option(
     "--approximate",
     is_flag=True,
-    help="Build an approximate index for the queries. It pays from about 10,000 of them.",
+    help="Build an approximate index first. Faster from about 10,000 queries.",
 )
 @click.option(
     "--target-recall",
     type=click.FloatRange(0, 1, min_open=True),
     metavar="SHARE",
-    help="The share of the exact results that --approximate finds, which it implies (0.95).",
+    help="The share of the exact results to find (0.95). Implies --approximate.",
 )
 @options.parts
 @click.option("-o", "--output", type=options.OUTPUT, help="Write the results as CSV.")
@@ -81,11 +83,13 @@ def search(
     threads: int | None,
     **reading: Any,
 ) -> None:
-    """Query one view against another: ids, scores and labels.
+    """Search feature files with a saved model.
 
-    Items without ids are known by their row number in their part, from 0. Scores are similarities
-    for cosine and dot, and distances for euclidean and hamming.
-    A photo with several captions is one item. With --queries, DATA may be a lone folder of images.
+    Rows of one view are the queries, and rows of another are ranked. Items without ids are shown by
+    their row number in their part, from 0. A photo with several captions is one item. A higher
+    score is better for cosine and dot, and a lower one for euclidean and hamming.
+
+    With --queries, DATA may be a folder of images alone. To search a collection, use 'find'.
     """
     check_outputs([output], [model_file, path, outside])
     model = models.open_model(model_file, threads)

@@ -32,10 +32,11 @@ def serve(
     threads: int | None,
     **given: Any,
 ) -> None:
-    """Serve a collection's search page, until Ctrl-C.
+    """Serve a collection's search page to your browser.
 
-    Open the whole address that it prints: its token keeps others out. The page shows what 'index'
-    and 'learn' change meanwhile, and without --edit it only reads.
+    Open the whole address that it prints: the token in it keeps other people out. Changes made by
+    'index' and 'learn' appear while it runs. Without --edit, the page changes nothing. Ctrl-C stops
+    it.
     """
     from xmodal._core.extras import import_extra
 
