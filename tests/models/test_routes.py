@@ -50,6 +50,8 @@ def fitted_by(route, model, views, y, cuts):
         for rows in np.split(np.arange(len(views[0])), cuts):
             model.partial_fit([view[rows] for view in views], y[rows])
         return model
+    if route == "dask":
+        y = da.from_array(y, (37, *y.shape[1:]))
     with stored(route, views, cuts) as held:
         return (xm.ViewPipeline({}, model) if route == "pipeline" else model).fit(held, y)
 

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from xmodal._core.blocks import reduce_partitions
 from xmodal._core.labels import Labels
+from xmodal._core.memory import require_memory
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import Work
 
@@ -26,6 +27,10 @@ RECURRING = 0.05
 MATERIAL = 0.02
 #: A larger view is read whole only if this many of its rows show copies.
 PROBE_ROWS = 8192
+#: Of more rows than this on Dask, about this many show whether copies are worth a key for each row.
+SAMPLED_ROWS = 1 << 18
+#: What finding the items holds for each row of each view, at its peak.
+INDEX_BYTES = 48
 
 
 def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> list[Rows]:
@@ -36,6 +41,14 @@ def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> 
     views, n_rows = list(views), len(views[0])
     if n_rows < 2 or not (thorough or any(_probe(view, work) for view in views)):
         return views
+    plain = all(v.distributed and v.index is None and v.present is None for v in views)
+    if plain and n_rows > SAMPLED_ROWS and not (thorough or _may_be_material(views, work)):
+        return views
+    require_memory(
+        INDEX_BYTES * n_rows * len(views),
+        f"Finding which of {n_rows:,} rows are copies",
+        "Remove the copies first, or give a view whose rows recur as xmodal.Repeated.",
+    )
     keys = [fingerprints(view, work) for view in views]
     rich = [key & np.uint64(1) > 0 for key in keys]
     pairs = _joined(numbered(*keys), np.any(rich, axis=0), np.arange(n_rows))
@@ -92,6 +105,39 @@ def _probe(view: Rows, work: Work) -> bool:
     keys = fingerprints(items, Work(work.n_threads, False))
     keys = keys[keys & np.uint64(1) > 0]
     return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / max(n, 1)
+
+
+def _may_be_material(views: Sequence[Rows], work: Work) -> bool:
+    """Copies reach half the share that would matter. Only a sample of the keys leaves the workers.
+
+    The sample is chosen by the keys themselves, so it holds all the copies of a row or none.
+    """
+    step = -(-len(views[0]) // SAMPLED_ROWS)
+    parts = reduce_partitions(partial(_sampled_keys, step=step), views, None, work)
+    copied = sum(count for count, _ in parts)
+    for position in range(len(views)):
+        keys, pairs = np.concatenate([samples[position] for _, samples in parts], axis=1)
+        first = first_rows(pairs)
+        partners = np.unique(keys[first], return_counts=True)[1]
+        recurring = np.count_nonzero((partners > 1) & (partners <= MAX_PARTNERS))
+        if recurring > RECURRING / 2 * len(partners):
+            return True
+        copied += step * (len(pairs) - len(first))
+    return copied > MATERIAL / 2 * len(views[0])
+
+
+def _sampled_keys(
+    views: Sequence[Rows], _: Labels | None, work: Work, step: int
+) -> list[tuple[int, list[np.ndarray]]]:
+    """A partition's copied pairs, and for each view a sample of keys with their pairs' keys."""
+    keys = np.array([fingerprints(view, work) for view in views])
+    rich = keys & np.uint64(1) > 0
+    pairs = _keys(np.arange(len(views)), 1).ravel() @ keys
+    distinct = np.zeros(len(pairs), bool)
+    distinct[first_rows(pairs)] = True
+    chosen = rich & distinct & (_keys(keys.ravel(), 1).reshape(keys.shape) // 2 % step == 0)
+    samples = [np.array([key[rows], pairs[rows]]) for key, rows in zip(keys, chosen, strict=True)]
+    return [(int(np.count_nonzero(rich.any(axis=0) & ~distinct)), samples)]
 
 
 def _hashes(

@@ -1,6 +1,7 @@
 """Groups: the rows that share an item, and so must stay on one side of any split."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -58,8 +59,9 @@ def without_copies(
 
 
 def complete(views: Sequence[Rows]) -> np.ndarray:
-    """For each row, whether it has every view."""
-    return np.logical_and.reduce([view.mask for view in views])
+    """For each row, whether it has every view. Like `Rows.mask`, it must not be written to."""
+    masks = [view.present for view in views if view.present is not None]
+    return reduce(np.logical_and, masks) if masks else views[0].mask
 
 
 def selected(
@@ -68,8 +70,7 @@ def selected(
     """The views and labels of the rows where `kept` is True."""
     if kept.all():
         return list(views), labels
-    numbers = np.flatnonzero(kept)
-    return [view.take(numbers) for view in views], None if labels is None else labels[numbers]
+    return [view.where(kept) for view in views], None if labels is None else labels.where(kept)
 
 
 def complete_pairs(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xmodal._core.partitions import each_block
+from xmodal._core.partitions import constant, each_block, task
 from xmodal._core.rows import block_rows
 from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split
@@ -55,6 +55,27 @@ class Labels:
         """The number of rows with each set."""
         return np.bincount(self.index + 1, minlength=self.sets.shape[0] + 1)[1:]
 
+    @property
+    def labelled(self) -> np.ndarray:
+        """For each row, whether it has a label."""
+        return self.index >= 0
+
+    def n_labelled(self, among: np.ndarray) -> int:
+        """The number of rows that have a label, of those where `among` is True."""
+        return int(self.counts.sum() if among.all() else np.count_nonzero(self.labelled & among))
+
+    def where(self, kept: np.ndarray) -> "Labels":
+        """The labels of the rows where `kept` is True."""
+        return self[kept]
+
+    def local(self) -> "Labels":
+        """These labels, held by this process."""
+        return self
+
+    def partitions(self, bounds: Sequence[slice]) -> list[Any]:
+        """The labels of each run of rows, as nodes of a Dask graph."""
+        return [constant(self[rows]) for rows in bounds]
+
     def matrix(self) -> Any:
         """The n × c boolean CSR array."""
         empty = sparse.csr_array((1, len(self.names)), dtype=bool)
@@ -63,12 +84,17 @@ class Labels:
 
 def encode_labels(y: Any, n_rows: int | None = None, what: str = "y") -> Labels:
     """Read class ids or names, a 0/1 or −1/+1 matrix, or sets. None is a row with no label."""
-    labels = y if isinstance(y, Labels) else _encode(y, what)
-    if n_rows is not None and len(labels) != n_rows:
-        shape = getattr(y, "shape", ())
-        cause = " It looks transposed: rows must be samples." if shape[1:] == (n_rows,) else ""
-        raise ValueError(f"{what} has {len(labels)} rows, but the features have {n_rows}.{cause}")
+    labels = y.local() if isinstance(y, Labels) else _encode(y, what)
+    if n_rows is not None:
+        require_rows((len(labels), *getattr(y, "shape", ())[1:]), n_rows, what)
     return labels
+
+
+def require_rows(shape: tuple[int, ...], n_rows: int, what: str) -> None:
+    """Refuse labels of this shape, unless they have a row for each row of the features."""
+    if shape[0] != n_rows:
+        cause = " It looks transposed: rows must be samples." if shape[1:] == (n_rows,) else ""
+        raise ValueError(f"{what} has {shape[0]} rows, but the features have {n_rows}.{cause}")
 
 
 def share_names(parts: Sequence[Labels]) -> list[Labels]:
@@ -127,6 +153,8 @@ def _encode(y: Any, what: str) -> Labels:
     y = from_tensor(y)
     if sparse.issparse(y):
         return _from_matrix(y, what) if y.shape[1:] > (1,) else _encode(y.toarray(), what)
+    if hasattr(y, "to_dask_array"):  # a data frame, whose partitions know the columns' names
+        return concatenate(task(list, [task(_encode, p, what) for p in y.to_delayed()]).compute())
     if hasattr(y, "dask"):  # only each partition's sets, and four bytes a row, come back
         return concatenate(each_block(_encode, y, what))
     if hasattr(y, "columns") and y.shape[1] > 1:

@@ -14,7 +14,6 @@ from scipy import sparse
 
 from xmodal._core.blocks import reduce_partitions
 from xmodal._core.labels import Labels
-from xmodal._core.memory import require_memory
 from xmodal._core.rows import BLOCK_VALUES, Matrix, Rows, dense
 from xmodal._core.work import Work
 
@@ -26,8 +25,9 @@ SAMPLE_ROWS = 128
 FACTOR = 20
 #: Outliers would raise the view's variance by more than this factor.
 INFLATION = 1.5
-#: What a survey and its sorting hold for each row.
-SURVEY_BYTES = 48
+#: Distances are kept as the upper half of a float32, to within 1%. A histogram of this many bins
+#: then says all about them, however many rows there are.
+LEVELS = 1 << 16
 #: Among batches: the rows that fix the scale, and the distances that are kept to judge others by.
 SETTLED_ROWS, KEPT_SQUARES = 32, 2048
 
@@ -102,9 +102,9 @@ def leave_out(view: Rows, found: np.ndarray) -> Rows:
             "the view as missing there.",
             stacklevel=2,
         )
-        kept = view.mask
+        kept = view.mask.copy()
         kept[found] = False
-        view = view.take(np.flatnonzero(kept)).among(kept)
+        view = view.where(kept).among(kept)
     return view.as_screened()
 
 
@@ -117,48 +117,84 @@ def outliers(view: Rows, work: Work, variances: np.ndarray | None = None) -> np.
     spread = scale.spread
     if variances is not None and np.sum(variances / spread / spread) <= INFLATION * typical:
         return np.zeros(0, np.intp)
-    far = far_rows(*survey(items, scale, work))
-    return np.flatnonzero(view.mask)[far if index is None else far[index]]
+
+    def histogram(views: Sequence[Rows], _: Labels | None, work: Work) -> np.ndarray:
+        return np.bincount(_levels(views[0], scale, work), minlength=LEVELS)
+
+    counts = reduce_partitions(histogram, [items], None, work)
+    used, first = np.flatnonzero(counts), items.offset
+    far_levels = used[far_rows(*_decoded(used), counts=counts[used])]
+    if not len(far_levels):
+        return np.zeros(0, np.intp)
+
+    def far(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
+        found = np.isin(_levels(views[0], scale, work), far_levels)
+        return [np.flatnonzero(found) + (views[0].offset - first)]
+
+    rows = np.concatenate(reduce_partitions(far, [items], None, work))
+    if index is not None:
+        rows = np.flatnonzero(np.isin(index, rows))
+    return rows if view.present is None else np.flatnonzero(view.present)[rows]
 
 
 def survey(rows: Rows, scale: RobustScale, work: Work) -> tuple[np.ndarray, np.ndarray]:
     """Each row's squared distance, and whether it holds one value throughout."""
 
-    require_memory(SURVEY_BYTES * len(rows), f"Checking {len(rows):,} rows", "Use fewer rows.")
-
     def partition(views: Sequence[Rows], _: Labels | None, work: Work) -> list[np.ndarray]:
-        def measure(block: Matrix) -> np.ndarray:
-            """Four bytes a row, which a cluster sends back: the distance, negative for a fill."""
-            distances = np.minimum(np.sqrt(scale.squares(block)), 1e38).astype(np.float32)
-            return np.where(_filled(block), -distances, distances)
+        return [_levels(views[0], scale, work)]
 
-        (view,) = views
-        blocks = view.blocks(1 if view.sparse else 16 * view.shape[1])
-        return work.map(lambda block: measure(view[block]), blocks, "Checking rows")
+    return _decoded(np.concatenate(reduce_partitions(partition, [rows], None, work)))
 
-    distances = np.concatenate(reduce_partitions(partition, [rows], None, work))
+
+def far_rows(
+    squares: np.ndarray, filled: np.ndarray, rest: float = 0, counts: np.ndarray | None = None
+) -> np.ndarray:
+    """Which rows are outliers, from a `survey`. Only rows of one fill value may be many.
+
+    Together they must outweigh all the others, whose squares include `rest`. Each entry stands
+    for one row, or for `counts` rows.
+    """
+    counts = np.ones(len(squares), np.int64) if counts is None else counts
+    usual = np.flatnonzero(~filled & (squares > 0))
+    usual = usual[np.argsort(squares[usual])]
+    n = _n_ordinary(int(counts[usual].sum()))
+    if counts.sum() < MIN_ROWS or not n:
+        return np.zeros(len(squares), bool)
+    median, farthest = squares[usual[counts[usual].cumsum().searchsorted([n // 2, n - 1], "right")]]
+    with np.errstate(over="ignore", invalid="ignore"):
+        far = squares > FACTOR**2 * (farthest / median) * farthest
+        weights = squares * counts
+        return far & (weights[far].sum() > weights[~far].sum() + rest)
+
+
+def _levels(view: Rows, scale: RobustScale, work: Work) -> np.ndarray:
+    """Each local row's distance in two bytes. It is negative for a fill value."""
+
+    def measure(rows: slice) -> np.ndarray:
+        block = view[rows]
+        distances = np.minimum(np.sqrt(scale.squares(block)), 1e38).astype(np.float32)
+        signed = np.where(_filled(block), -distances, distances)
+        return (signed.view(np.uint32) >> 16).astype(np.uint16)
+
+    blocks = view.blocks(1 if view.sparse else 16 * view.shape[1])
+    return np.concatenate(work.map(measure, blocks, "Checking rows"))
+
+
+def _decoded(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The squared distances that `_levels` stand for, and which are those of a fill value."""
+    distances = (levels.astype(np.uint32) << 16).view(np.float32)
     return distances.astype(np.float64) ** 2, np.signbit(distances)
 
 
-def far_rows(squares: np.ndarray, filled: np.ndarray, rest: float = 0) -> np.ndarray:
-    """Which rows are outliers, from a `survey`. Only rows of one fill value may be many.
-
-    Together they must outweigh all the others, whose squares include `rest`.
-    """
-    ordinary = _ordinary(squares, filled)
-    if len(squares) < MIN_ROWS or not len(ordinary):
-        return np.zeros(len(squares), bool)
-    with np.errstate(over="ignore", invalid="ignore"):
-        tail = ordinary[-1] / ordinary[len(ordinary) // 2]
-        far = squares > FACTOR**2 * tail * ordinary[-1]
-        return far & (squares[far].sum() > squares[~far].sum() + rest)
+def _n_ordinary(n: int) -> int:
+    """How many of n distances are left without the farthest: 5 or 2% at most."""
+    return n - max(1, min(5, n // 8), n // 50) if n >= MIN_ROWS // 2 else 0
 
 
 def _ordinary(squares: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """The rising squared distances, without zeros, fills, and the farthest: 5 or 2% at most."""
+    """The rising squared distances, without zeros, fills, and the farthest."""
     squares = np.sort(squares[~filled & (squares > 0)])
-    n = len(squares)
-    return squares[: n - max(1, min(5, n // 8), n // 50)] if n >= MIN_ROWS // 2 else squares[:0]
+    return squares[: _n_ordinary(len(squares))]
 
 
 def _filled(block: Matrix) -> np.ndarray:

@@ -48,13 +48,18 @@ def partitions(
     columns = []
     for view in views:
         if view.distributed:
-            sizes = tuple(rows.stop - rows.start for rows in bounds)
-            blocks = view.data.rechunk((sizes, -1)).to_delayed().ravel()
+            blocks = row_blocks(view.data, bounds)
         else:
             blocks = [constant(view.data[rows]) for rows in bounds]
         parts = zip(blocks, bounds, strict=True)
         columns.append([task(type(view), block, view.what, rows.start) for block, rows in parts])
     return [(rows, list(local)) for rows, *local in zip(bounds, *columns, strict=True)]
+
+
+def row_blocks(array: Any, bounds: Sequence[slice] | None = None) -> list[Any]:
+    """Delayed blocks of whole rows: those within `bounds`, or by default the array's own."""
+    sizes = array.chunks[0] if bounds is None else tuple(b.stop - b.start for b in bounds)
+    return list(array.rechunk((sizes, *[-1] * (array.ndim - 1))).to_delayed().ravel())
 
 
 def tree(terms: Sequence[Any]) -> Any:
@@ -67,10 +72,9 @@ def tree(terms: Sequence[Any]) -> Any:
 def tree_sum(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> Any:
     """The sum of ``function(views, labels, work)`` over the partitions."""
     shared = constant(function)
-    terms = [
-        task(_call, shared, local, None if labels is None else constant(labels[rows]))
-        for rows, local in partitions(views)
-    ]
+    bounds, parts = zip(*partitions(views), strict=True)
+    known = [None] * len(parts) if labels is None else labels.partitions(bounds)
+    terms = [task(_call, shared, *pair) for pair in zip(parts, known, strict=True)]
     return tree(terms).compute()
 
 
@@ -97,6 +101,19 @@ def take(array: Any, numbers: np.ndarray) -> Any:
     return _joined(parts, array._meta, array.shape[1])
 
 
+def compress(array: Any, kept: np.ndarray) -> Any:
+    """The rows where `kept` is True, as a lazy array. The graph holds at most a bit a row."""
+    import dask.array as da
+
+    ends, parts = np.cumsum((0, *array.chunks[0])), []
+    for block, (start, stop) in zip(row_blocks(array), pairwise(ends), strict=True):
+        if count := np.count_nonzero(kept[start:stop]):
+            if count < stop - start:
+                block = task(_compress, block, np.packbits(kept[start:stop]))
+            parts.append(da.from_delayed(block, (count, *array.shape[1:]), meta=array._meta))
+    return da.concatenate(parts) if parts else array[:0]
+
+
 def fetch(array: Any, numbers: np.ndarray) -> Any:
     """Some rows, brought to this process."""
     return task(_stack, list(take(array, numbers).to_delayed().ravel()), slice(None)).compute()
@@ -104,8 +121,7 @@ def fetch(array: Any, numbers: np.ndarray) -> Any:
 
 def each_block(function: Callable[..., Any], array: Any, *args: Any) -> list[Any]:
     """``function(block, *args)`` for each block of whole rows. Only the results come back."""
-    blocks = array.rechunk({1: -1} if array.ndim == 2 else {}).to_delayed().ravel()
-    return task(list, [task(function, block, *args) for block in blocks]).compute()
+    return task(list, [task(function, block, *args) for block in row_blocks(array)]).compute()
 
 
 def _joined(parts: Sequence[tuple[Any, int]], meta: Any, width: int | None = None) -> Any:
@@ -117,6 +133,10 @@ def _joined(parts: Sequence[tuple[Any, int]], meta: Any, width: int | None = Non
 
 def _pick(block: Any, rows: np.ndarray) -> Any:
     return (block.tocsr() if sparse.issparse(block) else block)[rows]
+
+
+def _compress(block: Any, bits: np.ndarray) -> Any:
+    return _pick(block, np.flatnonzero(np.unpackbits(bits)))
 
 
 def _stack(pieces: list[Any], order: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -49,6 +49,18 @@ class Lazy:
 
     def __getitem__(self, rows: slice | np.ndarray) -> Matrix:
         return self.read(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Gaps:
+    """Which rows of a view exist."""
+
+    present: np.ndarray
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each row's number among those that exist: eight bytes a row, so made only on demand."""
+        return self.present.cumsum() - 1
 
 
 class Rows:
@@ -122,7 +134,7 @@ class Rows:
             return self.data[rows]
         whole = isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1)
         if self.distributed:
-            block = partitions.fetch(self.data, np.arange(len(self))[rows])
+            block = partitions.fetch(self.data, _as_numbers(rows, len(self)))
         elif not (self.resident or isinstance(self.data, Lazy)) and _close_together(rows):
             block = self.data[int(rows[0]) : int(rows[-1]) + 1][rows - rows[0]]
         else:
@@ -160,10 +172,22 @@ class Rows:
         taken.screened = self.screened
         return taken
 
+    def where(self, kept: np.ndarray) -> "Rows":
+        """The rows where `kept` is True. On Dask this needs no number for each row."""
+        if kept.all():
+            return self
+        if self.present is not None:
+            return self.stored.where(kept[self.present]).among(self.present[kept])
+        if not self.distributed:
+            return self.take(np.flatnonzero(kept))
+        rows = Rows(partitions.compress(self.data, kept), self.what)
+        rows.columns, rows.screened = self.columns, self.screened
+        return rows.with_index(None if self.index is None else self.index[kept])
+
     @property
     def mask(self) -> np.ndarray:
-        """A new array that is True for each row that exists."""
-        return np.ones(len(self), bool) if self.present is None else self.present.copy()
+        """True for each row that exists. It is read-only, and takes no memory if all do."""
+        return np.broadcast_to(True if self.present is None else self.present, len(self))
 
     @property
     def stored(self) -> "Rows":
@@ -184,7 +208,7 @@ class Rows:
         rows, stored = copy(self), self.stored
         rows.present, rows._stored, rows._origin = present, stored, None
         rows.shape = (len(present), self.shape[1])
-        read = partial(stored._among, present, present.cumsum() - 1)
+        read = partial(stored._among, _Gaps(present))
         rows.data = Lazy(read, rows.shape, self._empty(self.sparse))
         if stored.index is not None:  # each missing row is an item of its own
             rows.index = stored.index.max(initial=0) + (~present).cumsum()
@@ -275,17 +299,18 @@ class Rows:
         block = self[_as_slice(distinct)]
         return block if np.array_equal(distinct, chosen) else block[places]
 
-    def _among(self, present: np.ndarray, places: np.ndarray, rows: slice | np.ndarray) -> Matrix:
+    def _among(self, gaps: _Gaps, rows: slice | np.ndarray) -> Matrix:
+        present = gaps.present
         if not present[rows].all():
             row = np.arange(len(present))[rows][present[rows].argmin()]
             raise ValueError(
                 f"{self.what} is missing for item {row}, but every row is needed here. "
                 "Pass the rows that exist, which a Partial has in .data."
             )
-        return self[_as_slice(places[rows])]
+        return self[_as_slice(gaps.places[rows])]
 
     def _mapped(self, function: Callable, meta: Matrix, rows: slice | np.ndarray) -> Matrix:
-        numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        numbers = _as_numbers(rows, len(self))
         width = max(meta.shape[1] * (not sparse.issparse(meta)), self.shape[1] * (not self.sparse))
         parts = split(len(numbers), block_rows(width))
         if sparse.issparse(meta):
@@ -313,6 +338,10 @@ class Rows:
             f"{self.offset + row}, column {column}{name}, counting from 0. "
             "Fill in the value or drop the row."
         )
+
+
+def _as_numbers(rows: slice | np.ndarray, n_rows: int) -> np.ndarray:
+    return np.arange(*rows.indices(n_rows)) if isinstance(rows, slice) else rows
 
 
 def _as_slice(numbers: np.ndarray) -> slice | np.ndarray:

@@ -14,10 +14,11 @@ from xmodal._core.contract import Capabilities
 from xmodal._core.copies import with_items
 from xmodal._core.frames import require_same_order
 from xmodal._core.groups import complete, complete_pairs, selected, without_copies
-from xmodal._core.labels import Labels, encode_labels
+from xmodal._core.labels import Labels
 from xmodal._core.outliers import without_outliers
 from xmodal._core.params import check_int
 from xmodal._core.partial import Partial
+from xmodal._core.partitioned_labels import read_labels
 from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.views import Views, matched, view_position
@@ -233,7 +234,7 @@ class Model(BaseEstimator):
             labels = self._read_labels(y, len(rows[0]))
             rows = self._screened(rows)
             paired = complete(rows)
-            self.n_incomplete_ = int(np.count_nonzero(~paired))
+            self.n_incomplete_ = len(paired) - int(np.count_nonzero(paired))
             used = rows, labels
             if not self.capabilities.missing_views:
                 used = complete_pairs(rows, labels, type(self).__name__)
@@ -295,7 +296,7 @@ class Model(BaseEstimator):
             )
         if y is None or self.capabilities.labels == "ignored":
             return None
-        return encode_labels(y, n_rows)
+        return read_labels(y, n_rows)
 
     def _check_label_sets(self, n_sets: int) -> None:
         if n_sets < 2:

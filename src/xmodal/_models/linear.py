@@ -149,8 +149,8 @@ class LinearModel(Model):
         # The variances show whether there may be outliers, so clean data is read only once.
         summary = self._summarize(views, labels)
         screened = without_outliers(views, self._work, [view.variances for view in summary.views])
-        self.n_incomplete_ += int(np.count_nonzero(complete(views) & ~complete(screened)))
-        if any((new.mask != old.mask).any() for new, old in zip(screened, views, strict=True)):
+        if any(len(new.stored) < len(old.stored) for new, old in zip(screened, views, strict=True)):
+            self.n_incomplete_ += int(np.count_nonzero(complete(views) & ~complete(screened)))
             summary = self._summarize(screened, labels)
         self._fit_summary(summary)
 
