@@ -71,12 +71,12 @@ def test_it_opens_as_it_was_built_and_as_it_would_be_in_memory(approximate, tmp_
 
 
 def test_any_view_is_a_gallery(tmp_path):
-    h5py, dask = pytest.importorskip("h5py"), pytest.importorskip("dask.array")
+    h5py = pytest.importorskip("h5py")
     gallery = rows(300, width=10).astype(np.float16)
     np.save(tmp_path / "rows.npy", gallery)
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         halves = [np.load(tmp_path / "rows.npy", "r"), np.asfortranarray(gallery)]
-        halves += [file.create_dataset("x", data=gallery), dask.from_array(gallery, (70, 10))]
+        halves += [file.create_dataset("x", data=gallery)]
         halves += [gallery.astype(">f2"), xm.Repeated(gallery[::-1], np.arange(300)[::-1])]
         for number, view in enumerate([*halves, sparse.csr_array(gallery.astype("f4"))]):
             index = xm.Index(view, path=tmp_path / str(number))
@@ -276,8 +276,8 @@ def test_unchecked_damage_does_not_crash_a_search(path):
 
 def test_a_newer_format_and_a_foreign_file_are_refused(path):
     content = read_archive(path / folder.MANIFEST, folder.KIND)
-    write_archive(path / folder.MANIFEST, folder.KIND, content, version=2)
-    with pytest.raises(ValueError, match=r"format version 2.* Upgrade"):
+    write_archive(path / folder.MANIFEST, folder.KIND, content, version=3)
+    with pytest.raises(ValueError, match=r"format version 3.* Upgrade"):
         xm.Index.open(path)
     content["files"][0] = ("../secret", *content["files"][0][1:])
     write_archive(path / folder.MANIFEST, folder.KIND, content)

@@ -111,18 +111,20 @@ class IndexContents:
         metric, raw = METRICS.index(self.metric), self.rows.view(np.uint8)
         return kernels.Searcher(metric, self.width, raw, self.rows.itemsize, self.positions)
 
-    def find(self, ids: np.ndarray) -> np.ndarray:
-        """The living rows that have these ids, in no order. An id that none has is refused."""
+    def rows_with(self, ids: np.ndarray) -> np.ndarray:
+        """The living rows that have these ids, in no order."""
         wanted, found = np.unique(ids), [NO_ROWS]
         for block in split(len(self.rows), ID_BLOCK):
             keys = self.keys[block]
             equal = wanted[np.searchsorted(wanted[:-1], keys)] == keys
             found.append(block.start + np.flatnonzero(equal))
         rows = np.concatenate(found)
-        rows = rows[~np.isin(rows, self.dead)]
-        if len(absent := ids[~np.isin(ids, self.keys[rows])]):
-            more = f", nor {len(absent) - 1:,} more of those given" * (len(absent) > 1)
-            raise ValueError(f"No item has the id {absent[0].item()!r}{more}. Nothing was changed.")
+        return rows[~np.isin(rows, self.dead)]
+
+    def find(self, ids: np.ndarray) -> np.ndarray:
+        """`rows_with`, but an id that no item has is refused."""
+        rows = self.rows_with(ids)
+        refuse_absent(ids, self.keys[rows])
         return rows
 
     def added(self, gallery: Rows, ids: np.ndarray | None, storage: Storage) -> Self:
@@ -140,13 +142,7 @@ class IndexContents:
         """With new rows for some items."""
         old = self.find(ids)
         keys = self.keys[old]
-        for names, cause in ((ids, "is given twice"), (keys, "names several items")):
-            distinct, counts = np.unique(names, return_counts=True)
-            if counts.max() > 1:
-                raise ValueError(
-                    f"The id {distinct[counts.argmax()].item()!r} {cause}, so it is unclear which "
-                    "row goes with which item. Nothing was changed."
-                )
+        refuse_ambiguous(ids, keys)
         by_key = np.argsort(keys)
         old = old[by_key[np.searchsorted(keys[by_key], ids)]]
         same_ids = None if self.ids is None else self.ids[old]
@@ -191,3 +187,21 @@ class IndexContents:
             blocks = inputs.stored_blocks(gallery, self.metric, given)
             exact = all((block.astype(np.float16) == block).all() for block in blocks)
         return self.rows.dtype if exact else given
+
+
+def refuse_absent(ids: np.ndarray, found: np.ndarray) -> None:
+    """Refuse ids that are not among those of the items that were found for them."""
+    if len(absent := ids[~np.isin(ids, found)]):
+        more = f", nor {len(absent) - 1:,} more of those given" * (len(absent) > 1)
+        raise ValueError(f"No item has the id {absent[0].item()!r}{more}. Nothing was changed.")
+
+
+def refuse_ambiguous(ids: np.ndarray, found: np.ndarray) -> None:
+    """Refuse an update unless its ids and the items that were found for them go one to one."""
+    for names, cause in ((ids, "is given twice"), (found, "names several items")):
+        distinct, counts = np.unique(names, return_counts=True)
+        if counts.max() > 1:
+            raise ValueError(
+                f"The id {distinct[counts.argmax()].item()!r} {cause}, so it is unclear which "
+                "row goes with which item. Nothing was changed."
+            )

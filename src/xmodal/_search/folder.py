@@ -25,7 +25,8 @@ from xmodal._core.files import PathLike, read_archive, write_archive
 
 Restored = TypeVar("Restored")
 
-FORMAT_VERSION = 1
+#: An index in shards has format 2. Any other keeps format 1, which earlier releases read.
+FORMAT_VERSION, UNSHARDED_VERSION = 2, 1
 KIND, MANIFEST, LOCK = "index folder", "index.manifest", "index.lock"
 #: By default, opening checks the smallest files' checksums, up to so many bytes in all.
 VERIFIED_BYTES = 256 << 20
@@ -72,10 +73,7 @@ class Folder:
         if entry := _entry_of(array):
             mode = "r+b"
         else:
-            mode, entry = (
-                "xb",
-                ArrayEntry(f"{secrets.token_hex(8)}.array", array.dtype.str, (0,), 0),
-            )
+            mode, entry = "xb", ArrayEntry(_new_name(), array.dtype.str, (0,), 0)
         with open(self.path / entry.file, mode) as file:
             file.seek(entry.size)
             crc = _write(file, [] if entry.size else [array], entry.crc32)
@@ -113,21 +111,24 @@ class Folder:
                 with suppress(OSError, ValueError):  # the next write tidies too
                     self._tidy()
 
-    def commit(self, state: dict[str, Any]) -> str:
+    def new_marker(self) -> Path:
+        """An empty file that lasts until the end of this `writing`."""
+        (path := self.path / _new_name()).touch()
+        return path
+
+    def commit(self, state: dict[str, Any], version: int) -> str:
         """Make this the folder's state. Returns a stamp, by which `read` tells it from others."""
         stamp, files = secrets.token_hex(8), list[tuple[Any, ...]]()
 
         def named(value: Any) -> Any:
-            if isinstance(value, np.ndarray) and (entry := _entry_of(value)):
-                files.append(tuple(entry))
+            if isinstance(value, ArrayEntry):
+                files.append(tuple(value))
                 return {"file": len(files) - 1}
             return value
 
-        content = {"stamp": stamp, "state": _mapped_over(state, named), "files": files}
+        content = {"stamp": stamp, "state": _mapped_over(described(state), named), "files": files}
         _sync_folder(self.path)
-        _patiently(
-            lambda: write_archive(self.path / MANIFEST, KIND, content, version=FORMAT_VERSION)
-        )
+        _patiently(lambda: write_archive(self.path / MANIFEST, KIND, content, version=version))
         _sync_folder(self.path)
         return stamp
 
@@ -138,23 +139,43 @@ class Folder:
     def read(
         self, restore: Callable[[dict[str, Any]], Restored], verify: bool | None
     ) -> tuple[str, Restored]:
-        """The stamp and the state of the last commit, also while another process writes."""
+        """The stamp and the state of the last commit, also while another process writes.
+
+        In the state that `restore` is given, an `ArrayEntry` stands for each file.
+        """
         while True:
             stamp, state, entries = self._manifest()
             try:
-                arrays = [self._mapped(entry) for entry in entries]
-                if verify is not False:
-                    self._verify(arrays, math.inf if verify else VERIFIED_BYTES)
-                return stamp, restore(_mapped_over(state, lambda value: value, arrays))
+                self._verify(entries, {None: VERIFIED_BYTES, True: math.inf, False: 0}[verify])
+                return stamp, restore(_mapped_over(state, lambda value: value, entries))
             except (FileNotFoundError, LookupError, TypeError, ValueError) as error:
                 if self.stamp() == stamp:  # or else a writer has replaced the files meanwhile
-                    raise self._damage(error) from error
+                    raise self.damage(error) from error
 
-    def verify(self) -> None:
-        """Refuse a folder whose files do not all have their checksums."""
-        self.read(lambda state: None, True)
+    def opened(self, state: dict[str, Any], small: int = 0) -> dict[str, Any]:
+        """A state with an array for each `ArrayEntry`. Files of up to `small` bytes are read."""
 
-    def _damage(self, error: Exception) -> ValueError:
+        def array(value: Any) -> Any:
+            return self._mapped(value, small) if isinstance(value, ArrayEntry) else value
+
+        result: dict[str, Any] = _mapped_over(state, array)
+        return result
+
+    def verify(self, state: dict[str, Any]) -> None:
+        """Refuse a state whose files do not all have their checksums."""
+        values: list[Any] = []
+        _mapped_over(described(state), values.append)
+        try:
+            self._verify([value for value in values if isinstance(value, ArrayEntry)], math.inf)
+        except (FileNotFoundError, ValueError) as error:
+            raise self.damage(error) from error
+
+    def owns(self, filename: Any) -> bool:
+        """Whether a file that an error names is one of this folder's."""
+        return isinstance(filename, str) and Path(filename).parent == self.path
+
+    def damage(self, error: Exception) -> ValueError:
+        """The error for a folder whose files gave this one."""
         cause = str(error)
         if isinstance(error, FileNotFoundError):
             cause = f"its file {Path(error.filename).name} is missing."
@@ -200,19 +221,23 @@ class Folder:
                 "its own."
             )
 
-    def _mapped(self, entry: ArrayEntry) -> np.ndarray:
+    def _mapped(self, entry: ArrayEntry, small: int = 0) -> np.ndarray:
         with open(self.path / entry.file, "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) < entry.size:
-                raise ValueError(f"its file {entry.file} has {size:,} of {entry.size:,} bytes.")
-            mapping = _Mapping(file.fileno(), entry.size, access=mmap.ACCESS_READ)
+            _check_size(entry, os.fstat(file.fileno()).st_size)
+            if entry.size <= small:
+                file.readinto(mapping := _Mapping(-1, entry.size))
+            else:
+                mapping = _Mapping(file.fileno(), entry.size, access=mmap.ACCESS_READ)
         mapping.entry = entry
         return np.ndarray(entry.shape, entry.dtype, mapping)
 
-    def _verify(self, arrays: list[np.ndarray], budget: float) -> None:
-        for array in sorted(arrays, key=lambda array: array.nbytes):
-            if (budget := budget - array.nbytes) < 0 or not (entry := _entry_of(array)):
-                return
-            crc, values = 0, array.reshape(-1).view(np.uint8)
+    def _verify(self, entries: list[ArrayEntry], budget: float) -> None:
+        """The sizes of all, and the checksums of the smallest, up to so many bytes."""
+        for entry in sorted(entries, key=lambda entry: entry.size):
+            _check_size(entry, (self.path / entry.file).stat().st_size)
+            if (budget := budget - entry.size) < 0:
+                continue
+            crc, values = 0, self._mapped(entry).reshape(-1).view(np.uint8)
             for at in range(0, len(values), _CHUNK):
                 crc = zlib.crc32(values[at : at + _CHUNK].data, crc)
             if crc != entry.crc32:
@@ -233,6 +258,25 @@ class Folder:
                     path.unlink()
 
 
+def described(state: dict[str, Any]) -> dict[str, Any]:
+    """A state with an `ArrayEntry` for each array that is a file: the reverse of `opened`."""
+
+    def entry(value: Any) -> Any:
+        return (isinstance(value, np.ndarray) and _entry_of(value)) or value
+
+    result: dict[str, Any] = _mapped_over(state, entry)
+    return result
+
+
+def _new_name() -> str:
+    return f"{secrets.token_hex(8)}.array"
+
+
+def _check_size(entry: ArrayEntry, size: int) -> None:
+    if size < entry.size:
+        raise ValueError(f"its file {entry.file} has {size:,} of {entry.size:,} bytes.")
+
+
 def _entry_of(array: np.ndarray) -> ArrayEntry | None:
     """For an array that is a whole file."""
     whole = isinstance(array.base, _Mapping) and array.base.entry.shape == array.shape
@@ -248,16 +292,16 @@ def _write(file: Any, blocks: Iterable[np.ndarray], crc: int) -> int:
 
 
 def _mapped_over(
-    state: Any, function: Callable[[Any], Any], arrays: list[np.ndarray] | None = None
+    state: Any, function: Callable[[Any], Any], entries: list[ArrayEntry] | None = None
 ) -> Any:
-    """A state with each value passed through a function, and references to `arrays` followed."""
+    """A state with each value passed through a function, and references to `entries` followed."""
     if isinstance(state, list):
-        return [_mapped_over(value, function, arrays) for value in state]
+        return [_mapped_over(value, function, entries) for value in state]
     if not isinstance(state, dict):
         return function(state)
-    if arrays is not None and set(state) == {"file"}:
-        return arrays[state["file"]]
-    return {name: _mapped_over(value, function, arrays) for name, value in state.items()}
+    if entries is not None and set(state) == {"file"}:
+        return entries[state["file"]]
+    return {name: _mapped_over(value, function, entries) for name, value in state.items()}
 
 
 def _manifest_parts(content: dict[str, Any]) -> tuple[str, dict[str, Any], list[ArrayEntry]]:

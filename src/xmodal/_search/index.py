@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -10,17 +11,22 @@ from xmodal._core.contract import METRICS
 from xmodal._core.files import PathLike
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
-from xmodal._core.rows import Rows
+from xmodal._core.rows import Lazy, Rows
 from xmodal._core.work import Work
-from xmodal._search import inputs, spaces, state
+from xmodal._search import cluster, inputs, spaces, state
+from xmodal._search.changes import changed
 from xmodal._search.contents import NO_ROWS, IndexContents
-from xmodal._search.folder import Folder
+from xmodal._search.folder import FORMAT_VERSION, UNSHARDED_VERSION, Folder
 from xmodal._search.nearest import as_scores
 from xmodal._search.reranking import rerank
-from xmodal._search.snapshot import Snapshot
+from xmodal._search.shards import SMALL_ADDITION, Shards
+from xmodal._search.snapshot import Found, Snapshot, Target
 from xmodal._search.storage import MEMORY, Storage
 
 TARGET_RECALL = 0.95
+_USE_PATH = "With path=, the workers build the index in a folder that they share."
+
+Result = TypeVar("Result")
 
 
 class Index:
@@ -32,12 +38,15 @@ class Index:
     Parameters
     ----------
     gallery : matrix of shape (n_items, width)
-        It is copied.
+        It is copied. Of a Dask array with `path`, the workers write shards to the folder, which
+        they must all see; they search them too, whenever a ``dask.distributed`` client is active.
+        Without `path`, a Dask array is brought to this process, or refused if it does not fit.
     metric : {"cosine", "dot", "euclidean", "hamming"}
         Use the model's `metric`. A zero vector has cosine 0. Hamming codes are ±1 (or 0 and 1),
         and are packed into bits.
     ids : array of shape (n_items,), optional
-        Whole numbers or strings, which `search` returns in place of row numbers.
+        Whole numbers or strings, which `search` returns in place of row numbers. They may be
+        a Dask array.
     approximate : bool, optional
         File the items in inverted lists, and scan only those that may hold a query's best. Scores
         stay exact, but items may be missed: `recall` measures how many. By default, True if there
@@ -66,6 +75,8 @@ class Index:
     (array([[0., 5.]]), array([['near', 'far']], dtype='<U4'))
     """
 
+    _snapshot: Snapshot | Shards
+
     def __init__(
         self,
         gallery: Any,
@@ -86,15 +97,21 @@ class Index:
         self.n_threads, self.verbose = n_threads, verbose
         rows, work = Rows(gallery, "gallery"), self._work
         spaces.check_gallery(rows)
-        ids = None if ids is None else inputs.read_ids(ids, len(rows))
+        rows = cluster.pulled(rows, _USE_PATH) if path is None else rows
+        ids = _new_ids(ids, rows, None)
         approximate = queries is not None if approximate is None else approximate
         no_rows = inputs.no_rows(rows, metric, keep_half=approximate or path is not None)
-        empty = IndexContents.empty(metric, rows.shape[1], no_rows, ids)
+        known = ids if isinstance(ids, np.ndarray) else None  # or else the workers find their type
+        empty = IndexContents.empty(metric, rows.shape[1], no_rows, known)
         sample = empty.read(NO_ROWS)
         if queries is not None:
             sample = inputs.read_sample(queries, metric, empty.width, no_rows.dtype)
 
-        def build(storage: Storage) -> Snapshot:
+        def build(storage: Storage) -> Snapshot | Shards:
+            if isinstance(storage, Folder) and cluster.on_workers(rows):
+                return Shards(storage, empty, sample if approximate else None).added(
+                    rows, ids, work
+                )
             contents = empty.added(rows, ids, storage)
             kept = storage.keep(sample) if approximate else None
             return Snapshot.built(contents, kept, storage, work)
@@ -122,7 +139,9 @@ class Index:
         """The index that was built with this `path`. Its files are mapped, not read.
 
         It shows the folder as it was when it was opened, or after its own last change, whatever
-        other processes write meanwhile. Searching needs no permission to write.
+        other processes write meanwhile. An index in shards moves on to the folder's present state
+        if they have replaced a shard that it has yet to open. Searching needs no permission to
+        write, and no cluster.
 
         Parameters
         ----------
@@ -141,9 +160,9 @@ class Index:
         check_choice("verify", verify, (None, False, True))
         index, folder = cls.__new__(cls), Folder(path)
 
-        def restore(saved: state.State) -> Snapshot:
+        def restore(saved: state.State) -> Snapshot | Shards:
             index._set_up(folder, saved["target_recall"], saved["n_probes"])
-            return state.from_folder(saved)
+            return _restored(folder, saved)
 
         index._stamp, index._snapshot = folder.read(restore, verify)
         index.n_threads, index.verbose = n_threads, verbose
@@ -152,7 +171,7 @@ class Index:
     @property
     def metric(self) -> str:
         """How embeddings are compared."""
-        return self._snapshot.contents.metric
+        return self._snapshot.template.metric
 
     @property
     def ids(self) -> np.ndarray:
@@ -160,15 +179,14 @@ class Index:
 
         Without `ids`, an item's id is the row number that it was added with.
         """
-        contents = self._snapshot.contents
-        return contents.keys.copy() if contents.order is None else contents.keys[contents.order]
+        return self._reading(lambda snapshot: snapshot.ids())
 
     def __len__(self) -> int:
-        return len(self._snapshot.contents)
+        return self._snapshot.n_items
 
     def __repr__(self) -> str:
-        width, kind = self._snapshot.contents.width, ""
-        if self._snapshot.lists:
+        width, kind = self._snapshot.template.width, ""
+        if self._snapshot.approximate:
             kind += ", approximate=True"
         if self._folder:
             kind += f", path={str(self._folder.path)!r}"
@@ -177,14 +195,22 @@ class Index:
     def add(self, gallery: Any, ids: Any = None) -> Self:
         """Put more rows at the end of the gallery. They need `ids` if the index has them."""
         rows = Rows(gallery, "The addition")
+        if self._folder is None or cluster.n_bytes(rows) <= SMALL_ADDITION:
+            rows = cluster.pulled(rows, _USE_PATH)
 
-        def add(contents: IndexContents, storage: Storage) -> IndexContents:
-            spaces.check_width(rows, contents.width)
-            if (ids is None) != (contents.ids is None):
+        def add(old: Snapshot | Shards, storage: Storage) -> Snapshot | Shards:
+            spaces.check_width(rows, old.template.width)
+            if (ids is None) != (old.template.ids is None):
                 need = "has ids, so new rows need them" if ids is None else "was made without ids"
                 raise ValueError(f"This index {need}.")
-            new_ids = None if ids is None else inputs.read_ids(ids, len(rows), contents.ids)
-            return contents.added(rows, new_ids, storage) if len(rows) else contents
+            new_ids = _new_ids(ids, rows, old.template.ids)
+            if not len(rows):
+                return old
+            if self._folder and isinstance(old, Snapshot) and cluster.on_workers(rows):
+                old = Shards.of(self._folder, old)
+            if isinstance(old, Shards):
+                return old.added(rows, new_ids, self._work)
+            return changed(old, old.contents.added(rows, new_ids, storage), storage, self._work)
 
         return self._change(add)
 
@@ -194,9 +220,12 @@ class Index:
         An id that no item has is a ValueError, and then nothing is removed.
         """
 
-        def remove(contents: IndexContents, storage: Storage) -> IndexContents:
-            wanted = inputs.read_ids(ids, None, contents.keys)
-            return contents.removed(wanted, storage) if len(wanted) else contents
+        def remove(old: Snapshot | Shards, storage: Storage) -> Snapshot | Shards:
+            if not len(wanted := inputs.read_ids(ids, None, old.template.keys)):
+                return old
+            if isinstance(old, Shards):
+                return old.removed(wanted, self._work)
+            return changed(old, old.contents.removed(wanted, storage), storage, self._work)
 
         return self._change(remove)
 
@@ -205,12 +234,15 @@ class Index:
 
         An id that no item has, or that several have, is a ValueError, and then nothing is changed.
         """
-        rows = Rows(gallery, "The update")
+        rows = cluster.pulled(Rows(gallery, "The update"), "Update fewer items at a time.")
 
-        def update(contents: IndexContents, storage: Storage) -> IndexContents:
-            spaces.check_width(rows, contents.width)
-            wanted = inputs.read_ids(ids, len(rows), contents.keys)
-            return contents.updated(rows, wanted, storage) if len(rows) else contents
+        def update(old: Snapshot | Shards, storage: Storage) -> Snapshot | Shards:
+            spaces.check_width(rows, old.template.width)
+            if not len(wanted := inputs.read_ids(ids, len(rows), old.template.keys)):
+                return old
+            if isinstance(old, Shards):
+                return old.updated(rows, wanted, self._work)
+            return changed(old, old.contents.updated(rows, wanted, storage), storage, self._work)
 
         return self._change(update)
 
@@ -234,9 +266,9 @@ class Index:
         scores, ids : arrays of shape (n_queries, k)
             Scores are similarities for cosine and dot, and distances for euclidean and hamming.
         """
-        snapshot = self._snapshot
-        costs, rows = self._top_k(snapshot, queries, k, self._target(), among)
-        return as_scores(costs, snapshot.contents.metric), snapshot.contents.keys[rows]
+        search = partial(self._search, queries=queries, k=k, target=self._target(), among=among)
+        found = self._reading(search, may_move_on=among is None)
+        return as_scores(found.costs, self.metric), found.ids
 
     def rerank(
         self,
@@ -276,34 +308,37 @@ class Index:
             )
         check_choice("metric", metric, ("dot", "cosine", "euclidean"))
         count = max(check_int("k", k), check_int("n_candidates", n_candidates))
-        snapshot = self._snapshot
-        contents = snapshot.contents
-        places = contents.positions_of(self._top_k(snapshot, codes, count, self._target())[1])
-        if gallery is None:
-            bits = Rows(inputs.unpacked(contents.rows.view(np.uint8), contents.width), "gallery")
-            bits = bits if contents.order is None else bits.take(contents.order)
-            gallery = bits.map(lambda block: 2 * block - 1)
-        queries, gallery = Rows(queries, "queries"), Rows(gallery, "gallery")
-        spaces.check_width(queries, gallery.shape[1])
-        if (len(queries), len(gallery)) != (len(places), len(contents)):
-            raise ValueError(
-                f"There are codes of {len(places):,} queries and {len(contents):,} items, but real "
-                f"values of {len(queries):,} and {len(gallery):,}."
-            )
-        costs, places = rerank(queries, gallery, places, k, metric, self._work)
-        return as_scores(costs, metric), contents.keys[contents.rows_at(places)]
+
+        def search(snapshot: Snapshot | Shards) -> tuple[np.ndarray, np.ndarray]:
+            _, ids, places = self._search(snapshot, codes, count, self._target())
+            asked = Rows(queries, "queries")
+            items = Rows(_signs(snapshot) if gallery is None else gallery, "gallery")
+            spaces.check_width(asked, items.shape[1])
+            if (len(asked), len(items)) != (len(places), snapshot.n_items):
+                raise ValueError(
+                    f"There are codes of {len(places):,} queries and {snapshot.n_items:,} items, "
+                    f"but real values of {len(asked):,} and {len(items):,}."
+                )
+            costs, best = rerank(asked, items, places, k, metric, self._work)
+            distinct, first = np.unique(places, return_index=True)
+            return as_scores(costs, metric), ids.ravel()[first[distinct.searchsorted(best)]]
+
+        return self._reading(search, may_move_on=gallery is None)
 
     def recall(self, queries: Any, k: int = 10) -> float:
         """The share of `search`'s results that are as good as the exact k best.
 
         It runs an exact search, so give a sample of typical queries. An exact index scores 1.
         """
-        snapshot = self._snapshot
-        exact, _ = self._top_k(snapshot, queries, k, None)
-        if not exact.size:
-            raise ValueError("Recall needs at least one query and one item.")
-        found, _ = self._top_k(snapshot, queries, k, self._target())
-        return float(np.mean(found <= exact[:, -1:]))
+
+        def measure(snapshot: Snapshot | Shards) -> float:
+            exact = self._search(snapshot, queries, k, None).costs
+            if not exact.size:
+                raise ValueError("Recall needs at least one query and one item.")
+            found = self._search(snapshot, queries, k, self._target()).costs
+            return float(np.mean(found <= exact[:, -1:]))
+
+        return self._reading(measure)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._from_state, (self._state(),)
@@ -311,7 +346,12 @@ class Index:
     def _state(self) -> state.State:
         """All that `_from_state` needs, as arrays and plain values."""
         names = "target_recall", "n_probes", "n_threads", "verbose"
-        return state.of_file(self._snapshot) | {name: getattr(self, name) for name in names}
+        return state.of_file(self._reading(self._in_one_piece)) | {
+            name: getattr(self, name) for name in names
+        }
+
+    def _in_one_piece(self, snapshot: Snapshot | Shards) -> Snapshot:
+        return snapshot.gathered(self._work) if isinstance(snapshot, Shards) else snapshot
 
     @classmethod
     def _from_state(cls, saved: state.State) -> Self:
@@ -332,54 +372,94 @@ class Index:
         n_probes = None if self.n_probes is None else check_int("n_probes", self.n_probes)
         return check_float("target_recall", self.target_recall, positive=True, most=1), n_probes
 
-    def _change(self, change: Callable[[IndexContents, Storage], IndexContents]) -> Self:
+    def _change(self, change: Callable[[Snapshot | Shards, Storage], Snapshot | Shards]) -> Self:
         """Make a change whole or not at all. On disk it follows those of other processes."""
         with self._lock:
             if (folder := self._folder) is None:
-                self._snapshot = self._changed(change, MEMORY)
+                self._snapshot = change(self._snapshot, MEMORY)
                 return self
             with folder.writing():
-                if folder.stamp() != self._stamp:
-                    stamp, self._snapshot = folder.read(state.from_folder, verify=False)
-                    self._stamp = stamp
-                self._commit(folder, self._changed(change, folder))
+                self._catch_up(folder)
+                self._commit(folder, change(self._snapshot, folder))
         return self
 
-    def _changed(
-        self, change: Callable[[IndexContents, Storage], IndexContents], storage: Storage
-    ) -> Snapshot:
-        snapshot = self._snapshot
-        contents = change(snapshot.contents, storage)
-        rebuilding = snapshot.needs_rebuilding(contents)
-        if self._folder and (rebuilding or contents.is_wider_than(snapshot.contents)):
-            self._folder.verify()  # copies of damaged files would get sound checksums
-        if rebuilding:
-            return snapshot.rebuilt(contents, storage, self._work)
-        return snapshot.caught_up(contents, storage, self._work)
+    def _catch_up(self, folder: Folder) -> None:
+        if folder.stamp() != self._stamp:
+            stamp, self._snapshot = folder.read(partial(_restored, folder), verify=False)
+            self._stamp = stamp
 
-    def _commit(self, folder: Folder, snapshot: Snapshot) -> None:
+    def _commit(self, folder: Folder, snapshot: Snapshot | Shards) -> None:
         recall, n_probes = self._target()
         settings = {"target_recall": recall, "n_probes": n_probes}
-        stamp = folder.commit(state.of_folder(snapshot) | settings)
+        if isinstance(snapshot, Shards):
+            stamp = folder.commit(snapshot.saved() | settings, FORMAT_VERSION)
+        else:
+            stamp = folder.commit(state.of_folder(snapshot) | settings, UNSHARDED_VERSION)
         self._snapshot = snapshot
         self._stamp = stamp
 
-    def _top_k(
-        self,
-        snapshot: Snapshot,
-        queries: Any,
-        k: int,
-        target: tuple[float, int | None] | None,
-        among: Any = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        contents, k = snapshot.contents, check_int("k", k)
-        values, dtype = inputs.read_queries(
-            queries, contents.metric, contents.width, contents.rows.dtype
-        )
-        among = None if among is None else inputs.read_mask(among, len(contents))
-        if len(values) > 1:
-            depth = min(k, len(contents) if among is None else int(np.count_nonzero(among)))
-            require_memory(
-                len(values) * depth * 24, f"{depth:,} results for {len(values):,} queries"
+    def _reading(
+        self, read: Callable[[Snapshot | Shards], Result], *, may_move_on: bool = True
+    ) -> Result:
+        """Shards are opened when they are needed, by which time a writer may have replaced one."""
+        while True:
+            snapshot = self._snapshot
+            try:
+                return read(snapshot)
+            except FileNotFoundError as error:
+                if not (isinstance(snapshot, Shards) and snapshot.folder.owns(error.filename)):
+                    raise
+                with self._lock:
+                    self._catch_up(snapshot.folder)
+                if self._snapshot is snapshot:
+                    raise snapshot.folder.damage(error) from error
+                if not may_move_on:
+                    raise ValueError(
+                        "The index was changed meanwhile, so values given for its items may be "
+                        "out of step with them. Make those again, from its present ids."
+                    ) from error
+
+    def _search(
+        self, snapshot: Snapshot | Shards, queries: Any, k: int, target: Target, among: Any = None
+    ) -> Found:
+        template, k = snapshot.template, check_int("k", k)
+        among = None if among is None else inputs.read_mask(among, snapshot.n_items)
+
+        def require_room(n_queries: int) -> None:
+            depth = min(k, snapshot.n_items if among is None else int(among.sum()))
+            require_memory(n_queries * depth * 24, f"{depth:,} results for {n_queries:,} queries")
+
+        def search(some: Any) -> Found:
+            values, dtype = inputs.read_queries(
+                some, template.metric, template.width, template.rows.dtype
             )
-        return snapshot.top_k(values, k, dtype, target, among, self._work)
+            if len(values) > 1:
+                require_room(len(values))
+            return snapshot.search(values, k, dtype, target, among, self._work)
+
+        if not (hasattr(queries, "dask") and len(rows := Rows(queries, "queries"))):
+            return search(queries)
+        require_room(len(rows))
+        blocks = cluster.blocks_of(rows)
+        return Found.joined([search(Rows(b.compute(), rows.what, at.start)) for at, b in blocks])
+
+
+def _restored(folder: Folder, saved: state.State) -> Snapshot | Shards:
+    if "shards" in saved:
+        return Shards.restored(folder, saved)
+    return state.from_folder(folder.opened(saved))
+
+
+def _new_ids(ids: Any, rows: Rows, like: np.ndarray | None) -> Any:
+    read = inputs.lazy_ids if cluster.on_workers(rows) else inputs.read_ids
+    return None if ids is None else read(ids, len(rows), like)
+
+
+def _signs(snapshot: Snapshot | Shards) -> Lazy:
+    """The items' Hamming codes as ±1, in the gallery's order."""
+    width = snapshot.template.width
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        return 2.0 * np.unpackbits(snapshot.rows_at(positions).view(np.uint8), 1, width) - 1
+
+    return Lazy(read, (snapshot.n_items, width), np.zeros((0, width)))

@@ -36,7 +36,9 @@ def stored_blocks(rows: Rows, metric: str, dtype: np.dtype) -> Iterator[np.ndarr
     halves = dtype == np.float16 and isinstance(rows.data, np.ndarray) and rows.data.dtype == dtype
     for block, values in _read_blocks(rows, halves):
         if dtype != np.float16:
-            values, _ = in_range(values.astype(dtype, copy=False), metric, block.start)
+            values, _ = in_range(
+                values.astype(dtype, copy=False), metric, rows.offset + block.start
+            )
         yield values.astype(dtype, copy=False)
 
 
@@ -95,6 +97,7 @@ def read_sample(queries: Any, metric: str, width: int, stored: np.dtype) -> np.n
 
 def read_ids(ids: Any, n_rows: int | None, like: np.ndarray | None = None) -> np.ndarray:
     """A copy of so many ids (or any number), as whole numbers or strings of the kind of `like`."""
+    ids = np.asarray(ids.compute()) if hasattr(ids, "dask") else ids
     if isinstance(ids, np.ndarray) and ids.dtype.kind in "iuU":
         values = np.array(ids, ndmin=1)
     else:
@@ -120,13 +123,33 @@ def read_ids(ids: Any, n_rows: int | None, like: np.ndarray | None = None) -> np
     return values.astype(like.dtype).ravel()
 
 
+def lazy_ids(ids: Any, n_rows: int, like: np.ndarray | None) -> Any:
+    """`read_ids`, but a Dask array or column stays where it is, for the workers to read."""
+    if not hasattr(ids, "dask"):
+        return read_ids(ids, n_rows, like)
+    ids = ids.to_dask_array(lengths=True) if hasattr(ids, "to_dask_array") else ids
+    if ids.shape != (n_rows,):
+        raise ValueError(f"ids has shape {ids.shape}, but {n_rows} rows need one id each.")
+    return ids
+
+
+def joint_ids(like: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
+    """No ids, of a type that holds those of `like` and those of a shard."""
+    if like is None:
+        return np.empty(0, dtype)
+    joint = np.result_type(like, dtype)
+    if (like.dtype.kind == "U") != (dtype.kind == "U") or joint.kind == "f":
+        raise ValueError("ids must be all whole numbers of one type, or all strings.")
+    return np.empty(0, joint)
+
+
 def _is_whole(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def read_mask(among: Any, n_items: int) -> np.ndarray:
-    """A copy of a choice of items."""
-    mask = np.array(among)
+def read_mask(among: Any, n_items: int) -> Any:
+    """A copy of a choice of items. A Dask array stays one."""
+    mask = among if hasattr(among, "dask") and hasattr(among, "chunks") else np.array(among)
     if mask.dtype != bool or mask.shape != (n_items,):
         raise ValueError(
             f"among must be True or False for each of the {n_items:,} items, not {mask.dtype} of "

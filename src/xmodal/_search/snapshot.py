@@ -1,8 +1,9 @@
 """An index at one moment: its contents, and what searches them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +20,22 @@ from xmodal._search.storage import MEMORY, Storage
 MOST_DEAD = 1 / 3
 #: A filter that passes up to so many items, or this share, is searched exactly: that is quicker.
 FEW_ALLOWED, FEW_ALLOWED_SHARE = 1000, 1 / 64
+
+#: A recall and `n_probes`, or None for an exact search.
+Target = tuple[float, int | None] | None
+
+
+class Found(NamedTuple):
+    """Each query's results, best first."""
+
+    costs: np.ndarray
+    ids: np.ndarray
+    positions: np.ndarray
+
+    @staticmethod
+    def joined(parts: Sequence["Found"]) -> "Found":
+        """Those of consecutive queries."""
+        return Found(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +59,28 @@ class Snapshot:
         if storage is not MEMORY or not len(contents):
             return cls(contents)
         return cls(contents, None, with_int8(describe(contents.rows, contents.metric), work))
+
+    @property
+    def template(self) -> IndexContents:
+        """What has the metric, the width, and the types of rows and ids."""
+        return self.contents
+
+    @property
+    def n_items(self) -> int:
+        return len(self.contents)
+
+    @property
+    def approximate(self) -> bool:
+        return self.lists is not None
+
+    def ids(self) -> np.ndarray:
+        """A copy of the items' ids, in the gallery's order."""
+        contents = self.contents
+        return contents.keys.copy() if contents.order is None else contents.keys[contents.order]
+
+    def rows_at(self, positions: np.ndarray) -> np.ndarray:
+        """The stored rows at some positions."""
+        return self.contents.rows[self.contents.rows_at(positions)]
 
     def needs_rebuilding(self, contents: IndexContents) -> bool:
         """Whether changed contents are better served by a new index. An empty one stays."""
@@ -71,16 +110,30 @@ class Snapshot:
         assert self.lists is not None
         return self.lists.new_searcher(self.contents)
 
+    def search(
+        self,
+        queries: np.ndarray,
+        k: int,
+        dtype: np.dtype,
+        target: Target,
+        among: np.ndarray | None,
+        work: Work,
+    ) -> Found:
+        """Up to k results for each query."""
+        mask = None if among is None else np.asarray(among)
+        costs, rows = self.top_k(queries, k, dtype, target, mask, work)
+        return Found(costs, self.contents.keys[rows], self.contents.positions_of(rows))
+
     def top_k(
         self,
         queries: np.ndarray,
         k: int,
         dtype: np.dtype,
-        target: tuple[float, int | None] | None,
+        target: Target,
         among: np.ndarray | None,
         work: Work,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The costs and rows of up to k results: for a recall and `n_probes`, or else exact."""
+        """The costs and rows of the same."""
         contents = self.contents
         n_allowed = n_items = len(contents)
         if among is not None:

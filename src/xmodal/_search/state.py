@@ -29,7 +29,7 @@ State = dict[str, Any]
 
 def of_folder(snapshot: Snapshot) -> State:
     """Everything as it is stored, dead rows included."""
-    return {"contents": _fields(snapshot.contents), "inverted_file": _lists_state(snapshot.lists)}
+    return {"contents": fields_of(snapshot.contents), "inverted_file": _lists_state(snapshot.lists)}
 
 
 def from_folder(state: State) -> Snapshot:
@@ -114,18 +114,19 @@ def _without_dead(
     return living, replace(lists, segments=segments)
 
 
-def _fields(record: Any) -> State:
+def fields_of(record: Any) -> State:
+    """Those of a dataclass, from which it can be made again."""
     return {field.name: getattr(record, field.name) for field in fields(record) if field.init}
 
 
 def _lists_state(lists: InvertedFile | None) -> State | None:
     if lists is None:
         return None
-    state = _fields(lists)
+    state = fields_of(lists)
     parts = {
-        name: _fields(state[name]) for name in ("space", "centres", "quantizer", "calibration")
+        name: fields_of(state[name]) for name in ("space", "centres", "quantizer", "calibration")
     }
-    return state | parts | {"segments": [_fields(segment) for segment in lists.segments]}
+    return state | parts | {"segments": [fields_of(segment) for segment in lists.segments]}
 
 
 def _restored_lists(state: State | None, contents: IndexContents) -> InvertedFile | None:
