@@ -54,10 +54,11 @@ def reduce_partitions(
     views: Sequence[Rows],
     labels: Labels | None,
     work: Work,
+    title: str = "Reading rows",
 ) -> Total:
     """``function(views, labels, work)``; for Dask arrays, its sum over the partitions."""
     if any(view.distributed for view in views):
-        return tree_sum(function, views, labels)
+        return tree_sum(function, views, labels, work, title)
     return function(views, labels, work)
 
 
@@ -97,4 +98,4 @@ def sum_blocks(
         work.each(one, split(len(views[0]), size), add, title)
         return total
 
-    return reduce_partitions(partition, views, labels, work)
+    return reduce_partitions(partition, views, labels, work, title or "Reading rows")

@@ -75,7 +75,7 @@ def fingerprints(view: Rows, work: Work, *, single: bool = False) -> np.ndarray:
     items, index = view.stored.distinct()
     hashes = partial(_hashes, dtype=np.dtype(np.float32) if single else view.dtype)
     if len(items):
-        found = np.concatenate(reduce_partitions(hashes, [items], None, work))
+        found = np.concatenate(reduce_partitions(hashes, [items], None, work, "Finding copies"))
         keys[view.mask] = found if index is None else found[index]
     return keys
 
@@ -113,7 +113,8 @@ def _may_be_material(views: Sequence[Rows], work: Work) -> bool:
     The sample is chosen by the keys themselves, so it holds all the copies of a row or none.
     """
     step = -(-len(views[0]) // SAMPLED_ROWS)
-    parts = reduce_partitions(partial(_sampled_keys, step=step), views, None, work)
+    sample = partial(_sampled_keys, step=step)
+    parts = reduce_partitions(sample, views, None, work, "Looking for copies")
     copied = sum(count for count, _ in parts)
     for position in range(len(views)):
         keys, pairs = np.concatenate([samples[position] for _, samples in parts], axis=1)

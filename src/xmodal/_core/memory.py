@@ -1,9 +1,13 @@
 """Refusing, before it starts, work that cannot fit in memory."""
 
 import sys
+from dataclasses import is_dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
+from scipy import sparse
 
 #: Requests below this many bytes are not worth a look at the system.
 SMALL = 64 << 20
@@ -24,6 +28,16 @@ def available_memory() -> int:
             if path.exists() and (text := path.read_text().strip()).isdigit():
                 room.append(int(text) - (used.rss - used.shared))
     return max(min(room), 0)
+
+
+def held_bytes(value: Any) -> int:
+    """The size of the arrays in a value, through containers, dataclasses and sparse matrices."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if is_dataclass(value) or sparse.issparse(value):
+        value = vars(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return sum(map(held_bytes, parts)) if isinstance(value, dict | list | tuple) else 0
 
 
 def require_memory(n_bytes: float, what: str, advice: str = "") -> None:

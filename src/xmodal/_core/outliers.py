@@ -121,7 +121,7 @@ def outliers(view: Rows, work: Work, variances: np.ndarray | None = None) -> np.
     def histogram(views: Sequence[Rows], _: Labels | None, work: Work) -> np.ndarray:
         return np.bincount(_levels(views[0], scale, work), minlength=LEVELS)
 
-    counts = reduce_partitions(histogram, [items], None, work)
+    counts = reduce_partitions(histogram, [items], None, work, "Checking rows")
     used, first = np.flatnonzero(counts), items.offset
     far_levels = used[far_rows(*_decoded(used), counts=counts[used])]
     if not len(far_levels):
@@ -131,7 +131,7 @@ def outliers(view: Rows, work: Work, variances: np.ndarray | None = None) -> np.
         found = np.isin(_levels(views[0], scale, work), far_levels)
         return [np.flatnonzero(found) + (views[0].offset - first)]
 
-    rows = np.concatenate(reduce_partitions(far, [items], None, work))
+    rows = np.concatenate(reduce_partitions(far, [items], None, work, "Finding outliers"))
     if index is not None:
         rows = np.flatnonzero(np.isin(index, rows))
     return rows if view.present is None else np.flatnonzero(view.present)[rows]

@@ -9,9 +9,10 @@ import numpy as np
 
 from xmodal._core.labels import Labels, concatenate, encode_labels, require_rows
 from xmodal._core.partitions import compress, constant, each_block, row_blocks, task, tree
+from xmodal._core.work import SERIAL, Work
 
 
-def read_labels(y: Any, n_rows: int) -> Labels:
+def read_labels(y: Any, n_rows: int, work: Work = SERIAL) -> Labels:
     """As `encode_labels`, but the labels of a Dask array or series stay on the workers."""
     if hasattr(y, "to_dask_array") and y.ndim == 1:
         y = (y if isinstance(y.dtype, np.dtype) else y.astype(object)).to_dask_array(lengths=True)
@@ -23,7 +24,7 @@ def read_labels(y: Any, n_rows: int) -> Labels:
     if np.isnan(y.shape).any():
         y = y.copy().compute_chunk_sizes()
     require_rows(y.shape, n_rows, "y")
-    return PartitionedLabels(y)
+    return PartitionedLabels(y, work)
 
 
 class PartitionedLabels(Labels):
@@ -33,12 +34,14 @@ class PartitionedLabels(Labels):
     bytes a row to this process, so a fit that needs only sums never reads it.
     """
 
-    def __init__(self, array: Any, vocabulary: Labels | None = None) -> None:
-        terms = [task(_Tally.of, block, constant(vocabulary)) for block in row_blocks(array)]
-        tally = tree(terms).compute()
+    def __init__(self, array: Any, work: Work, vocabulary: Labels | None = None) -> None:
+        known = constant(vocabulary)
+        terms = [task(_Tally.of, block, known) for block in row_blocks(array)]
+        tally = work.compute(tree(terms), "Reading labels")
         sets = tally.sets
         vars(self).update(names=sets.names, sets=sets.sets, positional=sets.positional)
-        self._array, self._counts, self._vocabulary = array, tally.counts, sets[:0]
+        self._array, self._work = array, work
+        self._counts, self._vocabulary = tally.counts, sets[:0]
 
     def __len__(self) -> int:
         return int(self._array.shape[0])
@@ -64,7 +67,7 @@ class PartitionedLabels(Labels):
         return np.concatenate(each_block(_labelled, self._array))
 
     def where(self, kept: np.ndarray) -> Labels:
-        return PartitionedLabels(compress(self._array, kept), self._vocabulary)
+        return PartitionedLabels(compress(self._array, kept), self._work, self._vocabulary)
 
     def local(self) -> Labels:
         return Labels(self.names, self.sets, self.index, self.positional)

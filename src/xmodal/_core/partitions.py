@@ -1,6 +1,7 @@
 """Work on the partitions of Dask arrays, under the user's scheduler. Views are `Rows`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from operator import add, methodcaller
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xmodal._core.memory import held_bytes
 from xmodal._core.threads import single_threaded_blas
-from xmodal._core.work import SERIAL
+from xmodal._core.work import SERIAL, Work
 
 #: How many partial sums one task of a tree adds.
 FAN_IN = 4
@@ -69,13 +71,15 @@ def tree(terms: Sequence[Any]) -> Any:
     return terms[0]
 
 
-def tree_sum(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> Any:
+def tree_sum(
+    function: Callable[..., Any], views: Sequence[Any], labels: Any, work: Work, title: str
+) -> Any:
     """The sum of ``function(views, labels, work)`` over the partitions."""
     shared = constant(function)
     bounds, parts = zip(*partitions(views), strict=True)
     known = [None] * len(parts) if labels is None else labels.partitions(bounds)
     terms = [task(_call, shared, *pair) for pair in zip(parts, known, strict=True)]
-    return tree(terms).compute()
+    return work.compute(tree(terms), title).value
 
 
 def map_partitions(function: Callable[..., Any], view: Any, meta: Any) -> Any:
@@ -116,12 +120,12 @@ def compress(array: Any, kept: np.ndarray) -> Any:
 
 def fetch(array: Any, numbers: np.ndarray) -> Any:
     """Some rows, brought to this process."""
-    return task(_stack, list(take(array, numbers).to_delayed().ravel()), slice(None)).compute()
+    return SERIAL.compute(task(_stack, row_blocks(take(array, numbers)), slice(None)))
 
 
 def each_block(function: Callable[..., Any], array: Any, *args: Any) -> list[Any]:
     """``function(block, *args)`` for each block of whole rows. Only the results come back."""
-    return task(list, [task(function, block, *args) for block in row_blocks(array)]).compute()
+    return SERIAL.compute(task(list, [task(function, block, *args) for block in row_blocks(array)]))
 
 
 def _joined(parts: Sequence[tuple[Any, int]], meta: Any, width: int | None = None) -> Any:
@@ -145,9 +149,22 @@ def _stack(pieces: list[Any], order: Any) -> Any:
     ]
 
 
-def _call(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> Any:
+@dataclass(frozen=True)
+class _Term:
+    """A partial sum that tells Dask its size, so that Dask adds it where it is, or spills it."""
+
+    value: Any
+
+    def __add__(self, other: "_Term") -> "_Term":
+        return _Term(self.value + other.value)
+
+    def __sizeof__(self) -> int:
+        return held_bytes(self.value)
+
+
+def _call(function: Callable[..., Any], views: Sequence[Any], labels: Any) -> _Term:
     with single_threaded_blas():
-        return function(views, labels, SERIAL)
+        return _Term(function(views, labels, SERIAL))
 
 
 def _map(rows: Any, call: Callable[[Any], Any]) -> Any:

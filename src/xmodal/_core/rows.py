@@ -11,7 +11,7 @@ from scipy import sparse
 
 from xmodal._core import partitions
 from xmodal._core.frames import from_columns
-from xmodal._core.memory import require_memory
+from xmodal._core.memory import held_bytes, require_memory
 from xmodal._core.partial import Partial
 from xmodal._core.repeated import Repeated
 from xmodal._core.tensors import from_tensor
@@ -124,6 +124,10 @@ class Rows:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __sizeof__(self) -> int:
+        """Dask runs a task where its largest input is, and goes by this size."""
+        return held_bytes(self.data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(dense(self.load()), dtype, copy=copy)

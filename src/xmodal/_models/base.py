@@ -296,7 +296,7 @@ class Model(BaseEstimator):
             )
         if y is None or self.capabilities.labels == "ignored":
             return None
-        return read_labels(y, n_rows)
+        return read_labels(y, n_rows, self._work)
 
     def _check_label_sets(self, n_sets: int) -> None:
         if n_sets < 2:
