@@ -1,4 +1,4 @@
-"""The accuracy table of docs/beyond.md: ``XMODAL_DATA=... python -m bench.accuracy_auto``.
+"""Print a table of docs/measurements/accuracy.md: ``python -m bench.accuracy_auto``.
 
 Each model is fitted on a data set's training split, and scored on its test split.
 """
@@ -28,15 +28,13 @@ def measure(name, labelled, time_limit, n_threads):
     seconds = time.perf_counter() - start
     report = xm.evaluate(model, test, test_labels, directions="cross")
     winner = next(row for row in model.leaderboard_ if row["chosen"])
-    return [
-        name if labelled else f"{name}, no labels",
-        *scores,
-        report.mean_map,
-        report["image", "text"].map,
-        report["text", "image"].map,
-        f"{model.search_time_:.0f}{' (limit hit)' * model.timed_out_} / {seconds:.0f}",
-        f"{winner['model']} on {winner['features'].replace('|', 'and')}",
-    ]
+    title = name if labelled else f"{name}, no labels"
+    print(
+        f"{title}: {winner['model']} on {winner['features']} won. Image queries score "
+        f"{report['image', 'text'].map:.3f}, text queries {report['text', 'image'].map:.3f}. "
+        f"The fit took {seconds:.0f} s{', and reached its limit' * model.timed_out_}."
+    )
+    return [title, *scores, report.mean_map]
 
 
 def main():
@@ -45,8 +43,7 @@ def main():
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     rows = [measure(*row, options.time_limit, options.threads) for row in ROWS]
-    header = ["Data", "Linear", "Kernel on images", "AutoModel", "Image query", "Text query"]
-    print(tabulate(rows, [*header, "Search / fit, s", "Winner"], "github", floatfmt=".3f"))
+    print(tabulate(rows, ["Data", "Linear", "Kernel", "`AutoModel`"], "github", floatfmt=".3f"))
 
 
 if __name__ == "__main__":

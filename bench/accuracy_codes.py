@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/binary-codes.md, from the sets in XMODAL_DATA.
+"""The tables on binary codes in docs/measurements/accuracy.md, from the sets in XMODAL_DATA.
 
 python -m bench.accuracy_codes [labelled] [features] [captions]
 """
@@ -131,7 +131,7 @@ def main():
         header, rows = getattr(Tables(options.cache, options.threads), name)()
         print(text := pages.table(rows, header), flush=True)
         if options.update:
-            pages.fill("binary-codes.md", name, text)
+            pages.fill("measurements/accuracy.md", name, text)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Print the tables of docs/mdll.md: ``python -m bench.accuracy_mdll``."""
+"""Print MDLL's tables in docs/measurements/accuracy.md: ``python -m bench.accuracy_mdll``."""
 
 import numpy as np
 from sklearn.model_selection import RepeatedKFold, cross_val_score
@@ -41,8 +41,8 @@ def main():
     for title, params in ABLATIONS.items():
         model = xm.MDLL(**params)
         maps = [cross_val_score(model, *split[:2], cv=folds).mean() for split in splits.values()]
-        rows.append([title, *maps, np.mean(maps)])
-    show(rows, ["Setting", *SETS, "Mean"])
+        rows.append([title, maps[0], np.mean(maps[1:])])
+    show(rows, ["Setting", "wikipedia", "The four multi-label sets"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The tables of docs/mpdl.md: ``XMODAL_DATA=... python -m bench.accuracy_mpdl [TABLE]``."""
+"""MPDL, for docs/measurements/accuracy.md: ``python -m bench.accuracy_mpdl [TABLE]``."""
 
 import argparse
 from functools import cache
@@ -77,19 +77,13 @@ def mfeat(model, share, seeds=SEEDS, *, clean_only=False):
 
 
 def ablations():
-    published, faces = xm.MPDL.as_published, {"gamma": 4.5, "init": "joint"}
-    paper = [{}, {"gamma": 0}, {"pace": None}]
-    ours = [{"beta": 0}, {"inertia": 0}, {"init": "joint"}, {"encoder": "lasso"}, {"tol": 1e-4}]
-    forms = [("MPDL", xm.MPDL, {}, change) for change in paper + ours]
-    forms += [("MPDL", xm.MPDL, {}, {"pace": "agreement", "keep": "auto"})]
-    forms += [("as_published", published, faces, change) for change in paper]
-    for name, make, for_faces, change in forms:
-        maps = wikipedia(make(n_components=7, **change))
+    """The paper's own ablations are in `bench.reproduce_mpdl`."""
+    changes = [{"beta": 0}, {"inertia": 0}, {"init": "joint"}, {"encoder": "lasso"}, {"tol": 1e-4}]
+    for change in [{}, *changes, {"pace": "agreement", "keep": "auto"}]:
         yield {
-            "Model": f"`{name}({', '.join(f'{k}={v!r}' for k, v in change.items())})`",
-            **dict(zip(("I → I", "T → T", "I → T", "T → I"), maps, strict=True)),
-            "Mean MAP": maps[2:].mean(),
-            "CUFS rank-1": cufs(make(n_components=50, **for_faces | change), unit=True).mean(),
+            "Model": f"`MPDL({', '.join(f'{k}={v!r}' for k, v in change.items())})`",
+            "wikipedia, MAP": wikipedia(xm.MPDL(7, **change))[2:].mean(),
+            "CUFS, R@1": cufs(xm.MPDL(50, **change), unit=True).mean(),
         }
 
 

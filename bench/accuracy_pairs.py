@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/contrastive.md: ``python -m bench.accuracy_pairs [TABLE...]``.
+"""Tables of docs/measurements/accuracy.md: ``python -m bench.accuracy_pairs [TABLE...]``.
 
 Each model learns from a training part, and its mR is measured on the test part.
 """
@@ -67,8 +67,8 @@ def models():
 def ablation():
     yield ["`Contrastive` with", "Flickr8k", "500 of its photos"]
     changes = [{"max_iter": 0}, {"init": "random"}, {"pace": None}, {"hubs": 0}, {"hidden": 1024}]
-    for change in [{}, *changes]:
-        title = "".join(f"`{key}={value!r}`" for key, value in change.items()) or "Its defaults"
+    for change in changes:
+        title = "".join(f"`{key}={value!r}`" for key, value in change.items())
         model = xm.Contrastive(**change)
         yield [title.replace("'", '"'), *(spread(scores(model, FLICKR, n)) for n in (None, 500))]
 
@@ -117,7 +117,7 @@ def main():
     warnings.simplefilter("ignore")
     for name in parser.parse_args().tables or tables:
         header, *rows = (print(*row, sep=" | ", flush=True) or row for row in tables[name]())
-        pages.fill("contrastive.md", name, pages.table(rows, header))
+        pages.fill("measurements/accuracy.md", name, pages.table(rows, header))
 
 
 if __name__ == "__main__":

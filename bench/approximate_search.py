@@ -2,7 +2,7 @@
 
 tune    builds each peer in several ways, and tries a grid of settings on the measured queries.
 race    times the settings that nothing of the same peer beat, and xmodal's, in turn.
-report  writes the tables and the plot of docs/approximate.md.
+report  writes the tables and the plot of docs/measurements/search.md.
 
 Each step keeps its results in a folder, for the next. All is on one thread, for the top 10.
 """
@@ -22,6 +22,7 @@ from bench import pages
 from bench.search_data import SETS, unit
 from bench.search_peers import PEERS, K
 
+PAGE = "measurements/search.md"
 RECALLS = (0.95, 0.99)
 PROBES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 200, 256, 320, 400, 512, 700, 1000, 2000, 4000)
 DEPTHS = (50, 100, 200, 400, 800, 1600, 3200)
@@ -213,8 +214,8 @@ def report(folder):
     paths = [path for name in SETS if (path := folder / name / "race.json").exists()]
     races = {path.parent.name: json.loads(path.read_text()) for path in paths}
     for name, results in races.items():
-        pages.fill("approximate.md", name, f"{table(results)}\n\n{remarks(results, folder / name)}")
-    pages.fill("approximate.md", "machine", pages.machine("faiss-cpu", "scann", "lorann"))
+        pages.fill(PAGE, name, f"{table(results)}\n\n{remarks(results, folder / name)}")
+    pages.fill(PAGE, "machine", pages.machine("faiss-cpu", "scann", "lorann"))
     plot(races)
 
 

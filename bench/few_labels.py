@@ -1,4 +1,4 @@
-"""The tables and plot of docs/choosing.md: ``python -m bench.few_labels [--results FILE]``.
+"""Two tables and a plot of docs/measurements/accuracy.md: ``python -m bench.few_labels``.
 
 Some training rows keep their labels, or their second view. Every model has its default settings,
 and is scored on the whole test split. It takes about a quarter of an hour of one core.
@@ -31,6 +31,8 @@ LABELLED = {
     "SemanticMatching": xm.SemanticMatching,
     "MDLL": xm.MDLL,
 }
+#: These learn from items with one view, but not from unlabelled pairs.
+RIVALS = {name: getattr(xm.baselines, name) for name in ("MLCCA", "LCFS", "LGCFL")}
 UNLABELLED = {
     "AutoModel": lambda: xm.AutoModel(time_limit=None, goal="topics"),
     "CCA": xm.baselines.CCA,
@@ -97,7 +99,7 @@ class Results:
             gapped, pairs = one_view_each(views, seed)
             given = (views[pairs], labels[pairs]) if pairs_only else (gapped, labels)
             case = model, "pairs only" if pairs_only else "one view", seed
-            found.append(self.score(name, case, LABELLED[model], *given))
+            found.append(self.score(name, case, (LABELLED | RIVALS)[model], *given))
         return found
 
 
@@ -128,7 +130,7 @@ def gaps_table(results):
             f"`{model}`",
             *(spread(results.with_gaps(name, model, pairs_only=p)) for p in (True, False)),
         ]
-        for model in LABELLED
+        for model in LABELLED | RIVALS
     ]
     return pages.table(rows, ["", f"The {N_PAIRS} pairs alone", "With the one-view items"])
 
@@ -165,8 +167,8 @@ def main():
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     results = Results(options.results, options.threads)
-    pages.fill("choosing.md", "one-view", gaps_table(results))
-    pages.fill("choosing.md", "few-labels", shares_table(results))
+    pages.fill("measurements/accuracy.md", "one-view", gaps_table(results))
+    pages.fill("measurements/accuracy.md", "few-labels", shares_table(results))
     plot(results, pages.DOCS / "images" / "few-labels.png")
 
 

@@ -1,7 +1,7 @@
 """An index on disk under a limit of private memory: ``python -m bench.large_index ROWS WIDTH GB``.
 
 The float16 rows are generated from Flickr8k's SigLIP embeddings, and the queries are real captions.
-It prints a row of the table in docs/approximate.md, and deletes its files. Linux only.
+It prints a row of the table in docs/measurements/search.md, and deletes its files. Linux only.
 """
 
 import argparse

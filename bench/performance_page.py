@@ -1,4 +1,4 @@
-"""Write the table and chart of docs/performance.md from a run of the benchmark suite."""
+"""Write the table and chart of docs/measurements/speed.md from a run of the benchmarks."""
 
 import json
 import sys
@@ -74,7 +74,7 @@ def main(path, name="table"):
     ]
     headers = ["Work", "xmodal", "Beside", "Their time / ours", "Gain from 2 threads"]
     machine = json.loads(Path(path).read_text())["machine_info"]["summary"]
-    pages.fill("performance.md", name, f"{pages.table(cells, headers)}\n\n{machine}")
+    pages.fill("measurements/speed.md", name, f"{pages.table(cells, headers)}\n\n{machine}")
     if name == "table":
         chart(table)
 

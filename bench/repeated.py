@@ -1,4 +1,4 @@
-"""The tables of docs/repeated.md: ``XMODAL_DATA=... python -m bench.repeated [accuracy|cost]``."""
+"""Repeated rows, for docs/measurements: ``python -m bench.repeated [accuracy|cost]``."""
 
 import multiprocessing
 import sys
@@ -18,8 +18,7 @@ N_PHOTOS, WIDTH = 113_000, 768
 
 def models():
     own = [getattr(xm, name)() for name in ("Contrastive", "SemanticMatching", "MDLL", "MPDL")]
-    rivals = [getattr(xm.baselines, name)() for name in xm.baselines.__all__]
-    return {type(model).__name__: model for model in (xm.AutoModel(None), *own, *rivals)}
+    return {type(model).__name__: model for model in (*own, xm.baselines.CCA())}
 
 
 def accuracy():
@@ -34,16 +33,16 @@ def accuracy():
             model.fit(xm.Views(image=photos[rows], text=captions), labels[rows])
             return model.score(test, test_labels)
 
-        repeats = [np.repeat(np.arange(len(photos)), k) for k in (1, 2, 5)]
+        repeats = [np.repeat(np.arange(len(photos)), k) for k in (1, 5)]
         draws = [text[owner] + text.std() * each for each in noise]
         one = np.array([score(repeats[0], captions[::5]) for captions in draws])
         gain = [score(owner, captions) for captions in draws] - one
-        figures = [*(score(rows, text[rows]) for rows in repeats), one.mean()]
+        once, copied = (score(rows, text[rows]) for rows in repeats)
         gains = f"{gain.mean():+.3f} ± {gain.std(ddof=1):.3f}"
-        table.append([f"`{name}`", *(f"{figure:.3f}" for figure in figures), gains])
+        table.append([f"`{name}`", f"{copied - once:+.3f}", f"{one.mean():.3f}", gains])
         print(*table[-1], sep=" | ", flush=True)
-    header = ["Model", "Rows once", "Twice", "Five times", "One noisy caption", "Gain from five"]
-    pages.fill("repeated.md", "accuracy", pages.table(table, header))
+    header = ["Model", "Gain from five copies", "One noisy caption", "Gain from five noisy"]
+    pages.fill("measurements/accuracy.md", "repeated", pages.table(table, header))
 
 
 def linear_fit(shuffled, n_photos, threads, declared):
@@ -75,7 +74,7 @@ def cost():
         )
         print(*table[-1], sep=" | ", flush=True)
     header = ["Input", "Time", "Its size", "Peak memory beyond it"]
-    pages.fill("repeated.md", "cost", f"{pages.table(table, header)}\n\n{pages.machine()}")
+    pages.fill("measurements/speed.md", "cost", f"{pages.table(table, header)}\n\n{pages.cpu()}.")
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from tabulate import tabulate
 
-PAGE = Path(__file__).parents[1] / "docs" / "reproduction.md"
+from bench import pages
+
+PAGE = pages.DOCS / "measurements" / "papers.md"
 
 
 def options(description):
@@ -22,11 +23,11 @@ class Output:
 
     def __init__(self, arguments):
         self.update = arguments.update
-        self.folder = PAGE.parent / "images" if self.update else arguments.out
+        self.folder = PAGE.parents[1] / "images" if self.update else arguments.out
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def table(self, name, header, rows):
-        text = tabulate(rows, header, "github", disable_numparse=True)
+        text = pages.table(rows, header)
         print(f"{name}\n\n{text}\n", flush=True)
         if self.update:
             place = re.compile(rf"(?<=<!-- {re.escape(name)} -->\n)(\|.*\n)*")

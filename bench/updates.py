@@ -1,4 +1,4 @@
-"""New queries against vectors stored before `update`: the table of docs/updates.md.
+"""New queries against vectors stored before `update`: for docs/measurements/accuracy.md.
 
     python -m bench.updates
 
@@ -56,7 +56,7 @@ def main(names, n_draws=5):
     for name in names:
         draws = np.array([one_draw(MODELS[name], train, test, seed) for seed in range(n_draws)])
         cells = zip(draws.mean(axis=0), draws.std(axis=0, ddof=1), strict=True)
-        rows.append([name, *(f"{mean:.1f} ± {spread:.1f}" for mean, spread in cells)])
+        rows.append([f"`{name}`", *(f"{mean:.1f} ± {spread:.1f}" for mean, spread in cells)])
     header = ["Model", "Old model", "Old vectors", "Half old, half new", "New vectors"]
     print(tabulate(rows, header, tablefmt="github"))
 
