@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -15,24 +16,23 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 CHECKED = os.environ.get("XMODAL_CHECKED") == "1"
 GENERATED = Path("build", "checked" if CHECKED else "cython")
 # Cython's support code, most of what a kernel would otherwise compile, is built once.
 SUPPORT = "xmodal._kernels.portable._support"
-MSVC = sys.platform == "win32"
 
 # No -ffast-math: the kernels rely on IEEE rounding, and it would change the process's FPU mode.
 # -fopenmp-simd only lets marked loops sum in vector lanes: it links no library.
-FLAGS = (
-    ["/O2"] if MSVC else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
-)
+FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
 SANITIZER = ["-fsanitize=address", "-g"] if CHECKED else []
 VARIANTS = {"portable": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
-    VARIANTS["avx2"] = ["/arch:AVX2"] if MSVC else ["-mavx2", "-mfma", "-mf16c"]
-    VARIANTS["avx512"] = ["/arch:AVX512"] if MSVC else ["-mfma", "-mf16c", *AVX512]
+    VARIANTS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
+    VARIANTS["avx512"] = ["-mfma", "-mf16c", *AVX512]
 
 
 def widest_here() -> str:
@@ -47,7 +47,7 @@ def widest_here() -> str:
     return [variant for variant in needs if all(name in macros for name in needs[variant])][-1]
 
 
-if os.environ.get("XMODAL_THIS_CPU") == "1" and len(VARIANTS) > 1 and not MSVC:
+if os.environ.get("XMODAL_THIS_CPU") == "1" and len(VARIANTS) > 1 and sys.platform != "win32":
     BUILT = [widest_here()]
 else:
     BUILT = list(VARIANTS)
@@ -77,10 +77,39 @@ def variant_extension(kernel: Extension, variant: str) -> Extension:
     )
 
 
+class BuildKernels(build_ext):
+    """On Windows, clang-cl takes the place of cl.exe, which has no vector types or assembly."""
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            self.use_clang_cl()
+        super().build_extensions()
+
+    def use_clang_cl(self) -> None:
+        compiler = self.compiler
+        if not compiler.initialized:
+            compiler.initialize()
+        # Visual Studio's own PATH, and where LLVM's installer puts it.
+        places = [compiler._paths, os.path.expandvars(r"%ProgramFiles%\LLVM\bin")]
+        compiler.cc = shutil.which("clang-cl", path=os.pathsep.join(places))
+        if not compiler.cc:
+            raise PlatformError(
+                "Building xmodal on Windows needs clang-cl, as Microsoft's compiler cannot build "
+                "its kernels. Add 'C++ Clang Compiler for Windows' in the Visual Studio Installer, "
+                "or run 'winget install LLVM.LLVM'. A wheel needs no compiler."
+            )
+        # Given with -I, Visual Studio's immintrin.h would hide that of Clang.
+        system, type(compiler).include_dirs = type(compiler).include_dirs, []
+        compiler.compile_options.remove("/GL")  # which clang-cl warns of
+        for extension in self.extensions:
+            flags = [f"/clang:{flag}" for flag in extension.extra_compile_args]
+            extension.extra_compile_args = flags + [f"/imsvc{folder}" for folder in system]
+
+
 sources = sorted(Path("_ext").glob("*.pyx"))
 support, *kernels = cythonize(
     [
-        Extension(SUPPORT, [], extra_compile_args=[] if MSVC else ["-O1", "-g0"]),
+        Extension(SUPPORT, [], extra_compile_args=["-O1", "-g0"]),
         *(Extension(f"xmodal._kernels.{path.stem}", [path.as_posix()]) for path in sources),
     ],
     shared_utility_qualified_name=SUPPORT,
@@ -105,5 +134,6 @@ setup(
             for variant in (["portable"] if kernel.name.endswith(".cpu") else BUILT)
         ),
     ],
+    cmdclass={"build_ext": BuildKernels},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -2,15 +2,10 @@
 
 cdef extern from *:
     """
-    #if defined(_M_X64)
-    #include <windows.h>
-    /* PF_AVX2_INSTRUCTIONS_AVAILABLE and PF_AVX512F_INSTRUCTIONS_AVAILABLE */
-    #define HAS_AVX2 IsProcessorFeaturePresent(40)
-    #define HAS_AVX512 IsProcessorFeaturePresent(41)
-    #elif defined(__x86_64__)
-    #define HAS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    #define HAS_AVX512 (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") \
-        && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+    #if defined(__x86_64__)
+    #include "x86.h"
+    #define HAS_AVX2 has_avx2()
+    #define HAS_AVX512 has_avx512()
     #else
     #define HAS_AVX2 0
     #define HAS_AVX512 0

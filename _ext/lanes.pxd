@@ -15,11 +15,7 @@ cdef extern from *:
     #else
     #define PACK_BYTES 16
     #endif
-    #if defined(__GNUC__)
     #define PACK __attribute__((vector_size(PACK_BYTES), aligned(4), may_alias))
-    #else
-    #define PACK
-    #endif
     typedef float float_pack PACK;
     typedef double double_pack PACK;
     """

@@ -26,9 +26,7 @@ cdef extern from *:
         for (int w = 0; w < CODEWORDS; w++) {
             const float half = halves[w], p = book[w], q = book[16 + w];
             const float r = book[32 + w], s = book[48 + w];
-    #if defined(__GNUC__)
     #pragma omp simd
-    #endif
             for (int j = 0; j < LANES; j++) {
                 const float cost = half - a[j] * p - b[j] * q - c[j] * r - d[j] * s;
                 nearest[j] = cost < least[j] ? w : nearest[j];

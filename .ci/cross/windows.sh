@@ -1,0 +1,66 @@
+# 64-bit Windows, in Wine. `run` says what this file must define.
+#
+# setup.py builds as it does on Windows: through setuptools' MSVC class, with clang-cl, and with no
+# compiler-rt. Microsoft's headers and linker are not free, so Wine's and lld-link stand in for them.
+llvm=/usr/lib/llvm-19/bin # as in Visual Studio 2022
+debian_compilers=(clang-19 lld-19 libwine-dev)
+debian_emulator=(wine wine64)
+conda_platform=win-64
+pip_platforms=(win_amd64)
+requirements=(colorama tzdata)
+site_packages="$prefix/Lib/site-packages"
+studio="$place/studio"
+build_environment=(
+    _PYTHON_HOST_PLATFORM=win-amd64
+    SETUPTOOLS_EXT_SUFFIX=".cp${version/./}-win_amd64.pyd"
+    DIST_EXTRA_CONFIG="$studio/setup.cfg"
+    DISTUTILS_USE_SDK=1
+    PATH="$studio:$PATH"
+    INCLUDE="$studio:/usr/include/wine/wine/msvcrt:/usr/include/wine/wine/windows"
+)
+
+# What setuptools would find in Visual Studio.
+prepare_compiler() {
+    local wine_libraries=/usr/lib/x86_64-linux-gnu/wine/x86_64-windows
+    mkdir -p "$studio"
+    printf '[build]\ncompiler = msvc\n' > "$studio/setup.cfg"
+    echo '#error "Like the immintrin.h of Visual Studio, this must not hide that of Clang."' \
+        > "$studio/immintrin.h"
+    # Wine has no stack cookies and no _abs64.
+    cat > "$studio/clang-cl" <<END
+#!/bin/sh
+exec $llvm/clang --driver-mode=cl --target=x86_64-pc-windows-msvc /GS- /D_abs64=llabs \\
+    /X "-I$prefix/include" "\$@"
+END
+    cat > "$studio/link.exe" <<END
+#!/bin/sh
+exec $llvm/lld-link "\$@" /MANIFEST:NO /NODEFAULTLIB:msvcrt /NODEFAULTLIB:oldnames \\
+    /ENTRY:DllMainCRTStartup "/LIBPATH:$prefix/libs" /LIBPATH:$wine_libraries \\
+    libwinecrt0.a libucrtbase.a libntdll.a libkernel32.a
+END
+    chmod +x "$studio/clang-cl" "$studio/link.exe"
+}
+prepare_compiler
+
+# Unoptimised, which is quick, and linked, which finds calls into compiler-rt.
+compile_kernels() {
+    env "${build_environment[@]}" _CL_="/clang:-O0 /w" "$host_python" setup.py --quiet build_ext \
+        --build-temp "$place/check" --build-lib "$place/check"
+}
+
+export WINEPREFIX="$place/wine" WINEDEBUG=-all WINEPATH="Z:$prefix/Library/bin"
+# No .NET or browser; and Microsoft's own C library, which comes with Python, rather than Wine's.
+export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+
+prepare_emulator() {
+    [ -e "$WINEPREFIX/system.reg" ] || wine winecfg -v win10 < /dev/null
+}
+
+# Under Wine, Python cannot start with a file for its input or output.
+target_python() {
+    : | LC_ALL=C.UTF-8 wine "$prefix/python.exe" "$@" 2>&1 | cat
+}
+
+run_tests() {
+    pytest @.ci/cross/tests.txt
+}
