@@ -61,7 +61,8 @@ def test_moments_split_into_between_and_within_groups(kind, labelled, tmp_path):
             wanted = expected[i].T @ expected[j]
             assert_allclose(product[: len(wanted), : wanted.shape[1]], wanted, atol=1e-8)
     if labelled:
-        assert_allclose(found.sums[0][:, :7], np.eye(4)[labels.index[kept]].T @ centred[0])
+        sums = found.sums[0].toarray()
+        assert_allclose(sums[:, :7], np.eye(4)[labels.index[kept]].T @ centred[0])
 
 
 def test_blocks_that_cut_groups_change_no_product(monkeypatch):

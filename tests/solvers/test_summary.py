@@ -41,7 +41,7 @@ def assert_describes_all_rows(result):
     for (i, j), product in result.products.items():
         assert_allclose(product, centred[i].T @ centred[j], atol=1e-8)
     for sums, view in zip(result.sums, centred, strict=True):
-        assert_allclose(sums, member @ view, atol=1e-9)
+        assert_allclose(sums.toarray(), member @ view, atol=1e-9)
 
 
 @pytest.mark.parametrize("block", [2, 17, 4096])

@@ -274,7 +274,7 @@ class MDLL(LinearModel):
             self.n_components or MAX_COMPONENTS,
         )
         self.pair_weight_ = float(shares[0])
-        sums = [v.sums @ v.directions(w) for v, w in zip(labelled.views, weights, strict=True)]
+        sums = [v.sums.times(v.directions(w)) for v, w in zip(labelled.views, weights, strict=True)]
         self.label_projection_ = direct.labels.regress(sums[0] + sums[1])
         return summary.directions(weights)
 

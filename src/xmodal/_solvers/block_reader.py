@@ -9,6 +9,7 @@ from scipy import sparse
 from xmodal._core.labels import Labels
 from xmodal._core.matrices import near_one
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
+from xmodal._solvers.set_sums import membership
 
 #: Below this share of non-zeros, sparse products beat BLAS, however the rows are stored.
 SPARSE_DENSITY = 0.03
@@ -20,14 +21,13 @@ Projection = tuple[Callable[[Matrix], np.ndarray], int]
 
 
 class Block(NamedTuple):
-    """Some labelled pairs. ``member @ points[i]`` has view i's sum for each of the label `sets`.
+    """Some labelled pairs. ``member.T @ points[i]`` has view i's sum for each label set.
 
     Without groups the points are the rows. With them, see `ViewReader.read_groups`.
     """
 
     points: Sequence[Matrix]
     deviations: Sequence[Matrix]
-    sets: np.ndarray
     member: Matrix
 
 
@@ -43,6 +43,7 @@ class PairReader:
     ) -> None:
         self.views = [ViewReader(v, p, labels) for v, p in zip(views, projections, strict=True)]
         self.sets = np.zeros(len(views[0]), np.int8) if labels is None else labels.index
+        self.n_sets = 1 if labels is None else labels.sets.shape[0]
         self.follows = np.zeros(len(self.sets), bool)
         if groups is not None:
             self.follows[1:] = (np.diff(groups) == 0) & (self.sets[1:] >= 0)
@@ -60,7 +61,7 @@ class PairReader:
     def read(self, rows: slice) -> Block:
         kept = self.sets[rows] >= 0
         index = self.sets[rows][kept]
-        roots = np.ones(len(index), np.float32)
+        roots = np.ones(len(index))
         if self.repeats and len(index):
             # A group that two blocks share counts as one in each, which changes no product.
             firsts = np.union1d(0, np.flatnonzero(~self.follows[rows][kept]))
@@ -72,9 +73,7 @@ class PairReader:
             )
         else:
             points, deviations = tuple(view.read(rows, kept) for view in self.views), ()
-        sets, places = np.unique(index, return_inverse=True)
-        entries = roots, (places, np.arange(len(places)))
-        return Block(points, deviations, sets, sparse.csr_array(entries, (len(sets), len(places))))
+        return Block(points, deviations, membership(index, self.n_sets, roots))
 
 
 class ViewReader:
@@ -105,7 +104,10 @@ class ViewReader:
         block = self._block(rows)
         compressed = _compressed(block) if self.sparse else None
         if compressed is None:
-            return dense(block if kept.all() else block[kept]) - self.shift
+            if kept.all() or block.dtype != self.dtype:
+                return dense(block if kept.all() else block[kept]) - self.shift
+            own = dense(block[kept])
+            return np.subtract(own, self.shift, out=own)
         if self.shift.any():
             ones = sparse.csr_array(np.ones((len(kept), 1)))
             compressed = compressed - ones @ sparse.csr_array(self.shift[None])

@@ -11,7 +11,8 @@ def label_ridge(view: ViewSummary, summary: Summary) -> float:
     """`cross_validated_ridge` for predicting the labels."""
     n = summary.count
     shares = summary.sets.T @ summary.counts / n
-    return cross_validated_ridge(view, summary.sets.T @ view.sums / n, shares @ (1 - shares), n)
+    covariances = view.sums.combined(summary.sets) / n
+    return cross_validated_ridge(view, covariances, shares @ (1 - shares), n)
 
 
 def cross_validated_ridge(

@@ -14,10 +14,11 @@ from xmodal._core.copies import MATERIAL
 from xmodal._core.groups import item_groups, shuffled
 from xmodal._core.labels import Labels, concatenate
 from xmodal._core.memory import require_memory
-from xmodal._core.rows import BLOCK_ROWS, Matrix, Rows, block_rows
+from xmodal._core.rows import Rows, block_rows
 from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
-from xmodal._solvers.block_reader import Factor, PairReader, Projection
+from xmodal._solvers.block_reader import SAFE_SQUARES, Factor, PairReader, Projection
+from xmodal._solvers.set_sums import RunningSums, SetSums, add_product
 
 #: Where the rows of an item lie far apart, its spread is estimated from this many values a view.
 SAMPLE_VALUES = 1 << 24
@@ -40,8 +41,7 @@ class Moments:
         The distinct label sets, as labels of one row each.
     counts : array of shape (G,)
         The rows with each set.
-    sums : list of arrays of shape (G, n_features)
-        The sum of each set's centred rows.
+    sums : list of SetSums, one a view
     single : bool
         Some products were taken in float32.
     repeats : int
@@ -56,7 +56,7 @@ class Moments:
     products: dict[tuple[int, int], np.ndarray]
     labels: Labels | None
     counts: np.ndarray
-    sums: list[np.ndarray]
+    sums: list[SetSums]
     single: bool
     repeats: int = 0
     within: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
@@ -65,18 +65,17 @@ class Moments:
         count = self.count + other.count
         share = other.count / max(count, 1)
         gaps = [b - a for a, b in zip(self.means, other.means, strict=True)]
+        products = {}
+        for i, j in (key for key in self.products if key in other.products):
+            products[i, j] = np.outer(self.count * share * gaps[i], gaps[j])
+            products[i, j] += self.products[i, j]
+            products[i, j] += other.products[i, j]
         total = replace(
             self,
             count=count,
             skipped=self.skipped + other.skipped,
             means=[mean + share * gap for mean, gap in zip(self.means, gaps, strict=True)],
-            products={
-                (i, j): mine
-                + other.products[i, j]
-                + np.outer(self.count * share * gaps[i], gaps[j])
-                for (i, j), mine in self.products.items()
-                if (i, j) in other.products
-            },
+            products=products,
             single=self.single or other.single,
             repeats=self.repeats + other.repeats,
             within=self.within | {k: v + self.within.get(k, 0) for k, v in other.within.items()},
@@ -87,16 +86,21 @@ class Moments:
         n_sets = labels.sets.shape[0]
         total.labels = replace(labels, index=np.arange(n_sets, dtype=np.int32))
         total.counts = np.zeros(n_sets, np.int64)
-        total.sums = [np.zeros((n_sets, len(mean))) for mean in total.means]
-        for part, places in zip(
-            (self, other), np.split(labels.index, [len(self.labels)]), strict=True
-        ):
-            total.counts[places] += part.counts
-            for i, sums in enumerate(total.sums):
-                gap = part.means[i] - total.means[i]
-                for sets in split(len(places), BLOCK_ROWS):
-                    sums[places[sets]] += part.sums[i][sets] + np.outer(part.counts[sets], gap)
+        places = np.split(labels.index, [len(self.labels)])
+        total.counts[places[0]] += self.counts
+        total.counts[places[1]] += other.counts
+        both = zip(self.sums, other.sums, strict=True)
+        total.sums = [SetSums.merged(parts, places, total.counts) for parts in both]
         return total
+
+    def compact(self) -> "Moments":
+        """To be sent to another process: sums in float32, if the products have no more digits."""
+        sums = []
+        for i, by_set in enumerate(self.sums):
+            squares = np.diag(self.products[i, i]) + self.count * self.means[i] ** 2
+            safe = (squares == 0) | ((squares > SAFE_SQUARES[0]) & (squares < SAFE_SQUARES[1]))
+            sums.append(by_set.astype(np.float32) if self.single and safe.all() else by_set)
+        return replace(self, sums=sums)
 
     def without(self, other: "Moments") -> "Moments":
         """The moments once some of the rows, those of `other`, are taken away."""
@@ -141,11 +145,13 @@ class Moments:
             return {(0, 0): sum(terms)} if terms else {}
 
         views = range(len(weights))
+        mean = np.sum([(self.means[i] - centres[i]) @ weights[i] for i in views], axis=0)
+        sums = np.sum([self.sums[i].times(weights[i]) for i in views], axis=0)
         return replace(
             self,
-            means=[np.sum([(self.means[i] - centres[i]) @ weights[i] for i in views], axis=0)],
+            means=[mean],
             products=joined(self.products),
-            sums=[np.sum([self.sums[i] @ weights[i] for i in views], axis=0)],
+            sums=[SetSums(sums, self.counts, mean)],
             within=joined(self.within),
         )
 
@@ -155,6 +161,7 @@ class Moments:
             "products": [[i, j, product] for (i, j), product in self.products.items()],
             "within": [[i, j, product] for (i, j), product in self.within.items()],
             "labels": None if self.labels is None else dict(vars(self.labels)),
+            "sums": [sums.state() for sums in self.sums],
         }
 
     @classmethod
@@ -164,6 +171,13 @@ class Moments:
         for name in ("products", "within"):
             known[name] = {(i, j): product for i, j, product in state.get(name, ())}
         known["labels"] = state["labels"] and Labels(**state["labels"])
+        # Before version 0.3, the sums were saved as one centred array.
+        known["sums"] = [
+            SetSums(counts=state["counts"], **saved)
+            if isinstance(saved, dict)
+            else SetSums(saved, state["counts"], mean)
+            for saved, mean in zip(state["sums"], state["means"], strict=True)
+        ]
         return cls(**known)
 
     def fits(self, widths: Sequence[int]) -> bool:
@@ -178,8 +192,9 @@ class Moments:
                 (self.counts, (n_sets,)),
                 (labels.index, (n_sets,)),
                 (labels.sets, (n_sets, len(labels.names))),
-                *((sums, (n_sets, n)) for sums, n in zip(self.sums, widths, strict=True)),
             ]
+            for sums, n in zip(self.sums, widths, strict=True):
+                expected += [(sums.values, (n_sets, n)), (sums.origin, (n,))]
         return (
             isinstance(self.single, bool)
             and all(type(n) is int and n >= 0 for n in (self.count, self.skipped, self.repeats))
@@ -206,9 +221,11 @@ def accumulate(
     if not len(views[0]):
         empty = [Rows(np.zeros(view.shape), view.what) for view in views]
         return function(empty, labels, work)
+    distributed = any(view.distributed for view in views)
+    each_partition = partial(_compact, function) if distributed else function
     groups = item_groups(views, labels)
     if groups is None or groups.max() + 1 > (1 - MATERIAL) * len(groups):
-        return reduce_partitions(function, views, labels, work)
+        return reduce_partitions(each_partition, views, labels, work)
     if labels is not None:  # a group has one label set
         groups = np.unique(groups * (len(labels) + 1) + labels.index + 1, return_inverse=True)[1]
 
@@ -217,13 +234,13 @@ def accumulate(
             views, None if labels is None else labels[order], work, groups=groups[order]
         )
 
-    if not any(view.distributed for view in views):
+    if not distributed:
         order = np.argsort(groups, kind="stable")
         together = [view.take(order) for view in views]
         if not any(view.scattered for view in together):
             return by_group(together, order)
 
-    moments = reduce_partitions(function, views, labels, work)
+    moments = reduce_partitions(each_partition, views, labels, work)
     counted = np.arange(len(groups)) if labels is None else np.flatnonzero(labels.index >= 0)
     size = SAMPLE_VALUES // max(256 if view.sparse else view.shape[1] for view in views)
     order = shuffled(counted, groups, np.random.default_rng(0))[: max(size, 2)]
@@ -231,6 +248,10 @@ def accumulate(
         moments.repeats = len(counted) - len(np.unique(groups[counted]))
         moments.within = {k: v * (moments.repeats / part.repeats) for k, v in part.within.items()}
     return moments
+
+
+def _compact(function: Callable[..., Moments], *args: Any) -> Moments:
+    return function(*args).compact()
 
 
 def _fetched(view: Rows, order: np.ndarray) -> Rows:
@@ -256,25 +277,20 @@ def _accumulate(
     pairs += combinations(range(len(views)), 2) if cross else []
     counts = np.zeros(0, np.int64) if labels is None else labels.counts
     _check_memory(widths, pairs, len(counts), work)
-    totals = [np.zeros(width) for width in widths]
     products = {(i, j): np.zeros((widths[i], widths[j])) for i, j in pairs}
-    sums = [np.zeros((len(counts), width)) for width in widths]
-
     within = {key: np.zeros_like(products[key]) for key in pairs if reader.vary(*key)}
+    running = [RunningSums(reader.n_sets, width) for width in widths]
 
     def block_terms(rows: slice) -> list[Callable[[], Any]]:
-        blocks, deviations, sets, member = reader.read(rows)
+        blocks, deviations, member = reader.read(rows)
         with np.errstate(over="ignore", invalid="ignore"):
             factors = [Factor.of(block) for block in blocks]
-            adders = [_adder(products[i, j], factors[i].times(factors[j])) for i, j in pairs]
+            adders = [_adder(products[i, j], factors[i], factors[j]) for i, j in pairs]
             spreads = {i: Factor.of(part) for i, part in enumerate(deviations) if part is not None}
             for i, j in within if spreads else ():
-                adders.append(_adder(within[i, j], spreads[i].times(spreads[j])))
-        for i, factor in enumerate(factors):
-            by_set = factor.in_units(member @ factor.values)
-            adders.append(_adder(totals[i], by_set.sum(axis=0, dtype=np.float64)))
-            if labels is not None:
-                adders.append(_adder(sums[i], by_set, sets))
+                adders.append(_adder(within[i, j], spreads[i], spreads[j]))
+        for sums, factor in zip(running, factors, strict=True):
+            adders.append(partial(sums.add, member, factor.in_units(factor.values)))
         return adders
 
     def add(adders: list[Callable[[], Any]]) -> None:
@@ -285,13 +301,15 @@ def _accumulate(
     work.each(block_terms, split(n_rows, size), add, "Reading rows")
 
     count = n_rows if labels is None else int(counts.sum())
-    gaps = [total / max(count, 1) for total in totals]
+    sizes = np.array([count]) if labels is None else counts
+    sums = [
+        SetSums(by_set.result(), sizes, each.shift.astype(np.float64))
+        for by_set, each in zip(running, reader.views, strict=True)
+    ]
+    gaps = [by_set.offset for by_set in sums]
     for key, product in within.items():
         products[key] += product
     _centre(products, gaps, count, views)
-    for by_set, gap in zip(sums, gaps, strict=True):
-        for sets in split(len(counts), BLOCK_ROWS):
-            by_set[sets] -= np.outer(counts[sets], gap)
     return Moments(
         count=count,
         skipped=n_rows - count,
@@ -301,7 +319,7 @@ def _accumulate(
         if labels is None
         else replace(labels, index=np.arange(len(counts), dtype=np.int32)),
         counts=counts,
-        sums=sums,
+        sums=[by_set[:0] for by_set in sums] if labels is None else sums,
         single=any(each.dtype == np.float32 for each in reader.views),
         repeats=reader.repeats,
         within=within,
@@ -324,15 +342,11 @@ def _centre(
         products[i, i][constant] = products[i, i][:, constant] = 0
 
 
-def _adder(total: np.ndarray, term: Matrix, rows: np.ndarray | None = None) -> Callable[[], Any]:
-    """``total[rows] += term``, made ready to call: one thread does all the adding."""
-    if sparse.issparse(term):
-        entries = term.tocoo()
-        at = entries.row.astype(np.int64) if rows is None else rows[entries.row].astype(np.int64)
-        return partial(np.add.at, total.ravel(), at * total.shape[1] + entries.col, entries.data)
-    if rows is None:
-        return partial(np.add, total, term, total)
-    return lambda: total.__setitem__(rows, total[rows] + term)
+def _adder(total: np.ndarray, a: Factor, b: Factor) -> Callable[[], Any]:
+    """``total += aᵀ b``, made ready to call: one thread does all the adding."""
+    if sparse.issparse(a.values) and sparse.issparse(b.values):
+        return partial(add_product, total, a.values, b.values)
+    return partial(np.add, total, a.times(b), total)
 
 
 def _check_memory(widths: list[int], pairs: list[tuple[int, int]], n_sets: int, work: Work) -> None:

@@ -114,7 +114,7 @@ def best_on_path(path: Iterable[np.ndarray], targets: np.ndarray) -> tuple[int, 
 def label_path(view: ViewSummary, summary: Summary) -> RidgePath:
     """The regressions from one view onto the 0/1 labels."""
     variances, axes = view.axes
-    covariances = (summary.sets.T @ view.sums @ axes).T / summary.count
+    covariances = (view.sums.combined(summary.sets) @ axes).T / summary.count
     shares = summary.sets.T @ summary.counts / summary.count
     return RidgePath(variances, covariances, shares, summary.count)
 

@@ -13,6 +13,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.linalg import RANK_TOLERANCE, Scaling, column_scales, principal_axes
 from xmodal._solvers.moments import Moments
+from xmodal._solvers.set_sums import SetSums
 from xmodal._solvers.totals import Totals
 from xmodal._solvers.wide import Reduction, is_wide, reduce_wide
 
@@ -29,8 +30,7 @@ class ViewSummary:
         Of the raw features.
     covariance : array of shape (r, r)
         With divisor n.
-    sums : array of shape (G, r)
-        The sum of the rows of each label set.
+    sums : SetSums of shape (G, r)
     total_variance, n_varying : float, int
         The trace of the whole view's covariance, and its number of non-constant columns.
     noise : float
@@ -47,7 +47,7 @@ class ViewSummary:
     scales: np.ndarray
     variances: np.ndarray
     covariance: np.ndarray
-    sums: np.ndarray
+    sums: SetSums
     total_variance: float
     n_varying: int
     noise: float
@@ -231,7 +231,7 @@ def from_moments(
                 scales=reduction.scales if reduction else scale,
                 variances=raw,
                 covariance=covariance,
-                sums=moments.sums[i] * scale,
+                sums=moments.sums[i].scaled(scale),
                 total_variance=float(variances.sum()),
                 n_varying=int(np.count_nonzero(variances)),
                 noise=RANK_TOLERANCE if moments.single else RANK_TOLERANCE**2,

@@ -13,6 +13,7 @@ from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.block_reader import Projection
 from xmodal._solvers.moments import Moments, accumulate
+from xmodal._solvers.set_sums import SetSums
 
 
 @dataclass
@@ -104,19 +105,19 @@ class Totals:
         }
         sums = [np.zeros((len(counts), len(mean))) for mean in self.pairs.means]
         for by_set, view, at, factor in zip(sums, views, places, factors, strict=True):
-            by_set[at] = factor * view.sums[0]
+            by_set[at] = factor * view.sums[0].toarray()
         shares = labels.sets.T @ counts / count
+        means = [
+            _mean_at(view, labels.sets[at], shares) for view, at in zip(views, places, strict=True)
+        ]
         moments = Moments(
             count=count,
             skipped=self.pairs.skipped,
-            means=[
-                _mean_at(view, labels.sets[at], shares)
-                for view, at in zip(views, places, strict=True)
-            ],
+            means=means,
             products=products,
             labels=replace(labels, index=np.arange(len(counts), dtype=np.int32)),
             counts=counts,
-            sums=sums,
+            sums=[SetSums(by_set, counts, mean) for by_set, mean in zip(sums, means, strict=True)],
             single=any(view.single for view in views),
         )
         return moments, independent
@@ -157,4 +158,5 @@ def _mean_at(view: Moments, sets: sparse.csr_array, shares: np.ndarray) -> np.nd
     own = sets.T @ view.counts / view.count
     gram = (sets.T @ sparse.diags_array(view.counts * 1.0) @ sets).toarray()
     gram += np.eye(len(own)) - view.count * np.outer(own, own)
-    return view.means[0] + sets @ linalg.solve(gram, shares - own, assume_a="pos") @ view.sums[0]
+    weights = sets @ linalg.solve(gram, shares - own, assume_a="pos")
+    return view.means[0] + view.sums[0].combined(weights[:, None])[0]

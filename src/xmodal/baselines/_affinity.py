@@ -44,7 +44,7 @@ class Affinity:
 
     def covariance(self, i: int, j: int) -> np.ndarray:
         """XᵢᵀFXⱼ / n."""
-        left, right = (self.summary.views[k].sums for k in (i, j))
+        left, right = (self.summary.views[k].sums.toarray() for k in (i, j))
         if left.shape[1] < right.shape[1]:
             return self.covariance(j, i).T
         factors = self.factors[:, None]

@@ -48,7 +48,7 @@ def start_regressions(
     """Each view's regression on the centred `labels`, which have one row a label set."""
     settings = zip(
         summary.views,
-        [(labels.T @ view.sums).T / summary.count for view in summary.views],
+        [view.sums.combined(labels).T / summary.count for view in summary.views],
         label_ridges("auto", summary),
         for_each_view("alpha", None if isinstance(alpha, str) else alpha, summary),
         for_each_view("group_size", group_size, summary),

@@ -108,10 +108,10 @@ class LGCFL(SupervisedLinearModel):
         return [view.weights for view in views]
 
     def _relax_sets(self, summary: Summary, weights: list[np.ndarray], bias: np.ndarray) -> Targets:
-        totals = sum(view.sums @ w for view, w in zip(summary.views, weights, strict=True))
+        totals = sum(view.sums.times(w) for view, w in zip(summary.views, weights, strict=True))
         predictions = totals / summary.counts[:, None] + bias
         relaxed = _relaxed(predictions, summary.sets, self.unit_labels) / summary.count
-        return summary.counts @ relaxed, [view.sums.T @ relaxed for view in summary.views]
+        return summary.counts @ relaxed, [view.sums.combined(relaxed).T for view in summary.views]
 
     def _relax_rows(self, summary: Summary, weights: list[np.ndarray], bias: np.ndarray) -> Targets:
         assert isinstance(summary, SummaryWithRows)

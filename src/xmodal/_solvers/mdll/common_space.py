@@ -36,10 +36,10 @@ class Side:
         if ridge is not None:
             axes = view.whitener(ridge)
             values = values / (values + ridge * view.mean_eigenvalue)
-        if len(view.sums) >= len(values):
-            factor: np.ndarray = view.sums.astype(dtype, copy=False) @ axes.astype(dtype)
+        if len(view.sums.counts) >= len(values):
+            factor = view.sums.astype(dtype).times(axes.astype(dtype))
             return cls(axes, values, factor, np.eye(len(values)))
-        basis, triangle = np.linalg.qr((view.sums @ axes).T)
+        basis, triangle = np.linalg.qr(view.sums.times(axes).T)
         return cls(axes, values, np.ascontiguousarray(triangle.T, dtype), basis)
 
 
