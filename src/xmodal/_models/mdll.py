@@ -221,9 +221,11 @@ class MDLL(LinearModel):
 
     def _summarize(self, views: Sequence[Rows], labels: Labels | None) -> Summary:
         assert labels is not None
-        labelled = labels.index >= 0
-        n_labelled = max(np.sum(labelled & view.mask) for view in views)
-        if self._uses_unlabelled(n_labelled, np.sum(complete(views) & ~labelled)):
+        whole = complete(views)
+        n_labelled = max(labels.n_labelled(view.mask) for view in views)
+        if self._uses_unlabelled(
+            n_labelled, int(np.count_nonzero(whole)) - labels.n_labelled(whole)
+        ):
             return FewLabelsSummary.read(views, labels, self._work, self._standardizes)
         return summarize_in_turn(views, labels, self._work, self._standardizes)
 
@@ -233,7 +235,7 @@ class MDLL(LinearModel):
         """While labels are few, prepare for unlabelled pairs, which any later batch may bring."""
         assert labels is not None
         earlier = batches.totals.pairs.count if batches.totals else 0
-        n_labelled = earlier + np.sum(complete(views) & (labels.index >= 0))
+        n_labelled = earlier + labels.n_labelled(complete(views))
         prepared = batches.totals is None or batches.sample is not None
         if not (prepared and self._uses_unlabelled(n_labelled, n_unlabelled=MANY_LABELLED)):
             batches.sample = None

@@ -145,7 +145,7 @@ def summarize_with_rows(
     if labels is None:
         views = selected(views, None, complete(views))[0]
     else:
-        _require_rows([np.sum(labels.index[v.mask] >= 0) for v in views], [v.what for v in views])
+        _require_rows([labels.n_labelled(v.mask) for v in views], [v.what for v in views])
     rows, reductions = reduced(views, labels, work, standardize, by_pairs=labels is None)
     projections = [r.projection if r else None for r in reductions]
     totals = Totals.of(rows, labels, work, cross=cross, projections=projections)

@@ -52,7 +52,7 @@ class Totals:
             paired = selected(views, labels, whole)
             return cls(accumulate(*paired, work, cross=cross, projections=projections))
 
-        labelled = labels.index >= 0
+        labelled = labels.labelled
         paired = selected(views, labels, whole & labelled)
         totals = cls(accumulate(*paired, work, cross=cross, projections=projections))
         totals.pairs.skipped = int(np.count_nonzero(~labelled))

@@ -153,6 +153,7 @@ class FewLabelsSummary(Summary):
         cls, views: Sequence[Rows], labels: Labels, work: Work, standardize: Scaling
     ) -> "FewLabelsSummary":
         """From the rows. A wide view is reduced to coordinates that serve all of them."""
+        labels = labels.local()
         n_sets, n_labels = labels.sets.shape
         sets = sparse.vstack([labels.sets, sparse.csr_array((1, n_labels), dtype=bool)], "csr")
         every = replace(labels, sets=sets, index=np.where(labels.index < 0, n_sets, labels.index))
