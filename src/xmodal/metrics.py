@@ -1,9 +1,11 @@
 """Retrieval metrics, computed from embeddings without holding all their scores.
 
-An item is relevant to a query if they share a label. Tied items count as the expectation over all
-their orders, so the gallery's order never matters. Means leave out the queries that have no
-relevant item. Either side may be `xmodal.Repeated`: each item then counts once, with the labels and
-pairs of all its rows.
+An item is relevant to a query if they share a label. Where items tie, a metric is its exact mean
+over all their orders, so the gallery's order never matters. Four equal scores with two relevant
+items give an AP of 49/72. Duplicate rows always tie, and so do equal scores of small whole numbers,
+such as those of tags and binary codes. Means leave out the queries that have no relevant item. A k
+beyond the gallery counts as the gallery's size. Either side may be `xmodal.Repeated`: each item
+then counts once, with the labels and pairs of all its rows.
 """
 
 from collections.abc import Sequence
@@ -55,7 +57,9 @@ def mean_average_precision(
         Score only the first k results.
     divisor : {"retrieved", "min", "relevant"}
         With `k`, what a query's sum of precisions is divided by: the relevant items in the top k,
-        the smaller of k and all its relevant items, or all its relevant items.
+        the smaller of k and all its relevant items, or all its relevant items. If the relevant
+        items stand at ranks 1, 4, 5 and 6, the AP at k = 3 is 1, 1/3 or 1/4. With none in the top k
+        it is 0.
     n_threads : int, optional
         By default, all the cores that the process may use.
 

@@ -40,8 +40,9 @@ def compare(
 ) -> Comparison:
     """Tune, fit and score several models on the same splits.
 
-    A model that fails is reported with its error, and the others go on. Rows that share an item,
-    as in `Views.groups`, stay on one side of every split, and count as one item.
+    A model that fails is reported with its error, and the others go on. A fault in the data, such
+    as a NaN, is an error before any model runs. Rows that share an item, as in `Views.groups`, stay
+    on one side of every split, and count as one item.
 
     Parameters
     ----------
@@ -51,12 +52,13 @@ def compare(
     views : Views, list or dict
         The features: all the items or, with `test`, the training items.
     y : array, sparse matrix or list of sets, optional
-        Their labels. Without labels, an item's only relevant match is its own pair.
+        Their labels. Without labels, an item's only relevant match is its own pair, and supervised
+        models fail.
     test, test_labels : optional
         Fixed test items. Repeats then differ only in the models' seeds and the validation split.
     gallery, gallery_labels : optional
-        The items that `test` searches. By default, the test items themselves. With "train", each
-        repeat's training items, as in hashing papers.
+        The items that `test` searches. By default, the test items themselves. "train" searches each
+        repeat's training items, as hashing papers do, and needs labels.
     n_bits : int or list of int, optional
         Compare binary codes of these lengths, under names such as "CCA, 16 bits". A hashing model
         is set to each length, and any other is put inside `BinaryCodes`.
@@ -66,13 +68,14 @@ def compare(
     test_size : float or int, default 0.25
         Without `test`: the share, or the number, of items drawn for testing in each repeat.
     n_candidates : int, default 8
-        The settings that each model may try, on a quarter of the training items held out. The
-        first is the model as given, so 1 turns tuning off. Parameters that were changed from
-        their defaults stay as they are.
+        How many settings each model may try, on a held-out quarter of the training items (5,000 at
+        most). The first is the model as given, so 1 turns tuning off. Each later one changes one
+        parameter of the best so far. Parameters that were changed from their defaults stay as they
+        are.
     grids : dict from model name to {parameter: values}, optional
         The values to try instead of the built-in ones. ``{}`` leaves a model untuned.
     allow_leak : bool
-        Score `test` even though many of its items are among the training items.
+        Score `test` even if over 5% of its items are among the training items.
     random_state : int, optional
         Decides the splits, and each repeat's seed, which replaces the models' own.
     n_threads : int, optional
@@ -84,6 +87,21 @@ def compare(
     -------
     Comparison
         It prints as a table, and ``comparison["CCA"].map`` is one model's mean MAP.
+
+    Notes
+    -----
+    A `ViewPipeline` or `BinaryCodes` is tuned through its model. `AutoModel` runs its own search,
+    and counts as one candidate. Tuning uses the labels if there are any, also for unsupervised
+    models. Tuning, the order of the table and p all go by MAP.
+
+    Over random splits, p comes from Nadeau and Bengio's corrected resampled t-test, and speaks for
+    other samples like this data. On one split, it comes from a paired t-test that adds the variance
+    between items to that between seeds, and speaks for other queries and seeds. Both tests are
+    two-sided. The best model is known only afterwards, so p has Holm's correction for all the pairs
+    of models.
+
+    "fit" is the time of the final fit, without tuning or compilation. "query" is the time to embed
+    one query and find its top 10, in a batch of up to 1,000.
 
     Examples
     --------

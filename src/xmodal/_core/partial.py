@@ -12,9 +12,10 @@ from xmodal._core.tensors import from_tensor
 class Partial(IndirectView):
     """A view that some items lack, such as the text of photos that have no caption.
 
-    It has a row for every item, like the other views, but stores only those that exist. Labelled
-    models learn from an item that has a label and one view. The others use the complete pairs.
-    `transform` returns a `Partial` of the embeddings.
+    It has a row for every item, like the other views, but stores only those that exist. Supervised
+    models learn from an item that has a label and one view. Other models use only the complete
+    pairs. An item with one view and no label teaches nothing. `transform` returns a `Partial` of
+    the embeddings.
 
     Parameters
     ----------

@@ -25,7 +25,7 @@ class IndirectView:
 
     @property
     def dtype(self) -> np.dtype:
-        """That of X."""
+        """The type of the values in X."""
         known = hasattr(self.data, "dtype")
         return np.dtype((self.data if known else np.asarray(take_rows(self.data, slice(1)))).dtype)
 
@@ -48,9 +48,9 @@ class IndirectView:
 class Repeated(IndirectView):
     """A view whose row i is ``X[index[i]]``, such as a photo beside each of its captions.
 
-    X is never copied out. Rows with one index are one item: models validate on whole items, no
-    split parts them, and `evaluate` puts each item in the gallery once. Either view may repeat,
-    unevenly and in any order.
+    X is not copied. Rows with the same index are one item. Models validate on whole items, no split
+    separates an item's rows, and `evaluate` puts each item in the gallery once. Either view may
+    repeat, unevenly and in any order.
 
     Parameters
     ----------
@@ -68,7 +68,16 @@ class Repeated(IndirectView):
     Warns
     -----
     UserWarning
-        If some items are in no row, such as photos with no caption.
+        If some items are in no row, such as photos with no caption. They are left out.
+
+    Notes
+    -----
+    Every pair weighs the same in a fit, and `transform` gives one embedding per row. If both views
+    repeat, rows that are linked through either one stay together.
+
+    Equal rows in a plain array are also recognised as one item, if they are common enough. But of a
+    file or a Dask array, only the first 8,192 rows are searched for them. So declare a large one
+    that lists all its photos before it repeats any.
 
     Examples
     --------

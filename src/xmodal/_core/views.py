@@ -33,14 +33,16 @@ def view_position(view: object, names: Sequence[str]) -> int:
 class Views:
     """Feature matrices whose rows are paired: row i of each view describes pair i.
 
-    Index it by name for one view, and by a slice, a mask or row numbers for a subset of the
-    rows. scikit-learn's ``train_test_split``, ``cross_val_score`` and ``GridSearchCV`` split it
-    by row. Where items repeat, give them a splitter such as ``GroupKFold``, and `groups`.
+    Index it by name for one view, and by a slice, a mask or row numbers for a subset of the rows.
+    ``views[0]`` could mean either, and is refused: use ``views.arrays[0]``. scikit-learn's
+    ``train_test_split``, ``cross_val_score`` and ``GridSearchCV`` split it by row. Where items
+    repeat, give them a splitter such as ``GroupKFold``, and `groups`.
 
     Parameters
     ----------
     views : list, dict or Views, optional
-        The views, where keywords don't suit. Those of a list are named view0, view1 and so on.
+        The views, if they are not given as keywords. Those of a list are named view0, view1 and so
+        on.
     **named : array, sparse matrix, data frame, Repeated or Partial
         The views by name. They are not copied.
 
@@ -82,7 +84,7 @@ class Views:
 
     @property
     def groups(self) -> np.ndarray:
-        """A number a row, for scikit-learn's splitters: rows that share an item share it.
+        """Each row's group, for scikit-learn's splitters. Rows that share an item share a group.
 
         Items are those of `Repeated` views, and rows that plain views hold several times.
         """

@@ -46,17 +46,19 @@ class Adapter(Model):
     Parameters
     ----------
     model : model, optional
-        What is learned. It gets the labels. By default, kernel ridge regression between the views,
-        which also learns from gallery items with no query: give the queries as a `Partial`.
+        The model whose score is added. It gets the labels. The default is kernel ridge regression
+        between the views, which also learns from gallery items with no query: give the queries as a
+        `Partial`.
     strength : float
         How much the learned scores vary, as a multiple of how much the cosines do.
     reach : float
         How far from a training query the learned score ends, as a share of the way from the
         distance between neighbours to that between any two.
     n_components : int
-        The most dimensions that the kernel ridge regression adds to a row.
+        The maximum number of dimensions that the kernel ridge regression adds to a row.
     bank_size : int
-        The most items of each view that are kept. The regression learns from these alone.
+        The maximum number of items of each view that are kept. The regression learns from these
+        alone.
     random_state : int, RandomState or None, default 0
     n_threads : int, optional
         By default, all the cores that the process may use.
@@ -225,7 +227,7 @@ def _banks(
 
 
 def _with_background(fade: Fade, views: Sequence[Rows], random: np.random.Generator) -> Fade:
-    """The bank, followed by some gallery items that have no query. Strangers teach nothing."""
+    """The bank, and then some gallery items with no query. Unfamiliar ones teach nothing."""
     alone = np.flatnonzero(views[GALLERY].mask & ~views[QUERIES].mask)
     if not len(alone):
         return fade

@@ -38,20 +38,22 @@ _CHOICE = (
 class AutoModel(Model):
     """The best model for the data, found by cross-validation inside the training rows.
 
-    For two or more views, with labels for all, some or none of the rows. Labelled items may lack
-    views. It chooses a `KernelMap` for each view, then among `SemanticMatching`, `MDLL`, CCA and
-    blends of them, on at most 3,000 items. To find pairs, it also tries `Contrastive` on
-    all the rows, and hub correction. Views that are aligned already stay as they are
-    unless held-out items clearly gain.
+    It takes two or more views, with labels for all, some or none of the rows. Labelled items may
+    lack views. On at most 3,000 items, it chooses a `KernelMap` for each view, and then chooses
+    among `SemanticMatching`, `MDLL`, CCA and blends of them. To find pairs, it also tries
+    `Contrastive` and hub correction. Views that are aligned already stay as they are unless
+    held-out items clearly gain.
 
     Parameters
     ----------
     time_limit : float or None, default 30
-        The most seconds of search, which ends sooner if the candidates run out. Checking the rows,
-        one trial of `Contrastive` and fitting the winner come on top. None: no limit.
+        The time allowed for the search, in seconds, or None for no limit. Checking the rows, one
+        trial of `Contrastive` and fitting the winner come on top. If a limit under 10 seconds runs
+        out, `Contrastive` is not tried and the winner gets fewer landmarks.
     goal : {"auto", "topics", "pairs"}, default "auto"
         What a query should find: items like it, or its own pair. "pairs" ignores labels. "auto"
-        assumes topics if there are labels, or if pairs can hardly be found, and otherwise pairs.
+        assumes topics if there are labels that recur, or if pairs can hardly be found. Otherwise it
+        assumes pairs.
     random_state : int, RandomState or None, default 0
         One seed gives one model, unless the limit cuts the search short.
     n_threads : int, optional
@@ -64,7 +66,7 @@ class AutoModel(Model):
     goal_ : {"topics", "pairs"}
         The goal that was given or assumed.
     leaderboard_ : list of dict
-        The candidates by falling "score", each with its "model" and "features", the
+        The candidates, with the best "score" first. Each has its "model" and "features", the
         standard "error" of its difference from the winner, and whether it was "chosen".
     criterion_ : {"MAP", "pair NDCG"}
         The score. The second is the mean of 1 / log₂(1 + the rank of the true pair).
@@ -77,6 +79,18 @@ class AutoModel(Model):
         In seconds.
     timed_out_ : bool
         Some candidates were left untried for lack of time.
+
+    Notes
+    -----
+    With fewer than 20 items nothing can be validated, and the model is a linear one. Otherwise the
+    winner is fitted on all the rows, with up to 2,048 landmarks for each view.
+
+    In the name of a blend, such as "0.7 CCA + 0.3 SemanticMatching", the numbers are the members'
+    shares of the ranking. Some models' scores vary far more than others', so `model_weights_` holds
+    each share divided by that spread.
+
+    `update` fits the same winner again. It searches again only if a model of topics had no labels
+    and now gets some.
 
     Examples
     --------
@@ -93,7 +107,7 @@ class AutoModel(Model):
 
     leaderboard_: list[dict[str, Any]]
     models_: list[ViewPipeline]
-    # What a model from before these fields has.
+    # Defaults for models that were saved before these fields existed.
     goal = "auto"
     goal_: str | None = None
     hubs_ = 0.0

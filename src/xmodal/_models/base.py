@@ -86,7 +86,7 @@ class Model(BaseEstimator):
 
     @property
     def capabilities(self) -> Capabilities:
-        """What the library may know of this model, such as whether it needs labels."""
+        """What this model needs and supports, such as whether it needs labels."""
         return Capabilities()
 
     def fit(self, views: Any, y: Any = None) -> Self:
@@ -108,7 +108,8 @@ class Model(BaseEstimator):
         """Fit again, in a space where the vectors that the model has given so far stay valid.
 
         New queries can search the old vectors, and new vectors can join them in one gallery. The
-        embeddings keep their width.
+        embeddings keep their width. If the new model is wider, as after new labels, it keeps only
+        the directions that the old space has room for.
 
         Parameters
         ----------
@@ -118,8 +119,9 @@ class Model(BaseEstimator):
         Raises
         ------
         ValueError
-            If the new model does not fit the old space. The model is left as it was. Call `fit`,
-            and embed the gallery again.
+            If the model gives binary codes, if the features are unlike the old ones, or if new
+            queries would keep under 90% of the MAP above chance on the old vectors. The model is
+            left as it was. Call `fit`, and embed the gallery again.
         """
         self._check_fitted()
         if self.metric == "hamming":

@@ -46,15 +46,15 @@ class BinaryCodes(Wrapper):
     Parameters
     ----------
     model : model
-        Any, with or without labels.
+        The model whose embeddings are coded. It may be supervised or not.
     n_bits : int
-        From 1 to 4,096.
+        The length of a code, from 1 to 4,096. The time to code an item grows with its square.
     gallery : {"features", "labelled"}
         With "labelled", a gallery is coded from its known labels, by ``transform(..., labels=y)``.
         Other rows are queries: each gets the bits with the highest expected average precision
         against a gallery with the training rows' mix of labels. Fitting then needs labels.
     prefit : bool
-        The model is fitted already, and `fit` only learns the codes.
+        If True, the model is fitted already, and `fit` only learns the codes.
     random_state : int, RandomState or None, default 0
     n_threads, verbose : optional
         By default, the model's.
@@ -66,7 +66,14 @@ class BinaryCodes(Wrapper):
         is put inside a `SemanticMatching`; with `prefit` it stays, and they are learned from its
         embeddings.
     n_components_ : int
-        The bits.
+        The number of bits.
+
+    Notes
+    -----
+    With ``gallery="labelled"``, a label that no training row had is refused. A query's code lies
+    between the classes' codewords, so that it ranks them all. It is seldom within distance 2 of
+    any, so these codes suit ranking but not look-up in a hash table. Unless they are given a
+    separate gallery, `evaluate` and `score` code both sides from their features.
 
     Examples
     --------
@@ -157,7 +164,8 @@ class BinaryCodes(Wrapper):
     def packed(self, X: Any, view: int | str, *, labels: Any = None) -> np.ndarray:
         """The codes as uint8, 8 bits to a byte in ``np.packbits``' order, as faiss takes them.
 
-        The last byte is filled with zeros, which changes no distance.
+        The last byte is filled with zeros, which changes no distance. `Index` and `xmodal.metrics`
+        take one column per bit, which ``np.unpackbits(codes, axis=1, count=n_bits)`` restores.
         """
         self._check_fitted()
         rows = self._known_view(X, view_position(view, self.view_names_))
@@ -170,7 +178,7 @@ class BinaryCodes(Wrapper):
         return out
 
     def real_queries(self, X: Any, view: int | str) -> Any:
-        """A real weight for each bit, for `Index.rerank`: queries that lose nothing to coding.
+        """Queries for `Index.rerank`, with a real-valued weight in place of each bit.
 
         Their dot products with the other views' codes follow the model's similarities.
         """

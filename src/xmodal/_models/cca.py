@@ -11,7 +11,7 @@ from xmodal._solvers.summary import Summary
 
 
 class CCA(LinearModel):
-    """Canonical correlation analysis: the directions along which the views correlate most.
+    """Canonical correlation analysis (Hotelling, 1936): the directions that correlate most.
 
     Unsupervised, for two or more views. With more than two it maximises the sum of the
     correlations, under one constraint on the sum of the variances.

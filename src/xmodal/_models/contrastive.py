@@ -38,29 +38,29 @@ class Contrastive(Model):
     with all the captions of a photo as its positives. Held-out items decide when to stop, how many
     pairs are wrong, and how far to correct hubs. Views that are aligned already, as CLIP's are,
     stay as they are unless held-out items clearly gain. What is learned on them fades with the
-    distance from the training items, so a stranger is scored by its plain cosine.
+    distance from the training items, so an unfamiliar item is scored by its plain cosine.
 
     Parameters
     ----------
     n_components : int, optional
-        The learned dimensions. By default 192, or as many as the data allows. An embedding also
-        has the row itself, if it is blended in, and a column a view, if hubs are corrected.
+        The number of learned components. By default 192, or as many as the data allows. On aligned
+        views an embedding also holds the row itself, and hub correction adds one column per view.
     pace : {"agreement", "loss", None}
         What makes a pair easy: the cosine of its embeddings, or its cross-entropy against a bank of
         other items. Each epoch learns from the easiest pairs. None learns from them all.
     keep : float or "auto"
-        The share of the pairs to learn from. "auto" estimates the share that is matched.
+        The share of the pairs to learn from. "auto" estimates the share of true pairs.
     init : {"auto", "identity", "cca", "random"}
         "identity" starts from the rows as they are, and blends in what it learns as far as that
         helps. "auto" does so if the views are aligned, and otherwise starts from CCA.
     hidden : int
-        The ReLU units of a hidden layer, beside the linear one. 0 has none.
+        The number of ReLU units in a hidden layer beside the linear one, or 0 for no such layer.
     hubs : float or "auto"
-        The strength of the hub correction (see `HubCorrected`). 0 has none.
+        The strength of the hub correction (see `HubCorrected`), or 0 for none.
     bank_size : int
-        The most items of each view that the correction keeps.
+        The maximum number of items of each view that the hub correction keeps.
     temperature : float
-        What cosines are divided by in the loss. At least 0.015.
+        The loss divides cosines by this. It must be at least 0.015.
     label_weight : float
         With labels, the share of a pair's target that goes to the items that share its labels.
         0 learns only pairs, and 1 only topics.
@@ -71,9 +71,9 @@ class Contrastive(Model):
     dropout : float
         The share of the features that each step leaves out.
     batch_size : int
-        The most pairs in a step.
+        The maximum number of pairs in a step.
     max_iter : int
-        The most epochs. With 0 the model is its start.
+        The maximum number of epochs. With 0, the model stays as it was initialised.
     patience : int
         Stop after this many epochs with no gain on held-out items.
     random_state : int, RandomState or None, default 0
@@ -85,7 +85,7 @@ class Contrastive(Model):
     Attributes
     ----------
     aligned_ : bool
-        The fit started from the identity.
+        Whether the views were taken to be aligned.
     blend_ : float
         The weight of the learned cosine in a score. At 0 it is the cosine of the rows as given.
     hubs_ : float
@@ -93,11 +93,22 @@ class Contrastive(Model):
     selected_ : boolean array of shape (n_samples,)
         The pairs that training ended with.
     n_iter_ : int
-        The epochs that were best; 0 if the start was.
+        The number of epochs that scored best, or 0 if training did not help.
     history_ : list of dict
         For the start and each epoch of the validation: the `round`, the training `loss`, the
         `validation` score, which is higher for better ranks, and `n_selected`.
     n_components_ : int
+
+    Notes
+    -----
+    A fifth of the items is held out, and 1,000 at most. With fewer than 20 items nothing is held
+    out, and nothing is trained. Views count as aligned if they are equally wide and the cosines of
+    their pairs stand well above chance. The model then keeps 2,048 rows of each view, to tell how
+    familiar a new item is.
+
+    Files and Dask arrays are streamed. A file that is sorted by topic still gives mixed batches.
+    With Dask, training runs on the client and mixes longer runs of rows, so shuffle sorted rows
+    first. Sparse and very wide views are trained on their canonical directions.
 
     Examples
     --------

@@ -19,23 +19,25 @@ from xmodal._solvers.pairs import Pairs
 
 
 class HubCorrected(Wrapper):
-    """A model whose hubs, the items that are near every query, no longer crowd out the others.
+    """Any model, with a penalty on hubs: the items that score high for almost every query.
 
-    Each item's scores are lowered by how well it matches a bank of training items of the other
-    views. That takes one more column a view, so any index or vector database that compares by
-    `metric` applies it. Search within one view ranks as it did. An item that is unlike all the
+    Each item is scored against a sample of training items of the other views, called the bank. A
+    penalty that grows with those scores is subtracted at search time. It is stored in one more
+    column per view, so any index or vector database that compares by `metric` applies it. Do not
+    normalise the embeddings. Search within one view ranks as it did. An item that is unlike all the
     training items gains nothing.
 
     Parameters
     ----------
     model : model
-        Any whose metric is not "hamming".
+        The model to correct. Its metric may be any but "hamming".
     strength : float
-        The share of an item's offset that is taken off its scores.
+        The share of the full penalty that is applied.
     bank_size : int
-        The most items of each view that are kept. An item is compared with them as it is embedded.
+        The maximum number of items of each view in the bank. Their embeddings are saved with the
+        model, and each new item is compared with them as it is embedded.
     prefit : bool
-        The model is fitted already, and `fit` only draws the bank.
+        If True, the model is fitted already, and `fit` only draws the bank.
     random_state : int, RandomState or None, default 0
 
     Attributes

@@ -35,9 +35,10 @@ HELD_BYTES = 128 << 20
 class KernelMap(TransformerMixin, BaseEstimator):
     """Features whose dot products approximate the kernel exp(−gamma × distance / median distance).
 
-    A scikit-learn transformer for one view. Each row is compared with a fixed number of landmark
-    rows (the Nyström method), so the cost is linear in the rows. The bandwidth comes from the
-    data, so the features' units don't matter. Put it in front of a model with `ViewPipeline`.
+    A scikit-learn transformer for one view. It takes dense, sparse, on-disk and Dask arrays. Each
+    row is compared with a fixed number of landmark rows (the Nyström method), so the cost is linear
+    in the rows. The bandwidth comes from the data, so the features' units don't matter. Put it in
+    front of a model with `ViewPipeline`.
 
     Parameters
     ----------
@@ -45,9 +46,11 @@ class KernelMap(TransformerMixin, BaseEstimator):
         The distance: Σ (x − y)² / (x + y) for "chi2" and Σ (√x − √y)² for "hellinger", which
         refuse negative values, and Σ (x − y)² for "rbf". "auto" is "chi2" if the training rows
         could be histograms (later negative values then count as zero), and otherwise "rbf".
-        "linear" only applies `scaling`, and keeps sparse rows sparse.
+        "hellinger" is quicker than "chi2" on wide rows. "linear" only applies `scaling`, and keeps
+        sparse rows sparse.
     n_components : int, default 1024
-        The number of landmarks, and of output features. With fewer items, every item is one.
+        The number of landmarks, and of output features. With fewer items than this, every item is a
+        landmark.
     gamma : float, default 2
         The kernel is exp(−gamma) at the median distance between rows. Higher is more local.
     scaling : {None, "standard", "soft", "unit", "pearson", "tfidf"}, default None

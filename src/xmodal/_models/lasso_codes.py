@@ -50,6 +50,15 @@ def lasso_codes(
     ConvergenceWarning
         If some rows cannot be solved within the precision of float64.
 
+    Notes
+    -----
+    A row's code depends neither on the other rows nor on `n_threads`. If several codes are equally
+    good, one of them is returned. A zero atom is never used. Of parallel atoms only the longest is
+    used, and of equal ones the first.
+
+    A row with m non-zeros among k atoms costs a few times m k + m³ operations, so sparse codes are
+    quickest. Memory holds the k × k Gram matrix, and about 70 m² values for each thread.
+
     Examples
     --------
     >>> import xmodal as xm

@@ -49,7 +49,7 @@ class LinearModel(Model):
     means_, weights_ : list of arrays, one a view
     n_components_ : int
     n_unlabelled_ : int
-        The training rows of a supervised fit that had no label.
+        The number of training rows that had no label, in a supervised fit.
     """
 
     _saved = "means_ weights_ n_components_ n_unlabelled_"

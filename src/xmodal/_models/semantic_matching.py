@@ -31,19 +31,19 @@ from xmodal._solvers.posteriors import discounted, is_multilabel, probabilities
 from xmodal._solvers.summary import summarize
 from xmodal._validation.folds import partition
 
-#: The times that an embedding is fitted again, each without some rows.
+#: How many times an embedding is fitted again, each time without some of the rows.
 N_FOLDS = 3
 #: Items that lack a view are passed over if this share of every label's items have them all.
 MOSTLY_PAIRS = 0.95
 
 
 class SemanticMatching(Model):
-    """Embed each item as its label posteriors, and rank by the chance of sharing a label.
+    """Embeds each item as its label probabilities, and ranks by the chance of sharing a label.
 
     Supervised, for two or more views. Each view is regressed onto the labels, and the scores are
     calibrated on held-out predictions: by a softmax if every row has one label, and otherwise by a
-    sigmoid a label. With one label a row, the dot product of two items' posteriors is the chance
-    that they share it.
+    sigmoid for each label. With one label per row, the dot product of two items' probabilities
+    (their posteriors) is the chance that they share it.
 
     Labelled items may lack views. Pairs with no label are used too: labels are propagated to them,
     and while labels are few, the similarity is blended with that of a CCA of all the pairs.
@@ -58,11 +58,12 @@ class SemanticMatching(Model):
         for each view by leave-one-out validation.
     discount : float, default 0.5
         With several labels a row, the dot product counts shared labels, though one is enough. So
-        `transform` divides the posteriors by their sum to this power, from 0 to 1.
+        `transform` divides the posteriors by their sum to this power, from 0 to 1. That ranked
+        better in validation than taking the labels to be independent.
     label_share : "auto" or float, default "auto"
-        Where a tenth of the items or more are unlabelled pairs: the posteriors' share of the
-        similarity, above 0 and up to 1. "auto" sets it by the number of labels and by validation.
-        With 1, embeddings have only the posteriors' columns.
+        The posteriors' share of the similarity, above 0 and up to 1. It matters only if at least 20
+        items, and a tenth of them all, are unlabelled pairs. "auto" sets it by the number of labels
+        and by validation. With 1, embeddings have only the posteriors' columns.
     standardize : bool or "soft", default "soft"
         Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
         Embeddings are left as they are.
@@ -86,6 +87,15 @@ class SemanticMatching(Model):
     n_unlabelled_ : int
         The training rows that had no label.
 
+    Notes
+    -----
+    No complete pair is needed. A view with no labelled item at all learns through the unlabelled
+    pairs, as when one set of photos has classes and another has captions.
+
+    Calibration leaves out each item in turn, which says nothing about an item that is alone in its
+    class. If over half the items are, the fit warns and does not calibrate. The embeddings then
+    rank by the regression's scores, and `predict_proba` is nearly flat.
+
     Examples
     --------
     >>> import xmodal as xm
@@ -102,7 +112,7 @@ class SemanticMatching(Model):
     capabilities = Capabilities(labels="required", unlabelled_rows=True, missing_views=True)
 
     embedding_: Estimator | None
-    # What a model from before these fields has.
+    # Defaults for models that were saved before these fields existed.
     label_share: float | Literal["auto"] = "auto"
     label_share_ = 1.0
     pair_model_: CCA | None = None

@@ -45,15 +45,16 @@ class Index:
         Use the model's `metric`. A zero vector has cosine 0. Hamming codes are ±1 (or 0 and 1),
         and are packed into bits.
     ids : array of shape (n_items,), optional
-        Whole numbers or strings, which `search` returns in place of row numbers. They may be
-        a Dask array.
+        Whole numbers or strings, which `search` returns in place of row numbers. They may be a Dask
+        array. They need not be distinct: an id that is given twice names two items.
     approximate : bool, optional
-        File the items in inverted lists, and scan only those that may hold a query's best. Scores
-        stay exact, but items may be missed: `recall` measures how many. By default, True if there
-        are `queries`.
+        Cluster the items into inverted lists (IVF), and scan only those that may hold a query's
+        best. Scores stay exact, but items may be missed: `recall` measures how many. By default,
+        True if there are `queries`. Without them the index has longer codes and reads more.
     queries : matrix of shape (n_queries, width), optional
         Typical queries, such as the embeddings of a thousand captions. The approximate index is
-        built and calibrated for them, which makes it faster for queries from another view.
+        built and calibrated for them, which makes it faster for queries from another view. Up to
+        2,048 are stored with the index.
     path : str or path, optional
         A new or empty folder in which to keep the index, which may then be larger than memory.
         Every change is written at once. `Index.open` opens it again.
@@ -66,6 +67,22 @@ class Index:
         By default, all the cores that the process may use.
     verbose : bool, optional
         Show progress. By default only long work does, on a terminal.
+
+    Notes
+    -----
+    A query's results depend neither on the other queries nor on `n_threads`, and duplicate rows get
+    identical scores. Scores are float32, unless the gallery or the queries are float64. For dot and
+    euclidean, a row longer than 1e17 (or 1e140 in float64) is refused.
+
+    An exact index in memory holds a dense copy of the gallery, and up to 30% more for its int8
+    filter. float16 rows stay float16.
+
+    With fewer than 128 `queries`, an approximate index is also calibrated on stand-ins, so most
+    queries get a recall well above the target. Where inverted lists would save nothing, as for
+    one-hot rows, the search is exact.
+
+    On disk, `target_recall` and `n_probes` are stored with each write. `save` and pickle copy the
+    whole index, and the copy loads into memory. To share a folder between processes, pass its path.
 
     Examples
     --------
@@ -147,8 +164,8 @@ class Index:
         ----------
         path : str or path
         verify : bool, optional
-            Whether to hold all the files against their checksums, or none. By default the smallest
-            are, up to 256 MB in all. Their sizes are always checked.
+            Whether to check the checksums of all the files, or of none. By default the smallest
+            files are checked, up to 256 MB in all. Their sizes are always checked.
         n_threads, verbose
             As for a new index.
 
@@ -177,7 +194,8 @@ class Index:
     def ids(self) -> np.ndarray:
         """A copy of the items' ids, in the gallery's order.
 
-        Without `ids`, an item's id is the row number that it was added with.
+        Without `ids`, an item's id is the row number that it was added with. The number of a
+        removed item is never used again.
         """
         return self._reading(lambda snapshot: snapshot.ids())
 
@@ -259,7 +277,7 @@ class Index:
             If the gallery is smaller, all of it is returned.
         among : boolean array of shape (n_items,), optional
             Search only these items: one value for each entry of `ids`. If they are fewer than k,
-            all are returned.
+            all are returned. An approximate index reaches its recall among these items.
 
         Returns
         -------

@@ -15,7 +15,8 @@ from xmodal._storage.objects import ObjectCodec
 def save(model: Any, path: PathLike | IO[bytes]) -> None:
     """Write a fitted model or an index to one file.
 
-    The file holds arrays and a JSON manifest. It replaces an existing file only once it is whole.
+    The file holds arrays and a JSON manifest. It replaces an existing file only once it is whole. A
+    killed process can leave a hidden ``.NAME.*.part`` file, which is safe to delete.
 
     Parameters
     ----------
@@ -29,6 +30,14 @@ def save(model: Any, path: PathLike | IO[bytes]) -> None:
     TypeError
         If a part of the model cannot be written without code, such as a transformer that calls a
         function of yours. The message names the part.
+
+    Notes
+    -----
+    A `ViewPipeline` may hold these transformers of scikit-learn: AdditiveChi2Sampler, Binarizer,
+    FastICA, GaussianRandomProjection, IncrementalPCA, MaxAbsScaler, MinMaxScaler, Normalizer,
+    Nystroem, PCA, QuantileTransformer, RBFSampler, RobustScaler, SparseRandomProjection,
+    StandardScaler, TfidfTransformer, TruncatedSVD and VarianceThreshold, and a Pipeline or
+    FrozenEstimator of them. Their `memory` and `n_jobs` are not kept.
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("Give the model first and the path second: save(model, path).")
@@ -55,6 +64,8 @@ def load(path: PathLike | IO[bytes]) -> Any:
     Raises
     ------
     ValueError
-        If the file is not a saved model, is damaged, or has a newer format.
+        If the file is not a saved model, has a newer format, or is damaged. That includes a wrong
+        checksum or array size, a missing attribute, parts that fail to embed trial rows, and an
+        archive that would unpack to more than 20 times its size plus 4 MiB.
     """
     return read_archive(path, "model", ObjectCodec, check_loaded)

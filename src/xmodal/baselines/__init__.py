@@ -1,4 +1,4 @@
-"""The methods that the MDLL and MPDL papers compare with, under the contract of every model."""
+"""The methods that the MDLL and MPDL papers compare with. They work like every other model."""
 
 from xmodal._models.cca import CCA
 from xmodal.baselines._bilinear import Bilinear

@@ -12,10 +12,11 @@ from xmodal._solvers.summary import Summary
 
 
 class Bilinear(LinearModel):
-    """The bilinear model, after Tenenbaum and Freeman (2000): one content, and a style a view.
+    """The bilinear model, after Tenenbaum and Freeman (2000): one content, in several styles.
 
     Unsupervised, for two or more views. As in retrieval papers, the projections are the leading
-    eigenvectors of the joined views' covariance, split by view.
+    eigenvectors of the joined views' covariance, split by view. Rows are projected on them, which
+    retrieved better than fitting by least squares.
 
     Parameters
     ----------

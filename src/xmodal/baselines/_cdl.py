@@ -9,7 +9,8 @@ class CDL(CoupledModel):
     """Coupled dictionary and feature space learning, after Huang and Wang (2013).
 
     Unsupervised, for two views. Each has its own dictionary and an invertible matrix G. Codes S
-    meet in a common space, as S G⁻¹, from which either view's G leads back to its codes.
+    meet in a common space, as S G⁻¹, from which either view's G leads back to its codes. They are
+    compared by cosine, which retrieved better than the authors' Euclidean distance.
 
     It has the parameters and attributes of `SCDL`; `map_ridge` and `map_rate` apply to G.
     """

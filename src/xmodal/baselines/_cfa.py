@@ -13,7 +13,8 @@ class CFA(LinearModel):
     """Cross-modal factor analysis, after Li et al. (2003); also called PLS-SVD.
 
     Unsupervised, for two views. The projections are the leading singular vectors of the views'
-    cross-covariance, so each is orthonormal.
+    cross-covariance, so each is orthonormal. Features are fully standardised by default, which
+    gives the published figures.
 
     Parameters
     ----------

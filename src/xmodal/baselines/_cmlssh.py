@@ -22,15 +22,15 @@ class CMLSSH(SampledModel):
     Parameters
     ----------
     n_components : int
-        The bits.
+        The number of bits.
     n_directions : int
         The leading singular vectors that each round tries.
     n_negatives : int
-        The random pairs.
+        The number of random pairs.
     standardize : bool or "soft"
         As in `CCA`.
     max_samples : int
-        The most true pairs that are trained on.
+        The maximum number of true pairs to train on, as in `LCMH`.
     random_state, n_threads, verbose
         As in `SCM`.
 

@@ -39,4 +39,10 @@ class JDL(DictionaryModel):
     dictionaries_ : list of arrays, one a view
         The atoms, as rows in those coordinates.
     n_components_ : int
+
+    Notes
+    -----
+    The published method was made for image synthesis. For retrieval, the defaults whiten the views
+    and give nearly dense, strongly shrunk codes. Sparser codes retrieved worse on most of the data
+    sets.
     """

@@ -25,7 +25,8 @@ class LCFS(SupervisedLinearModel):
     Parameters
     ----------
     alpha : "auto", float or one float a view, default "auto"
-        Selects features. "auto" matches the ridge that generalised cross-validation prefers.
+        The penalty that selects features or, of a view with over 5,000, its reduced coordinates.
+        "auto" matches the ridge that generalised cross-validation prefers.
     beta : float, default 0.03
         Couples the views, by making their predictions low in rank.
     max_iter : int, default 5

@@ -33,7 +33,8 @@ class LCMH(SampledModel):
     standardize : bool or "soft"
         As in `CCA`.
     max_samples : int
-        The most pairs that are trained on.
+        The maximum number of pairs to train on. Each view's 512 leading principal components are
+        used.
     random_state, n_threads, verbose
         As in `SCM`.
 

@@ -34,7 +34,9 @@ class LGCFL(SupervisedLinearModel):
     alpha : "auto", float or one float a view, default "auto"
         Selects groups. "auto" matches the ridge that generalised cross-validation prefers.
     group_size : int or one int a view, default 1
-        This many consecutive features form a group, such as those of one block of an image.
+        This many consecutive features form a group, such as those of one block of an image. A view
+        of over 5,000 features is reduced first. Selection is then among the reduced coordinates,
+        and this must be 1.
     slack : {"sets", "rows"}, default "sets"
         Whether rows with the same label set share their relaxed labels. "rows" is the authors'
         form. It reads the rows in every round, and so has no `partial_fit`.

@@ -40,7 +40,7 @@ class MSAE(SampledModel):
     standardize : bool or "soft"
         As in `CCA`. The features are then whitened.
     max_samples : int
-        The most pairs that are trained on.
+        The maximum number of pairs to train on, as in `LCMH`.
     random_state, n_threads, verbose
         As in `SCM`.
 

@@ -15,7 +15,7 @@ from xmodal._solvers.summary import Summary
 class PLS(LinearModel):
     """Partial least squares: directions of greatest covariance, found one at a time.
 
-    Unsupervised, for two views.
+    Unsupervised, for two views. It follows Rosipal and Krämer (2006).
 
     Parameters
     ----------

@@ -29,6 +29,13 @@ class SCDL(CoupledModel):
     maps_ : list of two arrays of shape (n_components, n_components)
         What a view's codes are multiplied by to embed them.
     n_iter_ : int
+
+    Notes
+    -----
+    A round gives the first view the codes S₁ that minimise ‖X₁ − S₁D₁‖² + gamma ‖S₂ − S₁W₁₂‖² + l2
+    ‖S₁‖² + alpha ‖S₁‖₁, and updates its atoms D₁. It does the same for the second view, and then
+    moves the maps W. The rounds minimise no single objective. If `gamma` and `map_ridge` are both
+    large the codes diverge, which is an error.
     """
 
     def _fitted_matrices(self, codes: list[np.ndarray], old: np.ndarray) -> list[np.ndarray]:

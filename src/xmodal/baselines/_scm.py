@@ -19,14 +19,15 @@ from xmodal._solvers.ridges import Penalty
 class SCM(Model):
     """Semantic correlation matching, after Rasiwasia et al. (2010).
 
-    Supervised, for two or more views. `CCA` is followed by a classifier a view, that of
+    Supervised, for two or more views. `CCA` is followed by a classifier for each view, as in
     `xmodal.SemanticMatching`, and an item is embedded as its label probabilities. The classifiers
-    are calibrated on held-out rows, so there is no `partial_fit`.
+    are calibrated on held-out rows, so there is no `partial_fit`. The training rows' embeddings are
+    held in memory and, if some rows have no label, so is a copy of the others.
 
     Parameters
     ----------
     n_components : int, optional
-        Of the CCA. The embeddings have one column a label.
+        The number of CCA components. The embeddings have one column a label.
     ridge, standardize
         As in `CCA`.
     ranking : {"dot", "correlation"}, default "dot"

@@ -53,7 +53,8 @@ def top_results(
     ids : array, optional
         A name for each item.
     images : dict, optional
-        From a view's name to each item's image: a path, or an array of height × width (× 3).
+        From a view's name to each item's image: a path, or an array of height × width (× 3). A data
+        set that was read from image folders has this as `images`.
     label_names : dict, optional
         Names for class ids or label columns.
     ax : matplotlib axes, optional

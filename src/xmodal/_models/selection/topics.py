@@ -20,11 +20,12 @@ from xmodal._models.selection.screening import Screened, nth_best, screen_by_lab
 from xmodal._validation.balance import label_share, other_examples
 from xmodal._validation.thresholds import CLEAR
 
-#: With more labels than this, MDLL takes the place of SemanticMatching.
+#: With more labels than this, MDLL takes the place of SemanticMatching. `Contrastive` is never
+#: tried for topics: in validation, blending it in gained 0.001 MAP at most.
 MAX_LABELS = 256
 #: Fewer labelled items than this cannot rank maps. Nor can pairs, which favour too fine a kernel.
 SCREENING_LABELS = 200
-#: The most groups for which several models are fitted, only to gain a little from their blend.
+#: With more groups than this, a blend gains too little to be worth fitting several models.
 MAX_BLENDED = 20_000
 #: The shares of a blend that go to a runner-up.
 RUNNER_UP_SHARES = (0.1, 0.4)
