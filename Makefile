@@ -11,7 +11,7 @@ BENCH := $(BIN)/python -m pytest bench -q --benchmark-columns=min,median,rounds
 # radon's rank D starts at a cyclomatic complexity of 21.
 OVER_20 := --min D --show-complexity --show-closures
 
-.PHONY: demo test lint reference bench bench-smoke bench-baseline bench-check performance wheel \
+.PHONY: demo test lint docs bench bench-smoke bench-baseline bench-check performance wheel \
 	wheel-check sanitize test-arm test-windows clean
 
 demo: .venv/built
@@ -27,10 +27,10 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 	complex="$$($(BIN)/radon cc $(OVER_20) src bench tests docs)"; status=$$?; \
 		echo "$$complex"; test $$status = 0 -a -z "$$complex"
-	$(BIN)/python docs/reference.py | diff docs/reference.md - || { echo "Run: make reference"; false; }
 
-reference: .venv/dev
-	$(BIN)/python docs/reference.py > docs/reference.md
+docs: .venv/docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 -d build/site"
 
 bench: .venv/peers
 	$(BENCH) --benchmark-json build/bench.json
@@ -82,6 +82,10 @@ $(BIN)/python:
 .venv/dev: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/pip install -q $(TORCH)
 	$(BIN)/pip install -q -e ".[dev]"
+	touch .venv/built .venv/docs $@
+
+.venv/docs: pyproject.toml $(KERNELS) | $(BIN)/python
+	XMODAL_THIS_CPU=1 $(BIN)/pip install -q -e ".[docs]"
 	touch .venv/built $@
 
 .venv/cross: .venv/built

@@ -1,4 +1,4 @@
-"""The tables of speed in docs/collections.md: ``python -m bench.collection CASE FOLDER``.
+"""Speed in docs/measurements/collections.md: ``python -m bench.collection CASE FOLDER``.
 
 FOLDER keeps what a case prepares, so that a second run only measures. All data is generated.
 """
@@ -238,7 +238,7 @@ def main(case, folder, runs):
     folder.mkdir(parents=True, exist_ok=True)
     if text := CASES[case](folder, runs):
         print(text)
-        pages.fill("collections.md", case, text)
+        pages.fill("measurements/collections.md", case, text)
 
 
 if __name__ == "__main__":

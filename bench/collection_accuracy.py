@@ -1,5 +1,6 @@
-"""Accuracy in docs/collections.md: ``python -m bench.collection_accuracy CASE FOLDER``.
+"""Tables of docs/measurements/collections.md: ``python -m bench.collection_accuracy``.
 
+Give it a CASE and a FOLDER.
 FOLDER keeps what a case prepares. The data sets are found through XMODAL_DATA.
 """
 
@@ -226,7 +227,7 @@ def main(case, folder, queries):
     folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", UserWarning)
     print(text := CASES[case](folder, queries))
-    pages.fill("collections.md", case, text)
+    pages.fill("measurements/collections.md", case, text)
 
 
 if __name__ == "__main__":

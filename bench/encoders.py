@@ -1,4 +1,6 @@
-"""Tables of docs/encoders.md: ``XMODAL_DATA=... python -m bench.encoders agreement|index|find``.
+"""Tables of docs/measurements/collections.md: ``python -m bench.encoders agreement|index|find``.
+
+The photos come from XMODAL_DATA.
 
 `agreement` compares vectors with transformers' own. `index` and `find` time this version and 0.2 in
 turn; `--released` is the src folder of a built checkout of commit b31e5e3.
@@ -92,7 +94,7 @@ def compared(before, now):
 
 def publish(name, rows, header, note):
     print(text := f"{pages.table(rows, header)}\n\n{note}")
-    pages.fill("encoders.md", name, text)
+    pages.fill("measurements/collections.md", name, text)
 
 
 @click.group()

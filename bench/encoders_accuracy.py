@@ -1,6 +1,7 @@
 """Retrieval by encoder, precision and language: ``python -m bench.encoders_accuracy``.
 
-It fills two tables of docs/encoders.md from the test photos in XMODAL_DATA, in 35 CPU minutes.
+It fills two tables of docs/measurements/collections.md from the test photos in XMODAL_DATA, in 35
+CPU minutes.
 Every vector is kept in a cache folder, so an interrupted run goes on where it stopped. The queries
 in encoder_queries.tsv were written and translated by a language model.
 """
@@ -171,9 +172,9 @@ def main(cache, threads):
             languages += language_rows(title, *pair, sets)
     header = ["Encoder", "Set (photos)", "float32", "Photos in int8", "Texts in int8 too"]
     header += ["Least cosine: photos, texts"]
-    pages.fill("encoders.md", "precision", pages.table(precisions, header))
+    pages.fill("measurements/collections.md", "precision", pages.table(precisions, header))
     header = ["Encoder", "Set (queries)", *LANGUAGES]
-    pages.fill("encoders.md", "languages", pages.table(languages, header))
+    pages.fill("measurements/collections.md", "languages", pages.table(languages, header))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `Collection.learn` does to short queries: the table of docs/learning.md.
+"""What `Collection.learn` does to short queries, for docs/measurements/collections.md.
 
     python -m bench.learning [CASE ...] [--folder FOLDER] [--mode visual|both] [--draws N]
 

@@ -11,7 +11,7 @@ from xmodal._cli import main
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("jinja2")
-MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "command-line.md"
 #: These need photos and an encoder. tests/collection/test_commands.py runs their examples.
 ON_PHOTOS = {"encode", "index", "learn", "find", "serve", "export", "info", "duplicates"}
 ON_PHOTOS |= {"judge", "suggest"}

@@ -54,8 +54,8 @@ def test_the_examples_in_the_help_and_the_docs_run(xmodal, monkeypatch):
     draw("new.jpg", "red")
     served = []
     monkeypatch.setattr("xmodal._web.serve", lambda *given, **_: served.append(given[1:3]))
-    docs = Path(__file__).parents[2] / "docs"
-    page = "".join((docs / name).read_text("utf-8") for name in ("collections.md", "encoders.md"))
+    docs = Path(__file__).parents[2] / "docs" / "guides"
+    page = "".join((docs / name).read_text("utf-8") for name in ("photos.md", "learning.md"))
     commands = [*help_commands(), *re.findall(r"^xmodal .*", page, re.MULTILINE)]
     for command in dict.fromkeys(
         command for command in commands if command.split()[1] in ON_PHOTOS

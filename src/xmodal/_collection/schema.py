@@ -1,4 +1,33 @@
-"""The tables of a collection, as the steps from an empty file. docs/collections.md lists them."""
+"""The tables of a collection, as the steps that lead from an empty file to the newest format.
+
+items
+    `stamp` is the file's size and its times of modification and change. `metadata` is JSON. `crc`
+    is a CRC-32 of the item and its captions.
+captions
+    An item's captions, in order. Here and in `items`, `key` names a row of `vectors`.
+sources
+    JSON: what each source said about an item, and under which name. The item's captions and
+    metadata are merged from it.
+former
+    Items that went, with their sources and verdicts. `removed` says that a user removed one. Their
+    vectors are kept until a run with `prune`.
+vectors
+    Little-endian float32, under 16 bytes of the SHA-256 of the file, text or row of features.
+embeddings, next_vectors
+    In the same form: photos under the model in use, which are made again when missing; and the
+    vectors of a change of encoder that is under way.
+keywords, vocabulary
+    The FTS5 index of each item's tokens, and its list of tokens.
+changes
+    Each item's latest change, by which readers catch up.
+models
+    `report` is JSON, `seen` has the keys of the training photos, and `archive` is a saved model.
+verdicts, phrases
+    Users' verdicts; and a cache of the vectors of short texts, for learning.
+settings
+    JSON by name: `encoder` and `shared_space`, or `image_width` and `text_width`; `exclude`;
+    `location`; `next_encoder`; and `edition`, which changes when readers must read all again.
+"""
 
 import json
 import zlib

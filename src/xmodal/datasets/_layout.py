@@ -15,7 +15,7 @@ Names: TypeAlias = tuple[str, ...]
 
 
 class Entry(NamedTuple):
-    """One source of a layout, and how its rows go with the others'. docs/layouts.md has each."""
+    """One source of a layout, and how its rows go with the others'. `Layout` has each key."""
 
     source: Names
     per: str = "item"
