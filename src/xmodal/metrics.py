@@ -48,9 +48,9 @@ def mean_average_precision(
     Parameters
     ----------
     queries, gallery : matrices of the same width
-        Embeddings, one a row. With Dask arrays the work runs on the cluster.
+        Embeddings, one per row. With Dask arrays the work runs on the cluster.
     query_labels, gallery_labels : array, sparse matrix or list of sets
-        Class ids or names, a 0/1 matrix, or a set of labels a row. If both are None, row i of the
+        Class ids or names, a 0/1 matrix, or a set of labels per row. If both are None, row i of the
         gallery is the only match of query i.
     metric : {"cosine", "dot", "euclidean", "hamming"}
     k : int, optional

@@ -26,7 +26,7 @@ class CodeFigures:
 
     @classmethod
     def of(cls, report: Report, directions: Sequence[Direction]) -> Self | None:
-        """None, unless the report scores codes by labels."""
+        """The figures of a report, or None unless it scores binary codes by labels."""
         if not (report.n_bits and all(direction._hashing for direction in directions)):
             return None
         rows = [
@@ -36,13 +36,13 @@ class CodeFigures:
 
     @classmethod
     def mean(cls, repeats: Sequence[Self]) -> Self | None:
-        """That of the repeats, if there are any."""
+        """The mean over the repeats, or None if there are no figures."""
         if not repeats:
             return None
         return replace(repeats[0], values=np.mean([each.values for each in repeats], axis=0))
 
     def of_direction(self, place: int) -> dict[str, Any]:
-        """As in a report's dict."""
+        """One direction's figures, with the keys of a report's dict."""
         _, at_k, near = self.values[place]
         return {"map_at_k": {self.k: at_k}, "precision_within_radius": {RADIUS: near}}
 

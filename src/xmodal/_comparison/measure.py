@@ -22,14 +22,14 @@ from xmodal._models.settings import set_throughout
 from xmodal._search.index import Index
 from xmodal.metrics import mean_average_precision
 
-#: Query time is that of this many queries, each for its top `TIMED_K`.
+#: Query time is measured on this many queries, each asking for its top `TIMED_K`.
 TIMED_QUERIES = 1000
 TIMED_K = 10
 
 
 @dataclass(frozen=True)
 class Run:
-    """The measurements. `maps` and `curves` have one row a direction, `by_query` one an item."""
+    """The measurements. `maps` and `curves` have one row per direction, `by_query` one per item."""
 
     maps: np.ndarray
     curves: np.ndarray
@@ -61,7 +61,7 @@ def measure(
     n_threads: int | None,
     k: int | None,
 ) -> Run:
-    """Nothing is learned from the test items, and `model` is left as it is."""
+    """Tune, fit and score a copy of the model. Nothing is learned from the test items."""
     model = _prepared(model, split.seed, n_threads)
     start = perf_counter()
     params, n_tried = dict[str, Any](), 1

@@ -23,7 +23,7 @@ class Comparison(Mapping[str, Result]):
     Attributes
     ----------
     results : list of Result
-        By falling MAP, with failures last.
+        Ordered by MAP, the best first and failures last.
     directions : list of (query view, gallery view)
     chance : float
         The MAP of a random order.
@@ -152,7 +152,7 @@ class Comparison(Mapping[str, Result]):
         return [self.table(), *([self.hashing_table()] if self._codes else [])]
 
     def to_csv(self) -> str:
-        """One row a model, with every figure in full. A spreadsheet reads names as text."""
+        """One row per model, with every figure in full. A spreadsheet reads names as text."""
         rows = []
         for result in self.results:
             row: dict[str, Any] = {"model": result.name, "map": result.map, "spread": result.spread}

@@ -1,4 +1,4 @@
-"""The public call."""
+"""`compare`: check its arguments, and run every model on every split."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

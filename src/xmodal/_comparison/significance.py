@@ -7,7 +7,7 @@ from scipy.special import stdtr
 
 
 def resampled_test(differences: np.ndarray, test_to_train: float) -> float:
-    """The two-sided p of Nadeau and Bengio's corrected t-test, from one difference a split.
+    """The two-sided p of Nadeau and Bengio's corrected t-test, from one difference per split.
 
     Random splits of one data set overlap. A plain t-test takes them as independent, and would find
     any difference significant, given enough of them.

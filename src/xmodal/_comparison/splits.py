@@ -39,11 +39,11 @@ class Subset:
 
     @property
     def repeated(self) -> bool:
-        """Some view declares its items."""
+        """Whether any view is `Repeated`."""
         return any(declared_index(view) is not None for view in self.views.arrays)
 
     def divide(self, n_held_out: int, random: np.random.Generator) -> tuple["Subset", "Subset"]:
-        """The rest, and a random sample of the items."""
+        """Split off a random sample of the items. Returns the rest, and then the sample."""
         held_out = (random.permutation(len(self)) < n_held_out)[self.groups]
         return self._take(~held_out), self._take(held_out)
 
@@ -75,7 +75,7 @@ class Design:
     test: Subset | None
     gallery: Subset | None
     n_test: int
-    #: Each repeat's training items are its gallery.
+    #: Whether each repeat's training items are its gallery.
     searches_train: bool = False
 
     @classmethod
@@ -108,12 +108,12 @@ class Design:
 
     @property
     def n_train(self) -> int:
-        """The items that a model is fitted on."""
+        """The number of items that a model is fitted on."""
         return len(self.data) - self.n_test * (self.test is None)
 
     @property
     def n_gallery(self) -> int | None:
-        """The items that are searched, unless they are the queries."""
+        """The number of items in the gallery, if it is separate from the queries."""
         if self.searches_train:
             return self.n_train
         return None if self.gallery is None else len(self.gallery)

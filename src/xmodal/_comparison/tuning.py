@@ -40,7 +40,7 @@ def tune(
     """The best changes to the model's parameters, and the number of candidates tried.
 
     The first candidate is the model as given. Each later one changes one parameter of the best so
-    far, the parameters taking turns. A candidate that fails is passed over.
+    far, the parameters taking turns. A candidate that fails is skipped.
     """
     start = model.get_params()
     turns = zip_longest(*([{name: value} for value in grid[name]] for name in grid))

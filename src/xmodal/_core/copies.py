@@ -1,8 +1,9 @@
 """Finding the rows of plain arrays that show one item, as if they had been declared `Repeated`.
 
-Equal rows are not always one item: many photos have no tags, or the same stock caption. So a row
-with hardly any values proves nothing, one that stands beside very many others is stock, and only
-one view's copies make items, since chaining through two would soon join everything.
+Equal rows are not always one item: many photos have no tags, or the same stock caption. So three
+rules apply. A row with hardly any values proves nothing. A row that is paired with very many others
+is taken for a stock caption. And only one view's copies make items, because chaining through two
+views would soon join everything.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from xmodal._core.work import Work
 
 #: Rows with fewer values than this that are not zero can be equal by chance.
 RICH = 4
-#: A row that stands beside more different rows than this is stock.
+#: A row that is paired with more different rows than this is a stock row, not an item.
 MAX_PARTNERS = 64
 #: The least share of a view's distinct rows that must recur for them to be items.
 RECURRING = 0.05
@@ -36,7 +37,7 @@ INDEX_BYTES = 48
 def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> list[Rows]:
     """The views, with an `index` wherever equal rows are one item.
 
-    Unless `thorough`, copies too few to sway a fit are passed over.
+    Unless `thorough`, copies too few to sway a fit are skipped.
     """
     views, n_rows = list(views), len(views[0])
     if n_rows < 2 or not (thorough or any(_probe(view, work) for view in views)):
@@ -67,7 +68,7 @@ def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> 
 
 
 def fingerprints(view: Rows, work: Work, *, single: bool = False) -> np.ndarray:
-    """64 bits a row, which equal rows share. The lowest says that the row is rich.
+    """64 bits per row, which equal rows share. The lowest is set if it has `RICH` values.
 
     With `single`, rows are compared as float32, whatever their type.
     """
@@ -95,7 +96,7 @@ def first_rows(index: np.ndarray) -> np.ndarray:
 
 
 def _probe(view: Rows, work: Work) -> bool:
-    """Some of the rows suggest that a material share of them are copies."""
+    """Whether a sample of the rows suggests that enough of them are copies to matter."""
     items = view.stored.distinct()[0]
     n, size = len(items), min(len(items), PROBE_ROWS)
     if size < n:

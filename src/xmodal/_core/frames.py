@@ -145,7 +145,7 @@ def _partition(frame: Any, what: str, like: np.ndarray | None = None) -> np.ndar
 def require_same_order(values: Mapping[str, Any]) -> None:
     """Refuse data frames or series whose indexes show that their rows are out of step.
 
-    The keys say what each is, as in "view 'image'". Values with no index are passed over.
+    The keys say what each is, as in "view 'image'". Values with no index are skipped.
     """
     indexed = {
         what: value.index

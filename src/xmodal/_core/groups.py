@@ -18,7 +18,7 @@ MAX_CHAINED = 0.25
 def find_groups(views: Sequence[Rows], work: Work, *, thorough: bool = True) -> np.ndarray | None:
     """Each row's group, from declared items and from copies. None if every row is its own.
 
-    Unless `thorough`, copies too few to sway a fit or a score are passed over.
+    Unless `thorough`, copies too few to sway a fit or a score are skipped.
     """
     views = with_items(views, work, thorough=thorough)
     return _connected([view.index for view in views if view.index is not None])
@@ -27,7 +27,7 @@ def find_groups(views: Sequence[Rows], work: Work, *, thorough: bool = True) -> 
 def item_groups(views: Sequence[Rows], labels: Labels | None = None) -> np.ndarray | None:
     """The groups on which a fit validates, for the views that `Model._fit` is given.
 
-    A view that only describes each row's class is passed over: no class could be learned without
+    A view that only describes each row's class is skipped: no class could be learned without
     its one item.
     """
     indexes = [view.index for view in views if view.index is not None]

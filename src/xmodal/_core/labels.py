@@ -155,7 +155,7 @@ def _encode(y: Any, what: str) -> Labels:
         return _from_matrix(y, what) if y.shape[1:] > (1,) else _encode(y.toarray(), what)
     if hasattr(y, "to_dask_array"):  # a data frame, whose partitions know the columns' names
         return concatenate(task(list, [task(_encode, p, what) for p in y.to_delayed()]).compute())
-    if hasattr(y, "dask"):  # only each partition's sets, and four bytes a row, come back
+    if hasattr(y, "dask"):  # only each partition's sets, and four bytes per row, come back
         return concatenate(each_block(_encode, y, what))
     if hasattr(y, "columns") and y.shape[1] > 1:
         return _from_frame(y, what)

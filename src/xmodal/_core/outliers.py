@@ -41,7 +41,7 @@ class RobustScale:
 
     @classmethod
     def of(cls, sample: Matrix) -> Self:
-        """From medians. A spread counts only the values that differ from the centre."""
+        """Estimate it from medians. A spread counts only the values that differ from the centre."""
         sample = sample[~_filled(sample)]
         (n, width), used = sample.shape, np.flatnonzero((sample != 0).sum(axis=0))
         centre, spread, counts = np.zeros(width), np.ones(width), np.zeros(width, int)
@@ -192,7 +192,7 @@ def _n_ordinary(n: int) -> int:
 
 
 def _ordinary(squares: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """The rising squared distances, without zeros, fills, and the farthest."""
+    """The sorted squared distances, without zeros, fills, and the farthest."""
     squares = np.sort(squares[~filled & (squares > 0)])
     return squares[: _n_ordinary(len(squares))]
 
@@ -210,7 +210,7 @@ def _filled(block: Matrix) -> np.ndarray:
 
 
 def _from_first_rows(rows: Rows, work: Work) -> tuple[RobustScale, float]:
-    """Their scale, and their mean squared distance without the far ones."""
+    """The first rows' scale, and their mean squared distance without the far ones."""
 
     def partition(views: Sequence[Rows], _: Labels | None, __: Work) -> list:
         scale = RobustScale.of(sample := views[0][:])

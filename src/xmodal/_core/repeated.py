@@ -55,7 +55,7 @@ class Repeated(IndirectView):
     Parameters
     ----------
     X : array, sparse matrix, data frame, or HDF5, Zarr or Dask array
-        One row an item.
+        One row per item.
     index : array of int
         For each row of the view, the row of X that it shows, counting from 0.
 
@@ -107,7 +107,7 @@ class Repeated(IndirectView):
 
     @classmethod
     def _of(cls, data: Any, index: np.ndarray) -> "Repeated":
-        """From an index that is known to be right, and may leave items out."""
+        """Build one without checks, from a valid index that may leave items out."""
         view = object.__new__(cls)
         view.data, view.index = data, index
         return view

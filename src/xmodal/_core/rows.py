@@ -59,7 +59,7 @@ class _Gaps:
 
     @cached_property
     def places(self) -> np.ndarray:
-        """Each row's number among those that exist: eight bytes a row, so made only on demand."""
+        """Each row's number among those that exist: eight bytes per row, so made only on demand."""
         return self.present.cumsum() - 1
 
 
@@ -67,7 +67,7 @@ class Rows:
     """An array, sparse matrix, data frame, memory map, HDF5, Zarr or Dask array, or indirect view.
 
     The shape and type are checked at once. Values are checked as they are read, so that data on
-    disk is passed over only once. `take` and `map` read nothing, and leave the rows where they are.
+    disk is read only once. `take` and `map` read nothing, and leave the rows where they are.
     Passes over all the rows are in `xmodal._core.blocks`.
 
     Parameters

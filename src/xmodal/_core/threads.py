@@ -32,13 +32,13 @@ def resolve_threads(n_threads: int | None) -> int:
 
 @cache
 def _cores(n_allowed: int | None) -> int:
-    """joblib also reads a container's quota. That is too slow to repeat for every query."""
+    """The number of usable cores, within a container's quota. It is cached, as that is slow."""
     return int(import_module("joblib").cpu_count())
 
 
 @cache
 def _blas() -> tuple[ThreadpoolController, ThreadpoolController]:
-    """The libraries with one limit in all, and those with one a thread (MKL, OpenMP builds)."""
+    """The libraries with one limit in all, and those with one per thread (MKL, OpenMP builds)."""
     import_module("scipy.linalg")  # loads SciPy's BLAS before the libraries are listed
     blas = ThreadpoolController().select(user_api="blas")
     local = blas.select(internal_api="mkl", threading_layer="openmp")

@@ -31,7 +31,7 @@ from xmodal._solvers.kernel_ridge import fit_kernel_ridge
 
 #: The shares of held-out gallery items, and of held-out queries, that count as near.
 NEAR_SHARES = 0.8, 0.5
-#: The most gallery items with no query that the regression learns from.
+#: The maximum number of gallery items with no query that the regression learns from.
 MOST_BACKGROUND = 1000
 
 

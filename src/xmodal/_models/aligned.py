@@ -1,4 +1,4 @@
-"""The warning that a model starts from nothing, on views that find their pairs as they are."""
+"""A warning for models that train from scratch on views that are aligned already."""
 
 import warnings
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from xmodal._validation.thresholds import MIN_GROUPS
 if TYPE_CHECKING:
     from xmodal._models.base import Model
 
-#: With this many items a feature, a model can learn for itself what the views already share.
+#: With this many items per feature, a model can learn for itself what the views already share.
 ITEMS_A_FEATURE = 10
 #: Aligned views that rank a smaller share of a sample's pairs first leave much to be learned.
 WELL_FOUND = 0.5
@@ -23,7 +23,7 @@ WELL_FOUND = 0.5
 def warn_if_worse(model: "Model", views: Sequence[Rows]) -> None:
     """Say that a fit has too few items to match the plain cosine. It costs a test on a sample.
 
-    A model that needs labels is after topics, which the cosine of pairs says nothing about.
+    A model that needs labels looks for topics, which the cosine of pairs says nothing about.
     """
     if not are_aligned(views):
         return

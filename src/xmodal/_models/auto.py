@@ -196,7 +196,7 @@ class AutoModel(Model):
         if labels is not None and not data.labels_are_topics:
             data, goal = self._training_set(views, None, seed), "pairs"
         clock = Clock(self.time_limit)
-        # What a candidate warns of is about choices that the user did not make.
+        # A candidate's warnings are about choices that the user did not make.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             with self._work.bar("Trying candidates", None) as step:
                 validation = CrossValidation(sample := Sample(data, clock, step))
@@ -233,7 +233,7 @@ class AutoModel(Model):
         self.model_weights_ = blend_weights(members, winner.shares, winner.length_powers)
 
     def _finish(self, views: Sequence[Rows], labels: Labels | None, seed: int) -> None:
-        """What follows from the fitted members."""
+        """Set the attributes that follow from the fitted members."""
         self._hubs_ = None
         if self.hubs_:
             pairs = Pairs.of(views, None)[complete(views)]

@@ -33,8 +33,9 @@ class Model(BaseEstimator):
     A subclass takes its parameters in its constructor, as in scikit-learn, and writes two methods.
 
     - ``_fit(views, labels)`` learns, and keeps what it learns in attributes whose names end in an
-      underscore. `views` has one entry a view, and ``view.load()`` is its matrix. `labels` is None
-      or has ``labels.matrix()``, a sparse 0/1 matrix with a column for each of ``labels.names``.
+      underscore. `views` has one entry per view, and ``view.load()`` is its matrix. `labels` is
+      None or has ``labels.matrix()``, a sparse 0/1 matrix with a column for each of
+      ``labels.names``.
     - ``_embed(rows, position)`` returns the embeddings of ``rows.load()``, for the view at that
       position.
 
@@ -97,7 +98,7 @@ class Model(BaseEstimator):
         views : Views, list or dict
             One array, sparse matrix, data frame, `Repeated` or `Partial` a view.
         y : array, sparse matrix or list of sets, optional
-            Class ids or names, a 0/1 matrix, or a set of labels a row. An unsupervised model
+            Class ids or names, a 0/1 matrix, or a set of labels per row. An unsupervised model
             ignores it.
         """
         with self._fitting(views, y) as (rows, labels):

@@ -35,7 +35,7 @@ class Batches:
     seen : array of uint64
         The fingerprints of the pairs, sorted.
     screens : list of BatchScreen
-        One a view.
+        One per view.
     space : list of arrays
         The weights that the model last had, if it has been used.
     sample : dict or None
@@ -53,7 +53,7 @@ class Batches:
 
     @property
     def counted(self) -> Totals:
-        """The totals to solve."""
+        """The totals from which the model is solved."""
         assert self.totals is not None
         few = self.n_copies <= MATERIAL * self.n_rows
         return self.totals + self.copies if self.copies and few else self.totals
@@ -77,7 +77,7 @@ class Batches:
         return copied
 
     def rotation(self, weights: Sequence[np.ndarray], summary: Summary) -> np.ndarray:
-        """What turns the embeddings of these weights nearest to those of `space`."""
+        """The rotation that brings these weights' embeddings nearest to those of `space`."""
         pairs = zip(summary.views, weights, self.space, strict=True)
         return procrustes(np.sum([view.between(new, old) for view, new, old in pairs], axis=0))
 
@@ -100,7 +100,7 @@ class Batches:
         return cls(**rest)
 
     def fits(self, widths: Sequence[int]) -> bool:
-        """Every part has the shape that views of these widths give."""
+        """Whether every part has the shape that views of these widths give."""
         return (
             all(totals.fits(widths) for totals in (self.totals, self.copies) if totals)
             and len(self.screens) in (0, len(widths))
@@ -111,7 +111,7 @@ class Batches:
 def _pair_keys(
     views: Sequence[Rows], labels: Labels | None, work: Work
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that could be told for copies, and 64 bits for each one's views and labels."""
+    """The rows that can be checked for copies, and 64 bits for each one's views and labels."""
     parts = [fingerprints(view, work) for view in views]
     telling = np.any([part & np.uint64(1) for part in parts], axis=0)
     if labels is not None:

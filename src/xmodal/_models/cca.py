@@ -21,7 +21,7 @@ class CCA(LinearModel):
     ----------
     n_components : int, optional
         By default 64, or as many as the data allows.
-    ridge : "auto", float or one float a view, default "auto"
+    ridge : "auto", float or one float per view, default "auto"
         Added to a view's covariance, as a multiple of its mean eigenvalue. "auto" takes the ridge
         with which the view best predicts the others, by generalised cross-validation.
     weighting : float, default 1.5

@@ -21,7 +21,8 @@ from xmodal._core.rows import Rows
 FITTED_ROWS, CHECKED_ITEMS = 8192, 1000
 #: Old vectors stay valid if new queries keep this share of the old queries' MAP above chance.
 KEPT_SHARE = 0.9
-#: A model that has less than this share of the new one's MAP above chance is for other features.
+#: If the old model has less than this share of the new one's MAP above chance, it was fitted on
+#: other features.
 RELATED_SHARE = 0.2
 #: The pull towards no rotation, which decides the directions that the rows do not span.
 PRIOR = 1e-6

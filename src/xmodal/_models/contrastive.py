@@ -182,7 +182,7 @@ class Contrastive(Model):
         Parameters
         ----------
         views : Views, list or dict
-            One array, sparse matrix, data frame, file or `Repeated` a view. Rows are samples.
+            One array, sparse matrix, data frame, file or `Repeated` per view. Rows are samples.
         y : array, sparse matrix or list of sets, optional
             Items that share labels then count as soft positives, by `label_weight`.
         """
@@ -258,7 +258,7 @@ class Contrastive(Model):
             warn_fewer_components(self.n_components, self.n_components_)
 
     def _refitted(self, views: Any, y: Any) -> Self:
-        """With the same start and hub correction, so that the columns keep their meaning."""
+        """Fit with the same start and hub correction, so that the columns keep their meaning."""
         init = "identity" if self.aligned_ else "cca" if self.init == "auto" else self.init
         return clone(self).set_params(hubs=self.hubs_, init=init).fit(views, y)
 

@@ -60,7 +60,7 @@ def labels_for(model: Estimator, labels: Labels | None) -> Any:
 
 
 def plain_labels(y: Any) -> Any:
-    """Labels in a form that users write: a class a row, or else a 0/1 matrix."""
+    """Labels in a form that users write: a class per row, or else a 0/1 matrix."""
     if not isinstance(y, Labels):
         return y
     matrix = y.matrix()

@@ -138,7 +138,7 @@ class KernelMap(TransformerMixin, BaseEstimator):
 
     @property
     def _fields(self) -> list[str]:
-        """What a file must hold."""
+        """The fitted attributes that a saved file must hold."""
         names = "kernel_ n_features_in_ n_components_ _strict_ _centre_ _scaling_ _scales_"
         if vars(self).get("kernel_") != "linear":
             names += " gamma_ landmark_indices_ _landmarks_ _mixing_"

@@ -1,4 +1,4 @@
-"""Models that learn one projection a view from summary statistics."""
+"""Models that learn one projection per view from summary statistics."""
 
 import threading
 import warnings
@@ -46,7 +46,7 @@ class LinearModel(Model):
 
     Attributes
     ----------
-    means_, weights_ : list of arrays, one a view
+    means_, weights_ : list of arrays, one per view
     n_components_ : int
     n_unlabelled_ : int
         The number of training rows that had no label, in a supervised fit.
@@ -54,9 +54,9 @@ class LinearModel(Model):
 
     _saved = "means_ weights_ n_components_ n_unlabelled_"
     capabilities = Capabilities(labels="ignored", missing_views=True)
-    #: `_solve` reads the covariances between views.
+    #: Whether `_solve` reads the covariances between views.
     _needs_cross: ClassVar[bool] = True
-    #: Each component is the prediction of one label.
+    #: Whether each component is the prediction of one label.
     _predicts_labels: ClassVar[bool] = False
 
     means_: list[np.ndarray]

@@ -33,7 +33,7 @@ from xmodal._validation.folds import partition
 
 #: How many times an embedding is fitted again, each time without some of the rows.
 N_FOLDS = 3
-#: Items that lack a view are passed over if this share of every label's items have them all.
+#: Items that lack a view are skipped if this share of every label's items have them all.
 MOSTLY_PAIRS = 0.95
 
 
@@ -57,7 +57,7 @@ class SemanticMatching(Model):
         The regression's penalty, as a multiple of the view's mean eigenvalue. "auto" chooses one
         for each view by leave-one-out validation.
     discount : float, default 0.5
-        With several labels a row, the dot product counts shared labels, though one is enough. So
+        With several labels per row, the dot product counts shared labels, though one is enough. So
         `transform` divides the posteriors by their sum to this power, from 0 to 1. That ranked
         better in validation than taking the labels to be independent.
     label_share : "auto" or float, default "auto"

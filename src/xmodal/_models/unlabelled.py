@@ -56,7 +56,7 @@ class PartlyLabelled:
         seed: int,
         work: Work,
     ) -> Self | None:
-        """None if the unlabelled pairs are too few to matter."""
+        """Sort the rows by kind. Returns None if the unlabelled pairs are too few to matter."""
         if (labels.index >= 0).all():
             return None
         groups = np.arange(len(labels)) if groups is None else groups
@@ -122,7 +122,7 @@ class PartlyLabelled:
         return self.labels.sets[self.labels.index[rows]].toarray()
 
     def _better(self, propagated: ViewClassifier, direct: ViewClassifier | None) -> ViewClassifier:
-        """By the Brier score. Propagation misleads if labels are not about what the views share."""
+        """Compare by Brier score. Propagation misleads if labels are not about what views share."""
         if direct is None or len(rows := np.intersect1d(propagated.rows, direct.rows)) < MIN_GROUPS:
             return propagated
         targets = self._targets(rows)

@@ -28,12 +28,12 @@ class Wrapper(Model):
 
     model: Any
     model_: Any
-    #: The model is fitted already. Where a subclass has this parameter, it is not cloned.
+    #: Whether the model is fitted already. Where a subclass has this parameter, it is not cloned.
     prefit = False
 
     @property
     def metric(self) -> str:
-        """That of the model."""
+        """How embeddings are compared, which the model decides."""
         return getattr(self._wrapped, "metric", "cosine")
 
     @property

@@ -25,19 +25,19 @@ from xmodal._search.storage import Storage, appended, widened
 #: Rows are numbered in 32 bits.
 MOST_ROWS = (1 << 31) - 1
 NO_ROWS = np.zeros(0, np.int64)
-#: Numbers and ids are passed over in blocks of so many.
+#: Numbers and ids are read in blocks of this many.
 ID_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
 class IndexContents:
-    """It never changes: each change gives a new one, whose arrays are in the given storage."""
+    """An index's items. It is immutable: a change gives a new one, in the given storage."""
 
     metric: str
     width: int
     #: float16, float32 or float64; for Hamming distance, bits in uint64.
     rows: np.ndarray
-    #: Of each row.
+    #: The item number of each row.
     numbers: np.ndarray
     ids: np.ndarray | None
     #: The number of the next item.
@@ -48,7 +48,7 @@ class IndexContents:
 
     @classmethod
     def empty(cls, metric: str, width: int, rows: np.ndarray, ids: np.ndarray | None) -> Self:
-        """With no items, for rows and ids of the types of these."""
+        """Contents with no items, for rows and ids of the same types as these."""
         no_ids = None if ids is None else np.empty(0, ids.dtype)
         no_rows = np.empty((0, rows.shape[1]), rows.dtype)
         return cls(metric, width, no_rows, NO_ROWS, no_ids, 0, NO_ROWS, NO_ROWS)
@@ -128,18 +128,18 @@ class IndexContents:
         return rows
 
     def added(self, gallery: Rows, ids: np.ndarray | None, storage: Storage) -> Self:
-        """With more items at the end."""
+        """New contents, with more items at the end."""
         first, blocks = self.n_added, split(len(gallery), ID_BLOCK)
         numbers = (np.arange(first + block.start, first + block.stop) for block in blocks)
         more = self._with_rows(gallery, numbers, ids, storage)
         return replace(more, n_added=first + len(gallery))
 
     def removed(self, ids: np.ndarray, storage: Storage) -> Self:
-        """Without any item that has one of these ids."""
+        """New contents, without the items that have these ids."""
         return replace(self, dead=appended(self.dead, self.find(ids), storage))
 
     def updated(self, gallery: Rows, ids: np.ndarray, storage: Storage) -> Self:
-        """With new rows for some items."""
+        """New contents, with new rows for some items."""
         old = self.find(ids)
         keys = self.keys[old]
         refuse_ambiguous(ids, keys)
@@ -179,7 +179,7 @@ class IndexContents:
         )
 
     def _type_for(self, gallery: Rows) -> np.dtype:
-        """One that loses nothing of new rows. float16 stays for any values that it holds."""
+        """A type that holds the new rows exactly. float16 is kept if their values fit it."""
         given = inputs.no_rows(gallery, self.metric, keep_half=True).dtype
         if self.rows.dtype != np.float16 or given == np.float16:
             return given

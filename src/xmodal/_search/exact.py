@@ -14,7 +14,7 @@ from xmodal._core.work import Work
 from xmodal._search import hamming, int8_filter
 from xmodal._search.prepared import PreparedRows
 
-#: The most queries in a tile, and the products in it.
+#: The maximum number of queries in a tile, and the products in it.
 TILE_QUERIES, TILE_VALUES = 2048, 1 << 21
 #: Up to this many queries, a large gallery is multiplied without BLAS.
 FEW_QUERIES = 8

@@ -9,7 +9,7 @@ from xmodal._search.contents import IndexContents
 from xmodal._search.nearest import MANY_QUERIES
 from xmodal._search.prepared import PreparedRows, describe, with_int8
 
-#: Up to so many queries score the rows one by one. For more, preparing blocks of rows pays.
+#: Up to this many queries score the rows one by one. For more, preparing blocks of rows pays.
 FEW_QUERIES = 6
 #: The values in such a block.
 BLOCK_VALUES = 1 << 23

@@ -5,8 +5,8 @@ import numpy as np
 from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
 
-#: The most queries in one task, and the most results. Fewer queries than `FEW` don't repay the
-#: transposing of the gallery.
+#: The maximum number of queries in one task, and the most results. Fewer queries than `FEW` don't
+#: repay the transposing of the gallery.
 TASK_QUERIES, TASK_RESULTS, FEW = 1024, 1 << 21, 10
 #: One task compares about this many words, so Ctrl-C is soon noticed. Threads share no less than
 #: the smaller number.

@@ -12,7 +12,7 @@ from xmodal._search import spaces
 from xmodal._search.nearest import cost_type
 from xmodal._search.prepared import LONGEST, in_range
 
-#: The most sample queries that an index keeps.
+#: The maximum number of sample queries that an index keeps.
 MOST_SAMPLE = 2048
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 #: The exponent of a float16, which is all ones in infinity and NaN.
@@ -76,7 +76,7 @@ def _is_one_plain_query(query: Any, width: int) -> bool:
 
 
 def read_sample(queries: Any, metric: str, width: int, stored: np.dtype) -> np.ndarray:
-    """Distinct ones of some typical queries, in a random order. Only those are read.
+    """A sample of distinct queries, in random order. The other queries are not read.
 
     Copies would stand on both sides when some are held out, and so flatter the calibration.
     """

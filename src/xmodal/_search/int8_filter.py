@@ -21,15 +21,15 @@ from xmodal._search import spaces
 SHORTEST, LONGEST = 1e-14, 2e17
 #: The sums behind a bound are exact or precise enough up to this width.
 WIDEST = 1 << 17
-#: The filter pays where a gallery has so many items for each result,
+#: The filter pays where a gallery has this many items for each result,
 ITEMS_A_RESULT = 400
-#: and is made for one that has so many in all, if it adds at most this share to its memory.
+#: and is made for one that has this many in all, if it adds at most this share to its memory.
 FEWEST_ITEMS, MOST_MEMORY = 4000, 0.3
 
 
 @dataclass(frozen=True)
 class Int8Rows:
-    """Rows in 8 bits a value."""
+    """Rows in 8 bits per value."""
 
     metric: str
     centre: np.ndarray
@@ -42,7 +42,7 @@ class Int8Rows:
     allowed: np.ndarray | None = None
 
     def rounder(self) -> "int8_scan.Rounder":
-        """For one thread."""
+        """The kernel that rounds rows to int8. Each thread needs its own."""
         return int8_scan.Rounder(METRICS.index(self.metric), self.centre, self.direction)
 
     def write(self, rows: np.ndarray, first: int, work: Work) -> None:
@@ -121,7 +121,8 @@ class Int8Filter:
         if self.usable:
             limits[:] = (worst**2 / 2 if int8.metric == "euclidean" else worst) + self.scan.margins
         self.scoring = self.scan.margins, limits, queries, rows, costs, places
-        #: The survivors that are held, those held after the last pruning, and those scored in vain.
+        #: The survivors that are held, those held after the last pruning, and those scored
+        #: needlessly.
         self.count = self.after_pruning = self.in_vain = 0
 
     def try_span(self, span: slice) -> slice:

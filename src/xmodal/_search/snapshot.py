@@ -18,7 +18,7 @@ from xmodal._search.storage import MEMORY, Storage
 
 #: An index is built again once this share of its rows is dead.
 MOST_DEAD = 1 / 3
-#: A filter that passes up to so many items, or this share, is searched exactly: that is quicker.
+#: A filter that passes up to this many items, or this share, is searched exactly: that is quicker.
 FEW_ALLOWED, FEW_ALLOWED_SHARE = 1000, 1 / 64
 
 #: A recall and `n_probes`, or None for an exact search.
@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """It never changes, so a search needs no lock.
+    """An index's state. It is immutable, so a search needs no lock.
 
     An approximate index has `lists`, and an exact one in memory has `prepared` rows.
     """
@@ -53,7 +53,7 @@ class Snapshot:
     def built(
         cls, contents: IndexContents, sample: np.ndarray | None, storage: Storage, work: Work
     ) -> Self:
-        """For contents with no dead rows. A sample, even an empty one, makes it approximate."""
+        """Index contents with no dead rows. A sample, even an empty one, makes it approximate."""
         if sample is not None:
             return cls(contents, InvertedFile.built(contents, sample, storage, work))
         if storage is not MEMORY or not len(contents):

@@ -4,7 +4,7 @@
 
 g and h are the familiarity of the query and of the gallery item. The level is most of what the
 learned score adds to the query's best training items. With it taken off, learning reorders the
-familiar items among themselves, but hardly moves the best of them against a stranger.
+familiar items among themselves, but hardly moves the best of them against an unfamiliar item.
 
 A search applies this to every query, so the file imports NumPy alone.
 """
@@ -17,13 +17,13 @@ import numpy as np
 from xmodal._solvers.fading import Fade, directions
 
 GALLERY, QUERIES = 0, 1
-#: A gallery item is a stranger once its nearest training item is about as far as a random one.
+#: A gallery item is unfamiliar once its nearest training item is about as far as a random one.
 #: The fall is late and steep: a half-familiar item would escape half of the level, and so rise.
 GALLERY_REACH, GALLERY_PLATEAU = 1.1, 0.6
 #: The training items on which a query's level is measured, and the share that are its best.
 N_SAMPLED, BEST_SHARE, LEAST_BEST = 1024, 0.05, 3
 #: The share of the level that is taken off. With all of it, half of the items that learning found
-#: would fall behind strangers that they were ahead of.
+#: would fall behind unfamiliar items that they were ahead of.
 LEVEL_SHARE = 0.85
 
 
@@ -75,7 +75,7 @@ class Adaptation:
         return cls(**given)
 
     def state(self) -> dict[str, Any]:
-        """As plain values, which a file can hold."""
+        """The adaptation as plain values, which a file can hold."""
         fades = [dict(vars(fade)) for fade in self.fades]
         expansions = [dict(vars(expansion)) for expansion in self.expansions]
         return vars(self) | {"fades": fades, "expansions": expansions}

@@ -27,7 +27,7 @@ def _sample(views: Sequence[Rows]) -> list[Matrix]:
 
 
 def are_aligned(views: Sequence[Rows]) -> bool:
-    """The cosine between the rows of any two of the views finds pairs, with no training."""
+    """Whether the cosine between the rows of any two views finds pairs, with no training."""
     if len({view.shape[1] for view in views}) > 1:
         return False
     blocks = map(unit_rows, _sample(views))

@@ -56,7 +56,7 @@ def blend_rows(
 def blend_weights(
     members: Sequence[Sequence[np.ndarray]], shares: Sequence[float], length_powers: Sequence[float]
 ) -> list[float]:
-    """The weights, with sum 1, under which each member has its share of the say in a ranking.
+    """The weights, with sum 1, under which each member has its share of influence on a ranking.
 
     An encoder's cosines vary far less than posteriors do, so each share is divided by the spread of
     the member's similarities. `members` has each one's embeddings of some rows of every view.

@@ -49,12 +49,12 @@ class ViewClassifier:
 
     @classmethod
     def of(cls, view: ViewSummary, fit: Classifier, rows: np.ndarray) -> Self:
-        """From a classifier of the view's principal coordinates."""
+        """Convert a classifier of the view's principal coordinates."""
         ridge, weights = fit.ridge / view.mean_eigenvalue, view.lift(view.axes[1] @ fit.weights)
         return cls(float(ridge), view.mean, weights, fit.intercepts, rows, fit.held_out)
 
     def posteriors(self, rows: np.ndarray) -> np.ndarray:
-        """Of some calibration rows, each from a fit without it."""
+        """The posteriors of some calibration rows, each from a fit without that row."""
         return self.held_out(np.searchsorted(self.rows, rows))
 
 

@@ -40,7 +40,7 @@ class Fade:
     def fit(
         cls, bank: np.ndarray, groups: np.ndarray, share: float, recurs: np.ndarray | None = None
     ) -> Self:
-        """From items in random order.
+        """Measure both distances, on items in random order.
 
         Parameters
         ----------
@@ -64,7 +64,7 @@ class Fade:
         return cls(bank, float(np.clip(np.quantile(nearest, share), 0, typical)), typical)
 
     def cosines(self, rows: np.ndarray) -> np.ndarray:
-        """Between each row and each item of the bank."""
+        """The cosines between each row and each item of the bank."""
         return directions(rows) @ self.bank.T
 
     def weights(self, cosines: np.ndarray, reach: float, plateau: float = 0.25) -> np.ndarray:

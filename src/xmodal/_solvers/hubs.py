@@ -1,10 +1,12 @@
-"""Hubs: items that are near every query, and so crowd out the right ones.
+"""Hubs: items that score high for almost every query, and so crowd out the right ones.
 
-Each item is scored against a bank of training items of the other views. Its offset, which is taken
-off all its scores, is the soft maximum of those scores less the usual one.
+Each item is scored against a bank of training items of the other views. A penalty that grows with
+those scores, called its offset, is subtracted at search time. It is the soft maximum of the scores,
+minus the mean of that over all items.
 
-An item that is unlike all the training items also scores low against the bank, but says nothing by
-that about new queries. So a negative offset fades to 0 with the distance from the item's own view.
+An item that is unlike all the training items also scores low against the bank, but that says
+nothing about how it will score against new queries. So a negative offset fades to 0 with the
+distance from the item's own view.
 """
 
 from collections.abc import Sequence
@@ -56,7 +58,7 @@ class Hubs:
     def fit(
         cls, banks: Sequence[np.ndarray], groups: Sequence[np.ndarray], *, euclidean: bool = False
     ) -> Self:
-        """From embeddings of each view's items, in random order, and the groups of those items."""
+        """Build the banks from each view's embeddings, in random order, and their groups."""
         origin = banks[0].mean(axis=0, dtype=np.float64) * euclidean
         banks = [bank - origin for bank in banks] if euclidean else banks
         length = float(np.mean([squared_lengths(b, np.float64).mean() for b in banks])) ** 0.5 or 1
@@ -77,7 +79,7 @@ class Hubs:
         return cls(banks, origin, length, temperature, usual, euclidean, limits)
 
     def offsets(self, embeddings: np.ndarray, position: int, work: Work = SERIAL) -> np.ndarray:
-        """The `excess` of each item of one view, except that a stranger's is never negative."""
+        """The `excess` of each item of one view, but never negative for an unfamiliar one."""
         offsets = self.excess(embeddings, position, work)
         if self.limits is None or not len(low := np.flatnonzero(offsets < 0)):
             return offsets
@@ -100,7 +102,7 @@ class Hubs:
         return maxima - self.usual[position]
 
     def columns(self, offsets: np.ndarray, position: int) -> np.ndarray:
-        """One more coordinate a view, which takes the offsets off the scores between views.
+        """One more coordinate per view, which takes the offsets off the scores between views.
 
         For a dot product they are (−h, 1) in one view and (1, −h) in the other. Two items of one
         view gain 1 + h h′, and since offsets are centred and small, that ranks nothing anew.
@@ -119,7 +121,7 @@ class Hubs:
 
 
 def _limits(bank: np.ndarray, groups: np.ndarray) -> list[float]:
-    """From how far some items of the bank are from the nearest of another group."""
+    """The limits of fading, from the distances of bank items to their nearest other group."""
     probes, halves = bank[: 2 * N_PROBES], _halves(bank)
     probed = groups[: len(probes)]
     related = np.isin(groups, probed)

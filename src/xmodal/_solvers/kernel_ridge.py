@@ -71,7 +71,7 @@ def _gram(fade: Fade, sharpness: float, ridge: np.ndarray) -> np.ndarray:
 
 
 def _inverse(gram: np.ndarray) -> np.ndarray:
-    """Of a positive definite matrix, which is overwritten."""
+    """The inverse of a positive definite matrix, which is overwritten."""
     factor = linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
     upper = linalg.lapack.spotri(factor, overwrite_c=True)[0]
     return upper + np.triu(upper, 1).T

@@ -17,10 +17,11 @@ from xmodal._solvers.posteriors import Calibration, row_blocks
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, label_path, principal_coordinates
 from xmodal._solvers.summary import Summary, summarize
 
-#: The most rows on which the ridge is chosen and the scores are calibrated; of so many items
-#: or fewer, up to five times as many.
+#: The maximum number of rows on which the ridge is chosen and the scores are calibrated; of this
+#: many items or fewer, up to five times as many.
 CALIBRATION_ROWS = 8192
-#: The most scores that calibration holds for a view. Over 2,048 labels, it takes fewer rows.
+#: The maximum number of scores that calibration holds for a view. Over 2,048 labels, it takes fewer
+#: rows.
 CALIBRATION_SCORES = 1 << 24
 #: Nothing is learned from held-out rows if over this share of them are alone in their labels.
 MAX_ALONE = 0.5
@@ -127,7 +128,7 @@ def label_groups(views: Sequence[Rows], labels: Labels) -> np.ndarray | None:
 
 
 def mostly_alone(labels: Labels, groups: np.ndarray | None) -> bool:
-    """An item that is left out takes its class along, if it is the only member."""
+    """Whether most items are alone in their class, so that leaving one out removes the class."""
     index = labels.index if groups is None else np.unique([groups, labels.index], axis=1)[1]
     counts = np.bincount(index + 1, minlength=labels.sets.shape[0] + 1)[1:]
     alone = ~(labels.sets @ (labels.sets.T @ counts > 1))

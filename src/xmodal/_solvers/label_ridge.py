@@ -47,7 +47,7 @@ def cross_validated_ridge(
     inner = np.clip(inner, 0, errors)
     inner_freedom = 1 - spent * inner_share / max(view.repeats, 1)
     freedom = 1 - (1 + spent * (1 - inner_share)) / n_groups
-    # The estimate is 0 / 0 for a fit that nearly interpolates, so such ridges are passed over.
+    # The estimate is 0 / 0 for a fit that nearly interpolates, so such ridges are skipped.
     least = np.minimum(freedom, inner_freedom)
     usable = least >= min(0.05, least[-3])
     errors = (errors - inner)[usable] / freedom[usable] ** 2

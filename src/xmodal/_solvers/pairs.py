@@ -44,7 +44,7 @@ class Pairs:
         return replace(self, rows=self.rows[chosen])
 
     def paired(self) -> list[Rows]:
-        """Each view, with one row a pair."""
+        """Each view, with one row per pair."""
         whole = len(self) == len(self.groups)
         return [view if whole else view.take(self.rows) for view in self.views]
 

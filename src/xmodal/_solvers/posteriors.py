@@ -29,7 +29,7 @@ BLOCK_SCORES = 1 << 18
 
 
 def is_multilabel(labels: Labels) -> bool:
-    """Some row has more than one label."""
+    """Whether any row has more than one label."""
     return bool(labels.sets.nnz > labels.sets.shape[0])
 
 
@@ -46,7 +46,7 @@ def discounted(posteriors: np.ndarray, discount: float) -> np.ndarray:
 
 
 def row_blocks(n_rows: int, n_labels: int, groups: np.ndarray | None = None) -> list[Any]:
-    """Rows to score together. No group is parted."""
+    """Rows to score together. No group is split."""
     size = max(1, BLOCK_SCORES // n_labels)
     if groups is None or n_rows <= size:
         return split(n_rows, size)
@@ -82,7 +82,7 @@ class Calibration:
 
     @property
     def dtype(self) -> type:
-        """In which scores are held. Sums are in float64."""
+        """The type in which scores are held. Sums are in float64."""
         return np.float64 if len(self.shares) <= MAX_MIXED_LABELS else np.float32
 
     def of_rows(self, rows: np.ndarray) -> "Calibration":

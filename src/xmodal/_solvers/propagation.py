@@ -26,7 +26,7 @@ from xmodal._validation.thresholds import MIN_GROUPS
 N_NEIGHBOURS = 10
 #: The share of a label that passes over each edge, and the most edges that it passes over.
 DECAY, N_STEPS = 0.7, 20
-#: The most rows on which a ridge is chosen.
+#: The maximum number of rows on which a ridge is chosen.
 RIDGE_ROWS = 2000
 
 
@@ -117,7 +117,7 @@ class _Regression:
     def of(
         cls, view: Rows, targets: np.ndarray, ridge: float | str, standardize: Scaling, work: Work
     ) -> "_Regression":
-        """Unless it is given, the ridge is that which best predicts left-out rows."""
+        """Set up the regression. By default, its ridge is the best at predicting left-out rows."""
         stored, rows = view.stored, np.flatnonzero(view.mask)
         (summary,) = summarize([stored], None, work, cross=False, standardize=standardize).views
         found = cls(summary, rows, principal_coordinates(summary, stored, np.arange(len(rows))))

@@ -12,7 +12,7 @@ from xmodal._solvers.summary import Summary, ViewSummary
 
 #: The ridges tried, falling, in units of the view's total variance over the number of rows.
 RIDGES = 10 ** np.arange(3, -4.1, -0.5)
-#: The most rows that are left out together.
+#: The maximum number of rows that are left out together.
 MAX_GROUP = 256
 
 

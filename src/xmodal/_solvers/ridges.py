@@ -1,4 +1,4 @@
-"""Ridges, given or chosen from the statistics, and the parameters that take one value a view."""
+"""Ridges, given or chosen from the statistics, and the parameters that take one value per view."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -28,7 +28,7 @@ def check_penalty(name: str, value: Any, *, positive: bool = False) -> None:
 
 
 def for_each_view(name: str, value: Any, summary: Summary) -> np.ndarray:
-    """One value a view, from a single value or a list."""
+    """One value per view, from a single value or a list."""
     n_views = len(summary.views)
     if np.ndim(value) and len(value) != n_views:
         raise ValueError(f"{name} has {len(value)} values, but there are {n_views} views.")

@@ -68,12 +68,12 @@ class ColumnStatistics:
 
     @property
     def sparse(self) -> bool:
-        """Most values are zero."""
+        """Whether most values are zero."""
         return bool(self.n_nonzero.mean() < SPARSE_DENSITY * self.n_rows)
 
     @property
     def counts(self) -> bool:
-        """The rows could be histograms: none is negative, and they don't sit far from zero."""
+        """Whether the rows could be histograms: they are not negative, and have no large offset."""
         return not self.signed and bool(self.mean @ self.mean < 100 * self.variances.sum())
 
     def scales(self, scaling: str | None) -> np.ndarray | None:

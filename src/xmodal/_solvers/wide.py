@@ -46,7 +46,7 @@ class Reduction:
 
 
 def is_wide(view: Rows) -> bool:
-    """The view is better reduced than summed as it is."""
+    """Whether the view is better reduced than summed as it is."""
     n_rows, width = view.stored.distinct()[0].shape
     few_rows = n_rows <= MAX_ROWS and not view.distributed
     return width > MAX_FEATURES or (few_rows and width > max(1000, 2 * n_rows))

@@ -1,4 +1,4 @@
-"""How much say a model of a few labels gets, beside a model of all the pairs."""
+"""How much weight a model of a few labels gets, beside a model of all the pairs."""
 
 from collections.abc import Callable
 
@@ -8,20 +8,20 @@ from xmodal._core.labels import Labels
 from xmodal._validation.gains import beats, surely_beats
 from xmodal._validation.thresholds import CLEAR, MIN_GROUPS
 
-#: Unlabelled pairs are passed over if they are less than this share of the groups.
+#: Unlabelled pairs are skipped if they are less than this share of the groups.
 FEW_UNLABELLED = 0.1
-#: The two models start with equal say when a label has this many other examples, on average.
+#: The two models start with equal weight when a label has this many other examples, on average.
 EVEN_EXAMPLES = 7
-#: Validation multiplies or divides the odds by this factor, at most so many times.
+#: Validation multiplies or divides the odds by this factor, at most this many times.
 ODDS_STEP, MAX_STEPS = 3.0, 4
 #: With fewer held-out groups than this, luck could raise the odds, so they are only lowered.
 RAISING_GROUPS = 50
-#: The least share of the labels, and the share above which they have all the say.
+#: The least share of the labels, and the share above which they get all the weight.
 LEAST_SHARE, WHOLE_SHARE = 0.02, 0.9
 
 
 def worth_using(n_unlabelled: int, n_labelled: int) -> bool:
-    """So many groups of unlabelled pairs can add something to so many labelled groups."""
+    """Whether there are enough unlabelled groups to add something to the labelled ones."""
     return n_unlabelled >= max(MIN_GROUPS, FEW_UNLABELLED * (n_unlabelled + n_labelled))
 
 
@@ -32,10 +32,10 @@ def other_examples(labels: Labels) -> float:
 
 
 def label_share(examples: float, scores: Callable[[float], np.ndarray | None]) -> float:
-    """The share that so many `other_examples` suggest, moved while held-out labels gain.
+    """The labels' share: set by the count of `other_examples`, then corrected by validation.
 
-    A handful of held-out labels cannot choose a share, since luck would often give all the say to
-    a model that knows next to nothing. So the count of labels sets it, and they only correct it.
+    A handful of held-out labels cannot choose a share, since luck would often give all the weight
+    to a model that knows next to nothing. So the count of labels sets it, and they only correct it.
     `scores` gives the held-out scores under a share, or None if there are none.
     """
     odds = max(examples / EVEN_EXAMPLES, LEAST_SHARE)

@@ -1,4 +1,4 @@
-"""Dividing rows into those to learn from and those to hold out. No group is ever parted."""
+"""Dividing rows into those to learn from and those to hold out. No group is ever split."""
 
 from dataclasses import dataclass
 
@@ -48,7 +48,7 @@ def make_folds(
     groups : array of shape (n_rows,)
     seed : int
     n_folds : int
-        Each fold holds out one group in so many, but at most `FOLD_GROUPS`.
+        Each fold holds out one of this many parts of the groups, but at most `FOLD_GROUPS`.
     enough : int
         Folds are added until they hold out this many groups.
     """

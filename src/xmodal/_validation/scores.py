@@ -19,7 +19,7 @@ class HeldOut:
     """Held-out pairs, read once, with each item once.
 
     A model embeds `items`. The methods take those embeddings, which are compared by their dot
-    product, and give one score a group.
+    product, and give one score per group.
 
     Parameters
     ----------
@@ -71,7 +71,7 @@ def pair_ndcg(
 ) -> np.ndarray:
     """For each pair, the mean over all directions of 1 / log₂(1 + the rank of its match).
 
-    `places` has each pair's row in each view's embeddings, if they are not one row a pair.
+    `places` has each pair's row in each view's embeddings, if they are not one row per pair.
     """
     places = places or [np.arange(len(rows)) for rows in embeddings]
     ranks: list[np.ndarray] = []

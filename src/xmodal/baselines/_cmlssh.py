@@ -36,7 +36,7 @@ class CMLSSH(SampledModel):
 
     Attributes
     ----------
-    projections_, thresholds_ : list of arrays, one a view
+    projections_, thresholds_ : list of arrays, one per view
     alphas_ : array of shape (n_components,)
         Each round's weight in boosting. Hamming distance counts the bits alike.
     """

@@ -30,7 +30,7 @@ class CVH(LinearModel):
         The bits: by default 16, or as many as the data allows.
     sigma : float, optional
         If given, the model is supervised, with the default label similarity of `MLCCA`.
-    ridge : "auto", float or one float a view, default "auto"
+    ridge : "auto", float or one float per view, default "auto"
         As in `CCA`, or with `sigma` as in `MLCCA`.
     standardize, n_threads, verbose
         As in `CCA`.

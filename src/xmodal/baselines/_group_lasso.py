@@ -45,7 +45,7 @@ class GroupLasso:
 def start_regressions(
     summary: Summary, labels: Any, alpha: Penalty, group_size: Any = 1
 ) -> list[GroupLasso]:
-    """Each view's regression on the centred `labels`, which have one row a label set."""
+    """Each view's regression on the centred `labels`, which have one row per label set."""
     settings = zip(
         summary.views,
         [view.sums.combined(labels).T / summary.count for view in summary.views],

@@ -17,7 +17,7 @@ class JDL(DictionaryModel):
         The penalty on ‖code‖₁. Rows have length 1, so it does not depend on the features' scale.
     l2 : float, default 3
         The penalty on ‖code‖² when a new row is coded. With 0 that is a plain lasso.
-    ridge : "auto", float, one float a view or None, default "auto"
+    ridge : "auto", float, one float per view or None, default "auto"
         Each view is whitened with this ridge, as in `CCA`. With None it is not whitened.
     standardize : bool or "soft", default "soft"
         Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
@@ -25,7 +25,7 @@ class JDL(DictionaryModel):
     tol : float, default 1e-3
         Training stops when a round gains less than this share of the objective.
     max_samples : int or None, default 50,000
-        The most pairs, drawn at random, from which atoms are learned.
+        The maximum number of pairs, drawn at random, from which atoms are learned.
     random_state : int or None, default 0
     n_threads : int, optional
         By default, all the cores that the process may use.
@@ -34,9 +34,9 @@ class JDL(DictionaryModel):
 
     Attributes
     ----------
-    means_, weights_ : list of arrays, one a view
+    means_, weights_ : list of arrays, one per view
         A row x is coded as ``(x − mean) @ weights``, scaled to length 1.
-    dictionaries_ : list of arrays, one a view
+    dictionaries_ : list of arrays, one per view
         The atoms, as rows in those coordinates.
     n_components_ : int
 

@@ -17,14 +17,14 @@ class LCFS(SupervisedLinearModel):
     """Learning coupled feature spaces, after Wang et al. (2013).
 
     Supervised, for two or more views. Each view X is regressed on the centred labels Y, and an
-    item is embedded as its predictions, one a label. With M the views' predictions side by side,
+    item is embedded as its predictions, one per label. With M the views' predictions side by side,
     the weights U lower::
 
         Σ_views (‖XU − Y‖² / 2n + alpha Σ_features ‖U[feature]‖) + beta ‖M / √n‖_trace
 
     Parameters
     ----------
-    alpha : "auto", float or one float a view, default "auto"
+    alpha : "auto", float or one float per view, default "auto"
         The penalty that selects features or, of a view with over 5,000, its reduced coordinates.
         "auto" matches the ridge that generalised cross-validation prefers.
     beta : float, default 0.03

@@ -40,7 +40,7 @@ class LCMH(SampledModel):
 
     Attributes
     ----------
-    centroids_, projections_, thresholds_ : list of arrays, one a view
+    centroids_, projections_, thresholds_ : list of arrays, one per view
     """
 
     _saved = "centroids_ projections_ thresholds_ _widths_ _n_neighbors_"

@@ -31,9 +31,9 @@ class LGCFL(SupervisedLinearModel):
 
     Parameters
     ----------
-    alpha : "auto", float or one float a view, default "auto"
+    alpha : "auto", float or one float per view, default "auto"
         Selects groups. "auto" matches the ridge that generalised cross-validation prefers.
-    group_size : int or one int a view, default 1
+    group_size : int or one int per view, default 1
         This many consecutive features form a group, such as those of one block of an image. A view
         of over 5,000 features is reduced first. Selection is then among the reduced coordinates,
         and this must be 1.

@@ -30,7 +30,7 @@ class MLCCA(SupervisedLinearModel):
     n_components : int, optional
         By default 64, or as many as the data allows.
     sigma : float, default 8
-    ridge : "auto", float or one float a view, default "auto"
+    ridge : "auto", float or one float per view, default "auto"
         As in `CCA`; "auto" takes the ridge with which the view best predicts the labels.
     weighting : float, default 0.5
         Each component is multiplied by its correlation, over the largest, to this power.

@@ -14,7 +14,7 @@ from xmodal.baselines._sampled import SampledModel
 Stack: TypeAlias = list[np.ndarray]
 
 BATCH_ROWS, RATE, DECAY = 64, 0.01, 1e-4
-#: The times that the views take turns to move.
+#: How many times the views take turns to move.
 TURNS = 2
 
 

@@ -15,7 +15,7 @@ from xmodal._models.base import Model
 from xmodal._solvers.linalg import Scaling, fix_signs, project
 from xmodal._solvers.summary import summarize
 
-#: The most principal components of a view that are used.
+#: The maximum number of principal components of a view that are used.
 MAX_COORDINATES = 512
 
 

@@ -27,7 +27,7 @@ class SCM(Model):
     Parameters
     ----------
     n_components : int, optional
-        The number of CCA components. The embeddings have one column a label.
+        The number of CCA components. The embeddings have one column per label.
     ridge, standardize
         As in `CCA`.
     ranking : {"dot", "correlation"}, default "dot"

@@ -20,7 +20,7 @@ from xmodal._solvers.linalg import Scaling, project
 from xmodal._solvers.ridges import Penalty, check_penalty, pair_ridges
 from xmodal._solvers.summary import Summary, summarize
 
-#: The most atoms that are chosen by default.
+#: The maximum number of atoms that are chosen by default.
 N_ATOMS = 32
 
 

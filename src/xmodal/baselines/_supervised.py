@@ -27,7 +27,8 @@ class SupervisedLinearModel(LinearModel):
     """A linear model whose `_solve`, when called by `fit`, gets a `SummaryWithRows`."""
 
     capabilities = Capabilities(labels="required", missing_views=True)
-    #: The method treats features one by one, so views are rotated only if they must be.
+    #: Whether the method treats features one by one, so that views are rotated only if they must
+    #: be.
     _selects_features = False
 
     unit_labels: bool

@@ -24,7 +24,7 @@ def precision_recall(
     ----------
     results : report, one of its directions, dict of reports, or comparison
         A report from `xmodal.evaluate` gets a curve for each direction between views, up to six.
-        A dict of reports by name, or the result of `xmodal.compare`, gets a curve a model.
+        A dict of reports by name, or the result of `xmodal.compare`, gets a curve per model.
     direction : (query view, gallery view), optional
         By names or positions. For several models it is by default the first.
     ax : matplotlib axes, optional

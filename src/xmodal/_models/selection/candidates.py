@@ -69,10 +69,10 @@ class Recipe:
     Attributes
     ----------
     ridges : tuple of float
-        CCA's, in units of a view's total variance over the number of rows, so that they carry over
-        to more rows and more landmarks.
+        The ridges of CCA, in units of a view's total variance over the number of rows, so that they
+        carry over to more rows and more landmarks.
     weighting : float
-        CCA's.
+        The weighting of CCA.
     anchor : int or None
         The view that a "broad" CCA barely whitens, so that only its main directions count.
     hidden : int
@@ -96,13 +96,13 @@ class Recipe:
 
     @property
     def length_power(self) -> float:
-        """As `xmodal._solvers.blends` defines it."""
+        """The length power, which `xmodal._solvers.blends` defines."""
         if self.model == "SemanticMatching":
             return 0.0
         return 1.0 if self.anchor is None else 0.5
 
     def cca_ridges(self, n_rows: int, widths: Sequence[int]) -> list[float]:
-        """In mean eigenvalues, for mapped views with these numbers of varying columns."""
+        """The ridges in mean eigenvalues, for views with these numbers of varying columns."""
         return [
             float(width * (ANCHOR_RIDGE if i == self.anchor else ridge / n_rows))
             for i, (ridge, width) in enumerate(zip(self.ridges, widths, strict=True))
@@ -150,7 +150,7 @@ class Candidate:
 
     @property
     def length_powers(self) -> list[float]:
-        """That of each recipe."""
+        """The length power of each recipe."""
         return [recipe.length_power for recipe in self.recipes]
 
     def describe(self) -> dict[str, str]:

@@ -26,7 +26,7 @@ class Clock:
         #: The share of the limit that may be used for now.
         self.share = 1.0
         self.ran_out = False
-        #: The seconds for which it was stopped.
+        #: The seconds for which the clock was stopped.
         self.stood = 0.0
 
     @property
@@ -35,7 +35,7 @@ class Clock:
         return monotonic() - self.start - self.stood
 
     def allows(self, seconds: float = 0.0) -> bool:
-        """There is time for a step, or for work of so many seconds."""
+        """Whether there is time for a step, or for work of this many seconds."""
         allowed = self.elapsed + seconds < self.share * self.limit
         self.ran_out |= not allowed
         return allowed
@@ -85,13 +85,13 @@ class Contest:
     def beats(
         self, new: Candidate, old: Candidate | None, errors: float = CLEAR, least: float = TIE
     ) -> bool:
-        """It gains `least` plus so many standard errors. One that has a score beats none."""
+        """Whether it gains `least` plus this many standard errors. Any score beats no score."""
         rival = None if old is None else self.scores(old)
         scores = self.scores(new)
         return scores is not None and (rival is None or beats(scores, rival, errors, least))
 
     def offer(self, candidate: Candidate, errors: float = CLEAR, least: float = TIE) -> bool:
-        """The candidate takes the lead if it `beats` the leader."""
+        """Score the candidate, and give it the lead if it `beats` the leader."""
         if leads := self.beats(candidate, self.leader, errors, least):
             self.leader = candidate
         return leads
@@ -112,7 +112,7 @@ class Contest:
         return winner
 
     def leaderboard(self, winner: Candidate) -> list[dict[str, Any]]:
-        """A row a candidate, best first. A winner that was never scored has None for figures."""
+        """A row per candidate, best first. A winner that was never scored has None for figures."""
         reference = self.results.get(winner)
         rows = [
             {

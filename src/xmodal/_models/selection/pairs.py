@@ -83,7 +83,7 @@ def _with_hubs(contest: Contest, candidate: Candidate) -> Candidate:
 
 
 def cca_on(maps: Sequence[Screened]) -> Recipe:
-    """With the ridges that screening found."""
+    """A CCA on these maps, with the ridges that screening found."""
     features, ridges = zip(*((entry.features, entry.ridge) for entry in maps), strict=True)
     return Recipe("CCA", features, ridges, WEIGHTINGS[0])
 
@@ -120,7 +120,7 @@ def _judged_broad(pairs: Contest, sample: Sample, ranked: list[list[Screened]]) 
 
 
 def pairs_are_hard(pairs: Contest, sample: Sample, ranked: list[list[Screened]]) -> bool:
-    """Pairs can hardly be found, and the leader finds them little better than a broad CCA."""
+    """Whether pairs can hardly be found, and the leader barely beats a broad CCA."""
     if pairs.leader is None or pairs.mean(pairs.leader) >= HARD_TO_FIND:
         return False
     broad = Candidate.of(_judged_broad(pairs, sample, ranked))
@@ -128,7 +128,7 @@ def pairs_are_hard(pairs: Contest, sample: Sample, ranked: list[list[Screened]])
 
 
 def _best_weighting(contest: Contest, recipe: Recipe) -> Recipe:
-    """All the weightings share one fit."""
+    """Try each weighting. They all share one fit."""
     candidates = [Candidate.of(replace(recipe, weighting=each)) for each in WEIGHTINGS]
     for candidate in candidates:
         contest.offer(candidate)

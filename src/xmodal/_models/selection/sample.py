@@ -17,7 +17,7 @@ from xmodal._solvers.linalg import RANK_TOLERANCE
 MAX_ROWS, MAX_VALUES, MIN_ROWS = 3000, 12_000_000, 200
 #: The features of all the views together, and of any one at least.
 TOTAL_WIDTH, MIN_WIDTH = 1536, 128
-#: In seconds.
+#: A time limit under this many seconds asks for a quick fit.
 SHORT_LIMIT = 10
 
 
@@ -29,7 +29,7 @@ class Sample:
     rows : array of int
         Their numbers in the training set.
     width : int
-        The most landmarks that a map has here.
+        The maximum number of landmarks that a map has here.
     step : function
         Moves the progress bar.
     """
@@ -56,7 +56,7 @@ class Sample:
 
     @property
     def hurried(self) -> bool:
-        """A short limit has run out, so the whole fit should stay quick."""
+        """Whether a short limit has run out, so that the whole fit should stay quick."""
         return self.clock.ran_out and self.clock.limit < SHORT_LIMIT
 
     def mapped(self, position: int, features: Features) -> Rows:
@@ -82,7 +82,7 @@ def _principal_components(rows: Matrix, count: int, seed: int) -> np.ndarray:
 
 
 def _in_memory(view: Rows, as_sparse: bool) -> Rows:
-    """Stored as suits the values, so that the user's choice of storage changes nothing."""
+    """The rows, dense or sparse as suits their values, however the user stored them."""
     stored = view.stored
     block = stored.map(sparse.csr_array, sparse=True).load() if as_sparse else dense(stored.load())
     return Rows(block, view.what).as_screened().among(view.present)

@@ -1,4 +1,4 @@
-"""Ranking each view's maps on their own, at the cost of one decomposition a map.
+"""Ranking each view's maps on their own, at the cost of one decomposition per map.
 
 A map is judged by its leave-one-out prediction of the labels, or of the other views. That is far
 less noisy than a retrieval score, and needs no search over combinations.
@@ -17,7 +17,7 @@ from xmodal._solvers.linalg import RANK_TOLERANCE, principal_axes
 from xmodal._solvers.ridge_path import RIDGES, RidgePath, best_on_path
 from xmodal._validation.thresholds import MIN_GROUPS
 
-#: The most columns to predict.
+#: The maximum number of columns to predict.
 N_TARGETS = 96
 #: How often the bandwidth may be doubled or halved.
 GAMMA_STEPS = 3

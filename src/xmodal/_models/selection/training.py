@@ -50,7 +50,7 @@ class TrainingSet:
 
     @property
     def labels_are_topics(self) -> bool:
-        """There are labels that can be learned, unlike ids that name one or two pairs each."""
+        """Whether there are labels to learn, rather than ids that name one or two pairs each."""
         if self.labels is None or self.partly_labelled:
             return self.labels is not None
         labels = self.labels[self.labelled]
@@ -107,7 +107,7 @@ def fit_pipeline(pipeline: ViewPipeline, views: Any, y: Any) -> ViewPipeline:
 
 
 def member_embeddings(model: Estimator, views: Sequence[Rows]) -> list[np.ndarray]:
-    """Of each view's rows that exist, in memory, without the model's own hub correction."""
+    """The embeddings of each view's existing rows, without the model's own hub correction."""
     end = -capabilities_of(model).hub_columns or None
     return [np.asarray(model.transform(v.stored, view=i))[:, :end] for i, v in enumerate(views)]
 
@@ -118,7 +118,7 @@ def values_a_row(view: Rows, columns: ColumnStatistics) -> float:
 
 
 def landmarks_for(view: Rows, most: int) -> int:
-    """A view of a few columns has no use for many landmarks."""
+    """The number of landmarks for a view. One with few columns has no use for many."""
     return min(most, max(64 * view.shape[1], MIN_LANDMARKS))
 
 

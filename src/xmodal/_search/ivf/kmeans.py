@@ -28,7 +28,7 @@ class Centres:
 
     @classmethod
     def grouped(cls, centres: np.ndarray, work: Work) -> Self:
-        """These centres, in another order."""
+        """These centres, reordered into groups."""
         if len(centres) <= MOST_UNGROUPED:
             return cls(centres, centres[:1], np.array([0, len(centres)]))
         count = min(math.isqrt(NEAREST_GROUPS * len(centres)), MOST_UNGROUPED)

@@ -15,7 +15,7 @@ from xmodal._search.ivf.space import QuerySpace
 
 #: The items in a block of ``_ext/pq_scan.h``, and the row number of a slot that has none.
 BLOCK, NO_ROW = 16, 0xFFFFFFFF
-#: The most values of rows that are mapped at once.
+#: The maximum number of values of rows that are mapped at once.
 BLOCK_VALUES = 1 << 22
 #: A list's spread is moved this far towards the median list's: it tells only so much of its tails.
 SHRINKAGE = 0.1
@@ -23,7 +23,7 @@ SHRINKAGE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """It has the rows below `stop` that no earlier segment has, and never changes."""
+    """The immutable codes of the rows below `stop` that no earlier segment has."""
 
     stop: int
     #: The blocks of all lists in turn, and the first of each list, with the end of the last.

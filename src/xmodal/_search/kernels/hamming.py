@@ -17,12 +17,12 @@ from xmodal._search.kernels.jit import intrinsic, kernel, popcount
 
 Array = np.ndarray
 
-#: A group has 64 items in each of so many words, which make one vector: a plane.
+#: A group has 64 items in each of this many words, which make one vector: a plane.
 LANES = 4
 #: The planes added in one step, and the binary digits of the sums, which limit the code's length.
 STEP, DIGITS = 8, 12
 MAX_SLICED_WORDS = (1 << DIGITS) // 128 - 1
-#: A result is one number, with the item's place in so many low bits and its distance above them.
+#: A result is one number, with the item's place in this many low bits and its distance above them.
 PLACE_BITS = 40
 #: The queries that `tally` takes together, so that one count need not wait for the last.
 ABREAST = 4

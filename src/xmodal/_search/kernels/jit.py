@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the vector operations that Numba has no words for.
+"""How kernels are compiled, and the vector operations that Numba does not offer.
 
 LLVM turns these into whatever instructions the processor has.
 """

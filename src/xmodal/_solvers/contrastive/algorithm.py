@@ -22,7 +22,8 @@ from xmodal._validation.thresholds import CLEAR, LIKELY
 
 #: The factor between neighbouring ridges, and the most steps that their tuner takes.
 RIDGE_STEP, RIDGE_STEPS = 3.0, 5
-#: For aligned views. None is 1, since the rows as given are all that a stranger has.
+#: The blends that are tried for aligned views. All are below 1, because an unfamiliar item is
+#: scored only by its row as given.
 BLENDS = (0.0, 0.05, 0.15, 0.35, 0.6, 0.85, 0.95)
 #: Epochs are judged at no less than this blend, under which they would hardly show.
 JUDGED_BLEND = 0.6
@@ -46,7 +47,7 @@ class Fitted:
 
 
 def fit(pairs: Pairs, settings: ContrastiveSettings, aligned: bool, work: Work) -> Fitted:
-    """Aligned views start from the identity, and leave it only on held-out evidence."""
+    """The whole fit. Aligned views start from the identity, and change only if that helps."""
     choice = Hyperparameters(
         keep=settings.keep or 1.0, blend=float(not aligned), hubs=settings.hubs or 0.0
     )

@@ -56,7 +56,7 @@ class Window:
 
     @classmethod
     def of(cls, pairs: Pairs, towers: Sequence[Tower], work: Work) -> Self:
-        """Read each item once."""
+        """Load a window of pairs, reading each item once."""
         features, places = [], []
         for position, (view, tower) in enumerate(zip(pairs.views, towers, strict=True)):
             rows, place = pairs.distinct(position)

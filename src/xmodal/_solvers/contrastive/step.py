@@ -78,7 +78,7 @@ class _Side:
         kernel.backward(*known, scale, dropout, self.gradient[at], self.hidden_gradient[at])
 
     def updates(self, rate: float, averaging: float, step: int) -> list[Task]:
-        """A layer with more inputs takes smaller steps, as its weights are smaller."""
+        """Adam's updates. A layer with more inputs has smaller weights, so takes smaller steps."""
         inputs, units = self.hidden.shape[1:]
         layers = [(self.weights, self.gradient, 0, inputs)]
         if units:

@@ -30,7 +30,7 @@ class Tower:
     weights: np.ndarray
 
     def features(self, block: Matrix) -> np.ndarray:
-        """Centred, with a mean variance of 1."""
+        """The block's features, centred and scaled to a mean variance of 1."""
         if self.scales.ndim == 2:
             return project(block, self.mean, self.scales)
         rounded = self.mean.astype(block.dtype)
@@ -58,7 +58,7 @@ def blended(block: Matrix, tower: Tower | None, blend: float) -> np.ndarray:
 
 
 def familiarity(fade: Fade, block: Matrix) -> np.ndarray:
-    """A column: 1 for rows that are like the training items, and 0 for strangers."""
+    """A column: 1 for rows that are like the training items, and 0 for unfamiliar ones."""
     return fade.weights(fade.cosines(dense(block)), REACH)
 
 

@@ -27,7 +27,8 @@ LEAST_STEPS, LEAST_BATCH = 8, 64
 AVERAGED_EPOCHS, AVERAGED_STEPS = 0.5, 200
 #: The bank while choices are made: the final one is larger.
 TRIAL_BANK = 1024
-#: The items of each view by which strangers are told, and the share of held-out ones that are near.
+#: The items of each view against which familiarity is measured, and the share of held-out ones that
+#: are near.
 FADE_BANK, NEAR_SHARE = 2048, 0.9
 
 
@@ -44,7 +45,7 @@ class Trainer:
         self._window: Window | None = None
 
     def start(self, ridge: float) -> None:
-        """Go to CCA on the selected pairs."""
+        """Reset the towers to CCA on the selected pairs."""
         if self._starts is None:
             views = self.pairs[self.selected].paired()
             summary = summarize(views, None, self.work, cross=True, standardize="soft")
@@ -72,7 +73,7 @@ class Trainer:
             self.selected[np.argsort(-self._ease(choice.blend), kind="stable")[:count]] = True
 
     def train(self, choice: Hyperparameters) -> list[float]:
-        """Make one epoch, and return the loss of each batch."""
+        """Train for one epoch, and return the loss of each batch."""
         settings, count = self.settings, int(self.selected.sum())
         size = min(settings.batch_size, max(-(-count // LEAST_STEPS), LEAST_BATCH))
         if self._optimizer is None:
@@ -102,7 +103,7 @@ class Trainer:
         return read(rows, partial(blended, tower=tower, blend=blend), width, self.work)
 
     def hubs(self, blend: float, size: int = TRIAL_BANK) -> Hubs:
-        """From a bank of the items, wrongly paired or not."""
+        """The hub correction, from a bank of the items, whether their pairs are wrong or not."""
         banks, groups = self.pairs.bank(size, np.random.default_rng(self.settings.seed))
         return Hubs.fit([self.embed(bank, i, blend) for i, bank in enumerate(banks)], groups)
 

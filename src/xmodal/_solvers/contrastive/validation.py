@@ -30,7 +30,7 @@ class FoldTrainer:
             self._weights = [familiarity(fade, items.load()) for fade, items in both]
 
     def embeddings(self, blend: float) -> list[np.ndarray]:
-        """Of each view's held-out items, before any fading."""
+        """The embeddings of each view's held-out items, before any fading."""
         return [self.trainer.embed(rows, i, blend) for i, rows in enumerate(self.held.items)]
 
     def scores(self, blend: float, strengths: Sequence[float]) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from xmodal._solvers.linalg import principal_axes, singular_pairs
 ROTATION_STEPS = 10
 #: The fewest and most rounds. Long codes cost more and gain less, so get ROUND_BITS / bits.
 ROUNDS, ROUND_BITS = (2, 6), 1024
-#: That of each sweep of `kernels.anneal`.
+#: The softness of each sweep of `kernels.anneal`.
 SOFTNESS = np.append(np.linspace(1, 0, 8), 0)
 #: What is added to the variance of each bit.
 RIDGE = 1e-3

@@ -12,12 +12,12 @@ from xmodal._core.work import Work
 from xmodal._solvers.hashing.coders import RIDGE, Coder, best_codes, fit_coders
 from xmodal._solvers.linalg import label_vectors
 
-#: With several labels a row: the rows that codes are learned from, and the commonest label sets
+#: With several labels per row: the rows that codes are learned from, and the commonest label sets
 #: that stand for the gallery.
 SAMPLE_ROWS, MAX_SETS = 4096, 512
-#: A query is taken to have one of its likeliest so many label sets.
+#: A query is taken to have one of its likeliest label sets, and this many are considered.
 N_CASES = 16
-#: A class's codeword is the one of so many random ones that is farthest from those before it.
+#: A class's codeword is the farthest from the earlier ones, among this many random draws.
 N_DRAWS = 32
 
 
@@ -47,7 +47,7 @@ class Codebook:
 
     @classmethod
     def fit(cls, labels: Labels, n_bits: int, random: np.random.Generator, work: Work) -> Self:
-        """From the training rows' labels."""
+        """Learn the codebook from the training rows' labels."""
         sets, counts, seen = labels.sets, labels.counts, labels.sets.sum(axis=0) > 0
         if sets.nnz > sets.shape[0]:
             drawn = random.permutation(np.repeat(np.arange(len(counts)), counts))[:SAMPLE_ROWS]
@@ -101,7 +101,7 @@ class Codebook:
         return np.linalg.solve(self._gram, fields.T).T
 
     def _fields(self, posteriors: np.ndarray) -> np.ndarray:
-        """Those of `best_codes`, for scores that follow the chance of sharing a label."""
+        """The fields of `best_codes`, for scores that follow the chance of sharing a label."""
         shares = self.counts / self.counts.sum()
         relevance = -np.expm1(np.log1p(-posteriors) @ self.sets.T)
         relevance -= (relevance @ shares)[:, None]

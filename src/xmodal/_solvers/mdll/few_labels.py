@@ -49,7 +49,7 @@ class FewLabels:
     totals : Totals
         With unlabelled pairs, and the products between the views of the labelled ones.
     sample : LabelledSample
-    subjects, scalings : one a view
+    subjects, scalings : one per view
     """
 
     totals: Totals
