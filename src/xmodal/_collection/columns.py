@@ -30,7 +30,7 @@ class Column:
 
 
 class Reading(NamedTuple):
-    """How a column is read, and its distinct values as numbers: NaN for those that are none."""
+    """How a column is parsed, and each distinct value as a number, or NaN if it is not one."""
 
     name: str | None
     numbers: np.ndarray
@@ -74,7 +74,7 @@ class Cells:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """For each distinct value, the items that have it now."""
+        """For each distinct value, the number of items that have it now."""
         return np.bincount(self.codes, minlength=len(self.spellings))
 
     @cached_property
@@ -96,7 +96,7 @@ class Cells:
         return Reading(list(READINGS)[best], numbers, ambiguous)
 
     def ordered(self, name: str) -> Reading:
-        """The reading, for ranges and sorting, which must not guess."""
+        """The reading for ranges and sorting. An ambiguous one is refused."""
         if example := (reading := self.reading).ambiguous:
             cause, cure = {
                 "number": ("thousands or a fraction", "numbers as 1234 or 1.234"),
@@ -142,7 +142,7 @@ def _whole(number: float) -> float:
 
 
 class Columns:
-    """All the columns. Changes wait until a column is used, so that a filter pays for its own."""
+    """All the columns. Changes are applied lazily, so a filter pays only for those it uses."""
 
     def __init__(self) -> None:
         self._cells: dict[str, Cells] = {}
@@ -150,7 +150,7 @@ class Columns:
         self._waiting: dict[str, dict[int, Any]] = {}
 
     def change(self, place: int, name: str, metadata: dict[str, Any]) -> None:
-        """Set what the item at a place has. One that was deleted has nothing."""
+        """Set the values of the item at a place. A deleted item has none."""
         if "/" in name:
             metadata = {FOLDER: list(accumulate(name.split("/")[:-1], "{}/{}".format))} | metadata
         for column in self._waiting.keys() - metadata.keys():

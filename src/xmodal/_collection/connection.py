@@ -59,14 +59,14 @@ def matrix(blobs: Sequence[bytes]) -> np.ndarray:
 
 
 def verified(blob: Any, crc: Any) -> bytes:
-    """A stored vector that still has its checksum."""
+    """Return a stored vector, after checking it against its checksum."""
     if not isinstance(blob, bytes) or zlib.crc32(blob) != crc:
         raise DamageError("a vector is missing, or does not match its checksum")
     return blob
 
 
 def decoded(text: Any) -> Any:
-    """Stored JSON."""
+    """Parse JSON that was read from the file."""
     try:
         return json.loads(text)
     except (TypeError, ValueError) as error:
@@ -74,7 +74,7 @@ def decoded(text: Any) -> Any:
 
 
 class Connection(sqlite3.Connection):
-    """Whatever changes an item calls `touch`, so that all that is derived from it follows."""
+    """Code that changes an item must call `touch`, which updates its checksum and keywords."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -132,7 +132,7 @@ class Connection(sqlite3.Connection):
         self.set("edition", os.urandom(8).hex())
 
     def shared_space(self) -> bool:
-        """Whether texts and photos can be compared untrained. Own features can, at one width."""
+        """Whether texts and photos compare untrained. A user's features do if equally wide."""
         if self.setting("encoder"):
             return bool(self.setting("shared_space"))
         return self.setting("text_width") in (None, self.setting("image_width"))

@@ -21,7 +21,7 @@ from xmodal._core.pictures import PictureError, open_picture
 from xmodal._core.work import Work
 from xmodal._search.index import Index
 
-#: Pictures are compared as squares of this side, each with so many that look most like it.
+#: Pictures are shrunk to squares of this side. Each is compared with its nearest neighbours.
 SIDE, NEIGHBOURS = 32, 10
 #: Between copies, on a scale of 255: the most difference in mean brightness, and the most root mean
 #: square difference in colour, and in brightness within any of 8 × 8 cells.
@@ -69,7 +69,7 @@ def find_duplicates(items: Sequence[tuple[str, str | None, bytes]], work: Work) 
 
 
 def _labels(paths: list[str], squares: list[np.ndarray], work: Work) -> list[int]:
-    """For each picture, a number that its copies share."""
+    """For each picture, a group number that it shares with its copies."""
     if len(squares) < 2:
         return list(range(len(squares)))
     coarse = np.array([_pooled(square[..., 0], 2).ravel() for square in squares])

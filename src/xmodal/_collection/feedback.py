@@ -11,9 +11,9 @@ from xmodal._collection.gallery import read_rows
 from xmodal._collection.models import Space
 from xmodal._collection.terms import Term, is_vector, read_terms
 
-#: Feedback sets photos apart from this many of a query's best, which are their rivals.
+#: The number of top results, called rivals, from which feedback sets the relevant photos apart.
 N_RIVALS = 450
-#: Pseudo-relevance falls by a factor of e over this share of the rivals.
+#: A result's weight in pseudo-relevance feedback falls by e over this share of the rivals.
 RELEVANT_SHARE = 0.05
 #: Rocchio's weights for the photos that were judged right, and wrong.
 RIGHT, WRONG = 0.75, 0.35
@@ -64,12 +64,12 @@ def refine(
 
 
 def pseudo_relevance(n_rivals: int) -> np.ndarray:
-    """A weight for each rank, which takes the mean of all the rivals from that of the first few."""
+    """Weights by rank that give the mean of the first few results, minus the mean of them all."""
     weights = np.exp(-np.arange(n_rivals) / (RELEVANT_SHARE * n_rivals))
     return (weights / weights.sum() - 1 / n_rivals).astype(np.float32)
 
 
 def shifted(space: Space, queries: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """Queries moved in the columns that describe looks, in proportion to their length there."""
+    """Move queries in their visual dimensions only, in proportion to their norm in those."""
     lengths = np.linalg.norm(space.looks(queries), axis=-1, keepdims=True)
     return (queries + lengths * space.looks(shifts)).astype(np.float32)

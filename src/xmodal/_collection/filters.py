@@ -105,7 +105,7 @@ def _named(columns: Columns, name: str) -> Cells:
 
 
 def _having(cells: Cells, values: np.ndarray, n_places: int) -> np.ndarray:
-    """From a mark for each distinct value to one for each place."""
+    """Turn a mask over the distinct values into a mask over the gallery's places."""
     marks = np.zeros(n_places, bool)
     marks[cells.places.compress(values.take(cells.codes))] = True
     return marks
@@ -153,7 +153,7 @@ def _within(cells: Cells, name: str, bounds: Mapping[str, Any]) -> np.ndarray:
 
 
 def _period(reading: Reading, text: str) -> tuple[float, float] | None:
-    """The numbers, from the first up to the second, that equal a filter's value."""
+    """The half-open interval of numbers that count as equal to a filter's value."""
     if reading.type == "date":
         return read_period(text, reading.name == "day first")
     if reading.type == "text":

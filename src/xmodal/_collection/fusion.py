@@ -1,4 +1,4 @@
-"""One ranking from two: the items whose text has the query's words, and those that look like it.
+"""Rank fusion: merging the keyword matches of a query into its visual ranking.
 
 Scores of the two kinds have no common scale, and only some photos have text at all. So the visual
 ranking stands, and each match is only promised a place in it that it will not fall below.
@@ -20,12 +20,12 @@ from xmodal._collection.keywords import SHORTEST_NUMBER, Fit, Keywords, Matches,
 from xmodal._collection.visual import Visual
 from xmodal._collection.words import CAPTION, FILE_NAME, Tokens
 
-#: Matches are compared with at most so many of the photos that look most like the query.
+#: The number of top visual results with which the keyword matches are compared.
 DEPTH = 60
 #: Pictures confirm the matches if they make up this share of those that have text, and this many
 #: times the share that chance would give.
 CONFIRMING_SHARE, CONFIRMING_RATIO = 0.3, 2.0
-#: So few exact matches cannot bury anything, and come first.
+#: Up to this many exact matches come first, since so few cannot bury other results.
 FEW = 5
 #: The least spacing of matches that pictures do not confirm, of those that lack some of the words,
 #: and the greatest spacing of any.

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 #: Vectors are read from the file this many at a time.
 BLOCK = 1024
-#: From so many items on, words are searched through an approximate index, built for a sample of
-#: so many captions.
+#: From `LARGE` items on, words are searched through an approximate index. The other two bound
+#: the number of captions that it is built for.
 LARGE, FEWEST_QUERIES, MOST_QUERIES = 500_000, 200, 2000
 _LISTED = "number IN (SELECT value FROM json_each(?))"
 
 
 class Gallery:
-    """It follows one edition of a collection, and reads again only the items that change.
+    """A collection's items in memory. After an edit, only the changed items are read again.
 
     Each item has a place, which it keeps: `numbers` is sorted, and `present` is False at the places
     of items that have since been deleted.
@@ -107,7 +107,7 @@ class Gallery:
     def _follow(
         self, db: Connection, space: Space, index: "Index", turn: int, places: np.ndarray
     ) -> "Index":
-        """Bring an index up to date that had these places at that turn."""
+        """Update an index that held these places at an earlier turn of the change log."""
         if turn == self._turn:
             return index
         changed = self.places(_changed_since(db, turn))

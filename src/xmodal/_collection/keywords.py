@@ -13,12 +13,12 @@ from xmodal._collection import words
 from xmodal._collection.connection import Connection, Record
 from xmodal._collection.words import FILE_NAME, UNSPACED, Tokens, fields_of, tokens_of
 
-#: Words after so many are compared with pictures only, though a copied caption is still found.
+#: Only this many of a query's words are looked up. A caption copied whole is still found.
 MAX_WORDS = 32
 #: Whether a word is a name is read from this many of the items that have it.
 N_EXAMPLES = 5
-#: Words that more items have together identify none, so the slow search for them as a phrase
-#: with stop words is left out.
+#: If more items than this have all the words, the words identify no item. The slow search for
+#: them as a phrase with stop words is then skipped.
 COMMON = 1000
 #: A number with fewer characters identifies an item only if it is a whole value.
 SHORTEST_NUMBER = 3

@@ -32,22 +32,46 @@ class Check:
 
 @dataclass
 class Learned:
-    """What `Collection.learn` did. The four scores are the `measure` on the held-out photos."""
+    """What `Collection.learn` did. It prints as a short report.
+
+    Attributes
+    ----------
+    kept : bool
+        Whether search now uses the new model.
+    method : str
+        The kind of model that was fitted.
+    checks : list
+        One for each kind of query, with its `name`, its number of queries `n`, its score `before`
+        and `after`, and an `outcome`: "better", "worse" or "within chance".
+    measure : str
+        "mR" of whole captions or, where there are only labels, "MAP" of those.
+    before, candidate, untrained : float
+        That measure on the held-out photos: for the search that was in use, for the new model, and
+        with no learning.
+    after : float
+        The same for search from now on: `candidate` if the model was kept, or else `before`.
+    n_train, n_held_out : int
+        Numbers of photos.
+    held_out : str
+        How the held-out photos were chosen.
+    labels : str or None
+        The column that was learned from.
+    suspects : list
+        What `Collection.suspects` returns.
+    notes : list of str
+        Anything else to know, such as how the labels were read.
+    """
 
     before: float
-    #: The score of search from now on: the candidate's if it was kept, or else `before`.
     after: float
     candidate: float
     untrained: float
     kept: bool
     n_train: int
     n_held_out: int
-    #: How the held-out photos were chosen.
     held_out: str
     suspects: list[Suspect] = field(default_factory=list, repr=False)
-    #: "mR" of whole captions or, where there are only labels, "MAP" of those.
     measure: str = "mR"
-    #: The column that was learned from.
     labels: str | None = None
     method: str = ""
     checks: list[Check] = field(default_factory=list)
@@ -55,13 +79,13 @@ class Learned:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        """The reverse of `record`. Other entries are passed over."""
+        """The reverse of `record`. Unknown keys are ignored."""
         known = {name: value for name, value in record.items() if name in cls.__annotations__}
         known["checks"] = [Check(**check) for check in record.get("checks", ())]
         return cls(**known)
 
     def record(self) -> dict[str, Any]:
-        """As JSON's values, without the suspects."""
+        """The report as a dict that JSON can hold, without the suspects."""
         return {name: value for name, value in asdict(self).items() if name != "suspects"}
 
     def __str__(self) -> str:

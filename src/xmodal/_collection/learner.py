@@ -24,12 +24,12 @@ from xmodal._core.params import check_int
 class Learner(BaseCollection):
     """The part of `Collection` that learns, and reports on what it has learned."""
 
-    #: What `_tags` last returned, after all that it depends on.
+    #: The state for which `_tags` was last called, and what it returned.
     _last_tags: tuple[tuple[Any, ...], tuple[list[str], np.ndarray]] | None = None
 
     @property
     def learned(self) -> Learned | None:
-        """The report, without suspects, of the `learn` whose model search uses; or None."""
+        """The report on the model that search uses, without its suspects. None if there is none."""
         with self._store.reading() as db:
             number = models.in_use(db)
             return None if number is None else Learned.from_record(models.record_of(db, number))
@@ -39,6 +39,8 @@ class Learner(BaseCollection):
         """A copy of the last model that was stored, with the views "image" and "text"; or None.
 
         Search uses it, unless xmodal 0.2 stored it and it has not passed the checks of `learn`.
+        Search may also apply pseudo-relevance feedback: it runs twice, and moves the query towards
+        the first results. That is no part of the model, nor of an export.
         """
         with self._store.reading() as db:
             number = models.latest(db)
@@ -61,24 +63,45 @@ class Learner(BaseCollection):
         ----------
         model : model, optional
             A copy is fitted on the views "image" and "text", and on the labels. Where words find
-            photos already, it goes inside an `Adapter`. By default, validation chooses.
+            photos already, it goes inside an `Adapter`. It must be one of xmodal's models, since a
+            collection's file holds no code, and not a binary one. The default is kernel ridge
+            regression. With labels, validation may choose `SemanticMatching` or `MDLL` instead.
         labels : str, optional
-            A column of classes or tags, to learn from as well as any captions.
+            A column of classes or tags, to learn from as well as any captions. It may have 5,000
+            labels, and "dense_residential" is read as "dense residential". "tags" or "keywords"
+            also names such a column if `add` took it for the captions.
         separator : str, optional
             What stands between the tags of one value; "" keeps values whole. By default a comma,
             semicolon or bar, or else a space if whole values are too rare to be classes.
         where : dict, optional
-            Learn only from the photos that pass this filter.
+            Learn only from the photos that pass this filter. A test split is never learned from
+            unless the filter names it.
         test : dict, optional
             Hold out the photos that pass this one. By default those whose column "split" says
-            "test", or else a fifth of the photos. At most 1,000 are scored.
+            "test", or else a fifth of the photos. Photos that the model in use never saw are taken
+            first, and copies of a photo stay on one side. At most 1,000 are scored.
 
         Returns
         -------
-        A report, which prints. It has `kept`, `method`, `n_train`, `n_held_out`, `held_out`,
-        `notes`, `suspects` and the `checks`, each with `name`, `n`, `before`, `after` and
-        `outcome`. Its `measure`, "mR" or "MAP", is given as `before`, `after`, `candidate` and
-        `untrained`.
+        Learned
+            A report, which can be printed.
+
+        Notes
+        -----
+        The model is kept if a check on the held-out photos or the verdicts is better, and no check
+        is worse. Better means a gain of 1.5 standard errors, or up to 2.5 on few queries; for
+        labels, 0.02 and one standard error is enough. Worse means a loss of 0.005 and one standard
+        error, or of 0.02 on 20 queries or more. For captions of subjects that were left out, only a
+        loss of 0.02 counts. The model that was checked is the one used: it is not fitted again.
+
+        Three trial fits, or one for a given `model`, choose the `Adapter`'s settings. Each leaves
+        out a third of the words, and a third of the subjects, which are clusters of similar photos.
+        The checks on what was left out come from these fits, and compare with no learning. The
+        other checks compare with the search in use, and choose nothing.
+
+        With separate encoders for photos and words, or features that share no space, there is no
+        score to adapt. The default model is then `Contrastive`, and "before" is chance. With no
+        encoder there are no short queries, and a label's vector is the mean of its items' texts.
         """
         from xmodal._collection.learning.run import Arguments, learn
 
@@ -103,7 +126,9 @@ class Learner(BaseCollection):
     def suspects(self) -> list[Suspect]:
         """The captions that look wrong, worst first, each with `id`, `caption` and `beaten_by`.
 
-        That is the share of photos that fit the caption better than its own does.
+        `beaten_by` is the share of photos that fit the caption better than its own does. A caption
+        is listed if it is more likely wrong than true, given how well all the captions fit. So
+        none is listed where captions say little about how photos look.
         """
         from xmodal._collection.suspects import find_suspects
 
@@ -115,7 +140,8 @@ class Learner(BaseCollection):
         """Store verdicts on a query's results. That query improves at once.
 
         The right photos then come first and the wrong ones last, and the others move with the
-        photos that they resemble. `learn` checks its models against all verdicts.
+        photos that they resemble, by Rocchio's rule. This also holds when the query has filters
+        or negative terms. `learn` checks its models against all verdicts.
 
         Parameters
         ----------
@@ -141,7 +167,7 @@ class Learner(BaseCollection):
                     db.execute("INSERT INTO verdicts VALUES (?, ?, ?)", (key, number, verdict))
 
     def verdicts(self, query: Any) -> dict[str, bool]:
-        """By id, whether each photo that was judged for this query is right."""
+        """The verdicts on a query, as a dict from a photo's id to True if it is right."""
         key = feedback.query_key(query)
         with self._store.reading() as db:
             return {db.record(n).id: right for n, right in feedback.verdicts_on(db, key).items()}
@@ -150,6 +176,9 @@ class Learner(BaseCollection):
         self, photo: Any, column: str | None = None, k: int = 5, *, save: bool = True
     ) -> list[Suggestion]:
         """The k stored captions or tags that fit a photo best, each with `text` and `score`.
+
+        The score says how much better the text fits this photo than it fits the average one. A
+        call for captions reads all of them.
 
         Parameters
         ----------
@@ -181,13 +210,13 @@ class Learner(BaseCollection):
 
     @cached_property
     def _unsaved_phrases(self) -> dict[str, dict[str, np.ndarray]]:
-        """By encoder and text, the vectors that the file lacks."""
+        """Vectors of tags that are not stored yet, by encoder and text."""
         return {}
 
     def _tags(
         self, db: Connection, column: str, unsaved: dict[str, np.ndarray]
     ) -> tuple[list[str], np.ndarray]:
-        """A column's tags and their vectors. It is read as the last model read it."""
+        """A column's tags and their vectors. Values are split as they were for the last model."""
         record = models.record_of(db, number) if (number := models.latest(db)) else {}
         separator = record.get("separator") if record.get("labels") == column else None
         turn = db.value("SELECT max(turn) FROM changes")

@@ -31,7 +31,7 @@ _cached: dict[tuple[str, int, str], "Space"] = {}
 
 @dataclass(frozen=True)
 class Space:
-    """Where words meet photos: the encoder's own space, or a learned model's.
+    """The space in which words and photos are compared: the encoder's, or a learned model's.
 
     Attributes
     ----------
@@ -42,7 +42,7 @@ class Space:
     shared : bool
         Texts and photos can be compared with no model.
     n_visual : int or None
-        The end of the first columns, by which photos compare with photos.
+        The number of leading columns that are used to compare photos with photos.
     adapts : bool
         The model is an `Adapter`, so those columns are the encoder's own vector.
     feedback : float

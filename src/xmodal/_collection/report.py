@@ -9,33 +9,51 @@ Description = tuple[list[str], dict[str, Any]]
 
 @dataclass
 class Added:
-    """What `Collection.add` did. It prints as a few sentences."""
+    """What `Collection.add` did. It prints as a few sentences.
+
+    Attributes
+    ----------
+    added, renamed, removed, unchanged : int
+        Numbers of photos.
+    restored : int
+        Photos that were items before, and are back with their captions.
+    changed, updated : int
+        Photos that were edited; and those of which only the captions or metadata changed.
+    left_out : int
+        Photos that stay out, because `Collection.remove` removed their items.
+    captions_added, captions_removed : int
+        Numbers of captions.
+    values_set, values_removed : int
+        Values of metadata that are new or different; and those that were removed.
+    photos_encoded, captions_encoded : int
+        How many went through the encoder.
+    missing : list of str
+        Items that were kept although their whole subfolder is gone, empty or unreadable.
+    details : dict
+        By id, each change to an existing item, in words, with the text of any removed caption.
+    skipped : dict
+        The reason for each file that could not be read.
+    notes : list of str
+        What else was left out or cut.
+    """
 
     added: int = 0
-    #: Photos that were items before, and are back with their captions.
     restored: int = 0
-    #: Photos that were edited; and those of which only the captions or metadata changed.
     changed: int = 0
     updated: int = 0
     renamed: int = 0
     removed: int = 0
     unchanged: int = 0
-    #: Photos that stay out, because their items were removed by `Collection.remove`.
     left_out: int = 0
     captions_added: int = 0
     captions_removed: int = 0
-    #: Values of metadata that are new or different; and those that went.
     values_set: int = 0
     values_removed: int = 0
     photos_encoded: int = 0
     captions_encoded: int = 0
-    #: The items that were kept though their whole subfolder is gone, empty or unreadable.
     missing: list[str] = field(default_factory=list)
-    #: By id, each change to an item that was there before, in words.
     details: dict[str, list[str]] = field(default_factory=dict, repr=False)
-    #: The reason for each file that could not be read.
     skipped: dict[str, str] = field(default_factory=dict)
-    #: What else was left out or cut, as sentences.
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:

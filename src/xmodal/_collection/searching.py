@@ -33,7 +33,7 @@ class Search:
         return [self._hit(place, None, None) for place in places.tolist()]
 
     def by_keywords(self, text: str) -> list[Hit]:
-        """The closest fits first, and among those by BM25."""
+        """Rank by keywords: the closest kind of match first, and then by BM25."""
         keywords, free, found = Keywords(self.db, text), self.among.copy(), list[int]()
         for matches in keywords.matches(loosely=True):
             places = self.gallery.places(matches.numbers)
@@ -83,7 +83,7 @@ class Search:
         return hits
 
     def _stored(self, term: Term) -> np.ndarray:
-        """The vector of an item that is a term, and so no result."""
+        """The vector of a stored item that is used as a query. It is left out of the results."""
         number = np.array([number_of(self.db, as_id(term.value))])
         self.among[self.gallery.places(number)] = False
         return read_rows(self.db, number)[0]

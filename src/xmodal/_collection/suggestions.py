@@ -52,7 +52,7 @@ def best_texts(
     vectors: np.ndarray,
     k: int,
 ) -> list[Suggestion]:
-    """Some texts score high for every photo, so each text's usual score is taken off."""
+    """The best texts. Some score high for every photo, so each one's mean score is subtracted."""
     if not texts:
         return []
     query = space.comparable(photo[None], "image")[0] - _usual_photo(db, space)

@@ -18,7 +18,7 @@ from xmodal._validation.wrong_pairs import N_RIVALS, are_wrong, beaten_by
 
 #: The captions that are read at a time.
 BLOCK = 2048
-#: The most photos, and captions, that a model which judges the others learns from.
+#: The maximum number of photos, and of captions, on which each judging model is trained.
 N_LEARNED = 2000
 #: From this many photos on, half of them are enough to learn from.
 FEW_PHOTOS = 400

@@ -70,8 +70,8 @@ def is_vector(value: Any) -> bool:
 def summed(terms: Sequence[Term], rows: np.ndarray, sample: np.ndarray | None) -> np.ndarray:
     """The weighted mean of the terms' embeddings.
 
-    Photos' scores for a photo vary far more than for words, and would drown them. So where both
-    are mixed, `sample` holds some of the gallery, on which each term gets the same spread.
+    Scores vary far more for a photo query than for words, and would drown them. So in a mixed
+    query, each term is scaled to have the same spread of scores on `sample`, a part of the gallery.
     """
     weights = np.array([term.weight for term in terms])
     weights /= np.abs(weights).max()

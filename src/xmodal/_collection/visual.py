@@ -12,7 +12,7 @@ from xmodal._collection.terms import Term, summed
 
 #: Words and photos in one query are balanced on about this many items.
 SAMPLE = 256
-#: So few items are scored straight from the file.
+#: Up to this many items are scored straight from the file, with no index.
 FEW = 64
 #: The recall of an approximate index. It is built for words, so photos are searched exactly.
 TARGET_RECALL = 0.98

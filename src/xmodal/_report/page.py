@@ -31,7 +31,7 @@ class PageTable:
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure as a data address, which a browser treats as an image and never as markup."""
+    """A figure as a data URL, which a browser treats as an image and never as markup."""
 
     address: str
     caption: str

@@ -1,4 +1,4 @@
-"""What the two pages say."""
+"""The contents of the evaluation page and of the comparison page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -100,7 +100,7 @@ def comparison_page(comparison: Any, data: Dataset) -> str:
 
 
 def _data_section(data: Dataset) -> Section:
-    """A page is passed around, so it leaves out the folders above the data."""
+    """Describe the data. Reports get shared, so the folders above it are left out."""
     lines = str(replace(data, path=Path(data.path.resolve().name))).splitlines()
     return Section("How the data was read", [line.strip() for line in lines])
 

@@ -1,4 +1,4 @@
-"""Text in which a separator parts the cells, and quotes may enclose one."""
+"""Delimited text, such as CSV, in which cells may be quoted."""
 
 import csv
 import re
@@ -19,7 +19,7 @@ class TextRecord(NamedTuple):
 
 
 def separator_of(line: str) -> str:
-    """The separator that a line, best the header, has most often outside quotes."""
+    """The commonest separator outside quotes in a line, which should be the header."""
     return max(SEPARATORS, key=re.sub(r'"[^"]*"', "", line).count)
 
 
@@ -49,8 +49,8 @@ def records(
 ) -> list[TextRecord]:
     """The rows of `lines` from the one at `first`, as typed. They may differ in length.
 
-    Text parted by tabs or bars is often written with no quoting at all. So unless `quoted` says
-    which it is, such text is read with its quotes as plain characters if they do not add up.
+    Text separated by tabs or bars is often written with no quoting at all. So unless `quoted` says
+    which it is, such text is read with its quotes as plain characters if they are unbalanced.
     `swallows` stands in for `swallows_rows`, where the caller knows better what starts a row.
     """
     if quoted is not False:

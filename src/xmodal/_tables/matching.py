@@ -12,12 +12,12 @@ _EXTRAS = re.compile(r"^0+(?=\d)|(\.(0+|jpe?g|png|bmp|gif|tiff?|webp|txt))?(#\d+
 
 
 def _without_extras(name: str) -> str:
-    """007, 7, 7.0, 007.JPG and 007.jpg#2 are one item."""
+    """Normalise names, so that 007, 7, 7.0, 007.JPG and 007.jpg#2 are one item."""
     return _EXTRAS.sub("", clean_name(name).casefold())
 
 
 def without_folders(name: str) -> str:
-    """So are images/7.jpg and texts/7.txt."""
+    """Also drop folders, so that images/7.jpg and texts/7.txt are one item."""
     return _without_extras(clean_name(name).rpartition("/")[2])
 
 
@@ -32,7 +32,7 @@ def numbered(a: np.ndarray, b: np.ndarray, spell: Callable | None = None) -> lis
 
 
 def best_numbered(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
-    """The same, in the strictest spelling under which the most names of `b` are in `a`.
+    """As `numbered`, with the strictest normalisation that finds the most of `b` in `a`.
 
     Names that `a` itself tells apart, such as train/1.jpg and test/1.jpg, stay apart.
     """

@@ -20,11 +20,11 @@ from xmodal._tables import delimited
 from xmodal._tables.text import NAME_ENCODING, opened, suffix_of
 from xmodal._tables.typed import SPREADSHEET, sheet_records
 
-#: How many lines show the form of a table: the fewest, if those have so many characters.
+#: The number of lines sampled to find a table's form. The fewest suffice if they are this long.
 _FEWEST_LINES, _MOST_LINES, _LONG_SAMPLE = 12, 50, 50_000
-#: So many columns in so few bytes are parsed whole: pandas would take a few rows at a time.
+#: A small file with this many columns is parsed at once, as pandas would use tiny chunks.
 _WIDE, _SMALL = 4096, 64 << 20
-#: What each cell takes at the peak of reading.
+#: The bytes that each cell takes at the peak of reading.
 _CELL_BYTES = 26
 _NO_SEPARATOR = "\x1f"
 
@@ -77,7 +77,7 @@ def first_lines(path: Path, encoding: str | None, start: int = 1) -> dict[int, s
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    """NumPy writes a header as a comment."""
+    """A line's cells, without the comment sign that NumPy writes before a header."""
     line = line.removeprefix("# ")
     line = line.replace("\t", " ").strip() if separator == " " else line
     return delimited.cells_of(line, separator or _NO_SEPARATOR)

@@ -25,9 +25,9 @@ class Line(NamedTuple):
 
 
 def sniff(sample: dict[int, str], known: Known, delimited: bool, given: Mapping) -> Dialect:
-    """The dialect of some first lines, by their numbers. The fields that are `given` stand.
+    """The dialect of some first lines, by their numbers. Fields that are `given` are kept.
 
-    If `delimited`, as a .csv file is, blanks part the cells only where most are numbers.
+    If `delimited`, as a .csv file is, blanks separate cells only where most are numbers.
     """
     if (separator := given.get("separator")) is None:
         separator = _separator(list(sample.values()), delimited, known)
@@ -47,7 +47,7 @@ def sniff(sample: dict[int, str], known: Known, delimited: bool, given: Mapping)
 def _refuse_units(
     titles: list[Line], header: Line, body: list[Line], separator: str, known: Known
 ) -> None:
-    """A line of units stands between the header and the numbers, and may pass for either."""
+    """Refuse a line of units under the header, which could be taken for headings or for data."""
     line = None
     if body and titles and len(above := titles[-1].cells) >= len(header.cells) > 1:
         more_roles = _count_known(above, known) > _count_known(header.cells, known)

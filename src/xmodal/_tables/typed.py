@@ -35,7 +35,7 @@ def _parsed(text: str, where: object) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """json itself would keep only the last of two values under one key."""
+    """Refuse a repeated key, of which json would silently keep only the last value."""
     if len(found := dict(pairs)) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"it has the key {key!r} twice. Put several values in a list")

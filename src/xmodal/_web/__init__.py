@@ -42,7 +42,7 @@ def serve(
         token = secrets.token_urlsafe(24) if with_token else None
         app = create_app(collection, [host, *names], any_address=exposed, token=token, edit=edit)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        # Between the two limits, a refusal is the page's own, which says what the limit is.
+        # waitress allows twice our limit, so most large uploads get our own, clearer error.
         server = create_server(
             app,
             sockets=[listener],

@@ -1,4 +1,4 @@
-"""Who may ask, and the links that let them go on asking.
+"""Access control: the token, the allowed host names, and links that carry the token.
 
 The token travels in every link and never in a cookie: a browser sends a host's cookies to all its
 ports, and so to any other account's server on the same machine.
@@ -25,18 +25,18 @@ _PREFIX = re.compile(r"(/[\w.~%@+-]+)+")
 
 
 class Access:
-    """It answers to loopback's names, to `names`, and perhaps to any IP address."""
+    """Checks each request. It allows loopback's names, `names`, and optionally any IP address."""
 
     def __init__(
         self, names: Sequence[str], *, any_address: bool, token: str | None, edit: bool
     ) -> None:
         self.hosts = {"localhost", "127.0.0.1", "::1", *(name.lower() for name in names)}
         self.any_address, self.token = any_address, token
-        #: Only this server's own pages hold it, and another site cannot read those.
+        #: The CSRF token for verdicts. Only our pages hold it, and other sites cannot read them.
         self.edit_key = secrets.token_urlsafe(24) if edit else None
 
     def check(self) -> Response | None:
-        """A refusal says nothing of the collection, so it is plain text and not the page."""
+        """Refuse a request that is not allowed, in plain text that reveals nothing."""
         if not self._is_own_host():
             return _refusal(400, "This server does not answer to that host name. See --allow-host.")
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -72,7 +72,7 @@ class Access:
         return f"{prefix}/" if _PREFIX.fullmatch(prefix) else "./"
 
     def _is_own_host(self) -> bool:
-        """Another site can point its own name at this machine, and would then read the photos."""
+        """Stop DNS rebinding, where another site points its name at this machine to read photos."""
         try:
             name = urlsplit("//" + request.headers.get("Host", "")).hostname or ""
             return name in self.hosts or bool(self.any_address and ip_address(name))

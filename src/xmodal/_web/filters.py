@@ -14,7 +14,7 @@ MAX_CHOICES = 300
 MAX_CONTROLS = 20
 #: Values that are longer than this on average are prose, which the search box finds.
 _MAX_LETTERS = 60
-#: So few values make a useful menu even if most occur once.
+#: A column with this few values gets a menu, even if most of them occur once.
 _FEW = 12
 _OPERATOR = re.compile(r"[<>!=]?=|[<>]")
 
@@ -82,7 +82,7 @@ def _kind(column: Column, size: int) -> str | None:
     if column.type != "text":
         return "range" if column.low != column.high else None
     if column.n_values == 1 and column.n_items == size:
-        return None  # it would leave out nothing
+        return None  # a filter on it would leave out nothing
     counts = list(column.values.values())
     if not counts or sum(map(len, column.values)) > _MAX_LETTERS * len(counts):
         return None

@@ -1,4 +1,4 @@
-"""A search as its address holds it, so that a link repeats it."""
+"""A search as URL parameters, so that a link repeats it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ FIELDS = {"min": ">=", "max": "<=", "is": "="}
 
 @dataclass(frozen=True)
 class Query:
-    """The fields have the names of the address's parts."""
+    """A search. Its fields have the names of the URL parameters."""
 
     q: list[str] = field(default_factory=list)
     minus: list[str] = field(default_factory=list)
@@ -30,7 +30,7 @@ class Query:
 
     @classmethod
     def read(cls, given: MultiDict[str, str]) -> "Query":
-        """Whatever was given, so that the page can show it again beside an error."""
+        """Read the parameters unchecked, so that the page can show them beside an error."""
         where = given.getlist("where")
         for name, value in given.items(multi=True):
             kind, _, column = name.partition(".")
@@ -73,7 +73,7 @@ class Query:
         return [each for each in self.where if each not in dropped]
 
     def parts(self, **changes: Any) -> dict[str, Any]:
-        """The address's parts, with some replaced. It starts from the first page unless told."""
+        """The URL parameters, with some replaced. By default they lead to the first page."""
         parts, usual = vars(self) | {"k": PAGE, "start": 0} | changes, vars(Query())
         return {name: value for name, value in parts.items() if value != usual[name]}
 

@@ -15,8 +15,8 @@ from xmodal._web.thumbnails import SIDES, Thumbnails
 
 #: The latest dropped photos are remembered, as a vector and a thumbnail, in memory only.
 MAX_DROPPED = 64
-#: The one thread that runs the encoder. Each caller of a runtime may get threads of its own, and
-#: several such teams slow one another even while idle.
+#: The one thread that runs the encoder. A runtime may start a thread pool for each calling
+#: thread, and several pools slow one another even while idle.
 ENCODING = ThreadPoolExecutor(1)
 
 

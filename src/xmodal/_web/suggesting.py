@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xmodal._collection import Collection
 
-#: How the name ends of a column that is suggested from if none was learned, likeliest first.
+#: If no column was learned, tags come from one whose name ends in one of these, tried in order.
 _TAG_COLUMNS = (
     "tag",
     "tags",

@@ -15,7 +15,7 @@ Names: TypeAlias = tuple[str, ...]
 
 
 class Entry(NamedTuple):
-    """One source of a layout, and how its rows go with the others'. `Layout` has each key."""
+    """One source of a layout, and how its rows go with others. See docs/reference/formats.md."""
 
     source: Names
     per: str = "item"
@@ -148,6 +148,22 @@ class Layout(dict[str, Any]):
     ----------
     layout : dict, path, or str
         The layout, a file that holds it, or its JSON.
+
+    Notes
+    -----
+    Every key is optional. A random split, `top_labels` and `encoding` are not part of a layout.
+
+    - "parts" names the sources of each part. The manual's page on file formats describes it.
+    - "label_names", such as ``{"source": "classes", "counts_from": 1}``, gives the name of each
+      class id, or of each column of a label matrix.
+    - "label_text", such as ``{"separators": ";", "missing": ["NA"]}``, says how cells of labels are
+      read. Each of the separators is one character. With ``{}``, each cell is one class.
+    - "partial", if true, lets ids be missing from one side.
+    - "incomplete", if true, reads what is there of a file that lacks pieces or chunks.
+    - "tables" says how each text file is written, and what it leaves out is inferred. "separator"
+      is one character, " " for any run of blanks, or "" for one cell a line. "decimal" is "." or
+      ",". "header" is the line of the headings, or 0 for none, and "start" that of the first row.
+      "as_typed" lists the columns in which 007 is not 7. Lines and columns count from 1.
 
     Examples
     --------

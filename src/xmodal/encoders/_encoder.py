@@ -73,20 +73,40 @@ class Encoder:
         space, as SigLIP and CLIP do.
     text : str or path, optional
         A separate encoder of text. The two spaces then differ until a model has learned from pairs.
+        One such pair is "facebook/dinov2-small" and "sentence-transformers/all-MiniLM-L6-v2".
     revision, text_revision : str, optional
-        A commit, tag or branch on the hub. By default the cached one, or else the newest.
+        A commit, tag or branch on the hub. By default the cached one, or else the newest. A
+        folder's revision is a digest of its files, so the folder may move.
     device : str
-        A torch device, such as "cuda" or "mps".
+        A torch device, such as "cuda" or "mps". Only the CPU has been tested.
     precision : {"auto", "int8", "float32", "bfloat16"}
-        On ONNX Runtime, "auto" is int8 if the model was measured not to lose by it and the
-        processor gains. int8 applies to photos and to a collection's captions: queries and
-        `encode_texts` stay in float32. On transformers, "auto" is bfloat16 where that is fast.
-        "float32" also decodes large JPEGs in full, where the others decode them at a fraction.
+        On ONNX Runtime, "auto" is int8 for the two default models, which were measured not to lose
+        by it, on a processor with AVX2 or Arm's dot product. int8 applies to photos and to a
+        collection's captions: queries and `encode_texts` stay in float32. On transformers, "auto"
+        is bfloat16 where that is fast. Vectors of all precisions can be mixed. "float32" also
+        decodes a JPEG in full unless both sides exceed 8,000 pixels, where the others decode a
+        large one at a fraction of its size.
     batch_size : int
         The photos or texts encoded at once.
     n_threads : int, optional
     verbose : bool, optional
         Whether to show progress. By default it appears on a terminal, for long work.
+
+    Notes
+    -----
+    A vector does not depend on its batch. Text is lowered, padded and pooled as in the model's
+    training. SigLIP reads at most 64 tokens, and an empty text is an error.
+
+    A sentence encoder may pool by the mean or the first token, and its default prompt is applied.
+    An image model needs a pooler or a class token, so I-JEPA and SegFormer are refused. So is
+    ViT-MAE, which hides random patches. CLIP, and SigLIP 2's NaFlex variant, were tested with
+    small random weights only.
+
+    On first use, each half of the model is built as an ONNX graph, which takes a second or two.
+    The graphs take 0.6 GB for a base model, in "graphs" under `XMODAL_CACHE` or the user's cache
+    folder, and may be deleted at any time. `ORT_DISABLE_TELEMETRY` is set to 1 unless it is set.
+
+    An encoder can be pickled, and so sent to Dask's workers. The pickle holds no weights.
     """
 
     def __init__(

@@ -27,12 +27,12 @@ VERDICTS = "Your verdicts"
 
 #: The most queries of one kind.
 MOST_QUERIES = 300
-#: The most training photos that are searched, for feedback's sake, though not scored.
+#: Up to this many training photos join the gallery. They affect feedback, but are not scored.
 MOST_UNSCORED = 1000
 #: Photos with no description count as wrong answers, though some are right. So that those do not
 #: drown the known answers, no more are scored than this, or than there are described ones.
 ENOUGH_UNDESCRIBED = 50
-#: A loss is clear if it passes the first by a standard error, or the second on enough queries.
+#: A loss is clear if it is small by a standard error or more, or large on enough queries.
 SMALL_LOSS, LARGE_LOSS = 0.005, 0.02
 
 #: By the name of a check, a score for each query.
@@ -177,7 +177,7 @@ def is_worse(name: str, after: np.ndarray, before: np.ndarray, errors: float = C
 
 
 def is_better(name: str, after: np.ndarray, before: np.ndarray) -> bool:
-    """Labels may be very few, but they are all the queries that were asked for, and no sample."""
+    """Labels need less evidence: they are all the queries of interest, and not a sample."""
     if name == LABELS and beats(after, before, CLEAR, LARGE_LOSS):
         return True
     return surely_beats(after, before)

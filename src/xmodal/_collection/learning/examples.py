@@ -120,7 +120,7 @@ class Examples:
     train, held : arrays of int
         Rows of `photos`.
     background, undescribed : arrays of int
-        Those of the photos with no text: the ones that a model may see, and the ones held out.
+        Rows of the photos with no text: those that a model may see, and those held out.
     """
 
     photos: np.ndarray

@@ -255,7 +255,7 @@ class _Judge:
         return sorted(found, key=lambda check: check.name == checks.VERDICTS)
 
     def beats_chance(self, new: Space) -> bool:
-        """With useless captions all scores are near chance, and luck must not replace a space."""
+        """Whether the model clearly beats chance. With useless captions, a gain is mere luck."""
         scores, chance = self.searches.scores(new), self.searches.scores(Space(shared=False))
         return any(beats(scores[name], chance[name], BEST_OF_MANY) for name in scores)
 

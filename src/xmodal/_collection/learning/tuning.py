@@ -21,7 +21,7 @@ from xmodal._solvers.fading import directions
 from xmodal._validation.folds import cluster_folds, group_order
 from xmodal._validation.thresholds import FOLD_GROUPS, LIKELY, N_FOLDS, N_LABEL_FOLDS, TIE
 
-#: A subject is a cluster of photos. They have about this size, and are within these numbers.
+#: A subject is a cluster of photos. These are its typical size, and bounds on their number.
 SUBJECT_SIZE, N_SUBJECTS = 25, (6, 18)
 #: The fewest tags and phrases of which some can be left out.
 LEAST_WORDS = 2 * N_LABEL_FOLDS
@@ -34,7 +34,7 @@ STRENGTHS, REACHES = (0.5, 1.0, 1.5, 2.25, 4.0, 8.0, 16.0), (0.5, 0.3)
 FEEDBACK, WORTH_NO_FEEDBACK = 0.35, 0.02
 #: The gain, as a mean over the checks, that is worth a later setting or method.
 WORTHWHILE = 0.003
-#: A step up to a strength has to gain this much times its square, but no more than the second.
+#: To be chosen, a higher strength must gain `STEP_GAIN` times its square, up to the maximum.
 STEP_GAIN, MOST_STEP_GAIN = 0.003, 0.03
 
 
@@ -130,8 +130,8 @@ class Trial:
         self._fitted: list[tuple[SubjectFold, Estimator, np.ndarray]] = []
 
     def add(self, fold: SubjectFold) -> None:
-        """A fold that has too little left for this model tells nothing, and is passed over."""
-        with warnings.catch_warnings(action="ignore"):  # the last fit gives them, for all the data
+        """Fit on one more fold. It is skipped if it has too little training data for this model."""
+        with warnings.catch_warnings(action="ignore"):  # the final fit repeats any that matter
             try:
                 model = fit_on(self.model, self.examples, fold.photos, fold.texts, fold.others)
             except ValueError:
