@@ -42,8 +42,7 @@ def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> 
     views, n_rows = list(views), len(views[0])
     if n_rows < 2 or not (thorough or any(_probe(view, work) for view in views)):
         return views
-    plain = all(v.distributed and v.index is None and v.present is None for v in views)
-    if plain and n_rows > SAMPLED_ROWS and not (thorough or _may_be_material(views, work)):
+    if not thorough and sample_rules_out_copies(views, work):
         return views
     require_memory(
         INDEX_BYTES * n_rows * len(views),
@@ -65,6 +64,12 @@ def with_items(views: Sequence[Rows], work: Work, *, thorough: bool = False) -> 
             best = int(np.argmax(shares))
             indexes[best] = found[best]
     return [view.with_index(index) for view, index in zip(views, indexes, strict=True)]
+
+
+def sample_rules_out_copies(views: Sequence[Rows], work: Work) -> bool:
+    """Whether these are large Dask arrays, in which a sample shows too few copies to matter."""
+    plain = all(v.distributed and v.index is None and v.present is None for v in views)
+    return plain and len(views[0]) > SAMPLED_ROWS and not _may_be_material(views, work)
 
 
 def fingerprints(view: Rows, work: Work, *, single: bool = False) -> np.ndarray:

@@ -5,7 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from xmodal._core.copies import MATERIAL, fingerprints, first_rows, numbered, with_items
+from xmodal._core.copies import (
+    MATERIAL,
+    fingerprints,
+    first_rows,
+    numbered,
+    sample_rules_out_copies,
+    with_items,
+)
 from xmodal._core.groups import item_groups
 from xmodal._core.labels import encode_labels
 from xmodal._core.repeated import IndirectView, Repeated
@@ -28,7 +35,10 @@ def declare_copies(views: Views, work: Work, labels: Any = None, *, sure: bool =
     if len(views) < 2 or any(isinstance(view, IndirectView | Rows) for view in views.arrays):
         return views
     try:
-        found = with_items([Rows(view, "A view") for view in views.arrays], work, thorough=True)
+        rows = [Rows(view, "A view") for view in views.arrays]
+        if sample_rules_out_copies(rows, work):
+            return views
+        found = with_items(rows, work, thorough=True)
     except ValueError:  # no finite matrix, which the model either takes or points out
         return views
     labels = None if labels is None else encode_labels(labels, len(views), "labels")

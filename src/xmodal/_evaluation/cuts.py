@@ -1,6 +1,7 @@
 """Expectations over the orders of tied items, for rankings that are cut short.
 
-They read the `counts` of `ranks.place`. Plain MAP needs none of them, so it never compiles them.
+They read the `counts` of `ranks.place`. Plain MAP in one process needs none of them, so it never
+compiles them.
 """
 
 import numpy as np
@@ -102,3 +103,21 @@ def precision_at_recall(counts: Array, n_relevant: Array, out: Array) -> None:
                     chance *= ratio if step == 1 else 1 / ratio
                     x += step
             out[q, level] = mean / mass
+
+
+@kernel()
+def place_sorted(misses: Array, hits: Array, counts: Array) -> None:
+    """One query's `counts`, from the sorted costs of its irrelevant and its relevant items."""
+    at = found = 0
+    while found < len(hits):
+        cost, start, end = hits[found], at, found + 1
+        while at < len(misses) and misses[at] < cost:
+            at += 1
+        counts[BEFORE, found], start = at - start, at
+        while at < len(misses) and misses[at] == cost:
+            at += 1
+        while end < len(hits) and hits[end] == cost:
+            end += 1
+        counts[TIED, found], counts[HITS, found] = at - start, end - found
+        found = end
+    counts[BEFORE, found] = len(misses) - at

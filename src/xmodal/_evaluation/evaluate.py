@@ -105,7 +105,7 @@ def score_directions(
         known = {"labels": gallery[1]} if from_labels else {}
         items = _embedded(model, gallery[0], "gallery ", **known)[1]
         sizes = len(queries[0]), len(items[0])
-        sides = read_labels(labels, gallery[1], *sizes, ("labels", "gallery_labels"))
+        sides = read_labels(labels, gallery[1], *sizes, work, ("labels", "gallery_labels"))
     elif labels is not None:
         sides = (same := encode_labels(labels, len(queries[0]), "labels"), same)
     by_links = any(view.index is not None or view.present is not None for view in queries)

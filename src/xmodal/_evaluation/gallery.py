@@ -1,8 +1,9 @@
 """A gallery made ready for scoring whole rankings."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,43 +31,61 @@ class CostColumns(NamedTuple):
     label_runs: np.ndarray
 
 
-class RankedGallery:
-    """A gallery's distinct rows, in an order that depends only on their values and labels.
+class Scale(NamedTuple):
+    """What costs depend on, beside a row and a query. Those of a gallery's parts add."""
 
-    A matrix multiply rounds a row by where it stands. This way duplicates always tie, and shuffling
-    the gallery changes no cost. Each item has a column of costs: first the distinct `rows`, then
-    their duplicates, both grouped into runs of one label set.
+    #: For cosine: all the values are whole numbers.
+    whole: bool
+    #: For the others: the largest magnitude, and for euclidean some central rows.
+    largest: float = 0.0
+    centres: tuple[np.ndarray, ...] = ()
 
-    Attributes
-    ----------
-    columns : array
-        Each item's column.
-    layout : CostColumns
-    dtype : dtype
-        Of the costs.
-    """
-
-    def __init__(self, parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> None:
-        self.metric, self.dtype = metric, dtype
-        self.squares: np.ndarray | None = None
-        rows = spaces.read_rows(parts, dtype, copies=2)
-        blocks = split(len(rows), block_rows(rows.shape[1]))
-        whole = metric == "cosine" and all(_is_whole(rows[block]) for block in blocks)
+    @classmethod
+    def of(cls, rows: np.ndarray, metric: str) -> "Scale":
         if metric == "cosine":
-            for block in blocks:
-                rows[block] = (_lowest_terms if whole else unit_rows)(rows[block])
+            blocks = split(len(rows), block_rows(rows.shape[1]))
+            return cls(all(_is_whole(rows[block]) for block in blocks))
+        centres = (spaces.centre_of(rows).copy(),) if metric == "euclidean" else ()
+        return cls(False, float(max(rows.max(), -rows.min())), centres)
+
+    def __add__(self, other: Any) -> "Scale":
+        largest = max(self.largest, other.largest)
+        return Scale(self.whole and other.whole, largest, self.centres + other.centres)
+
+    def normalized(self, rows: np.ndarray, metric: str) -> np.ndarray:
+        """The rows, changed in place so that those which the metric can't tell apart are equal."""
+        if metric == "cosine":
+            for block in split(len(rows), block_rows(rows.shape[1])):
+                rows[block] = (_lowest_terms if self.whole else unit_rows)(rows[block])
         rows += 0.0  # −0 becomes 0
-        self.rows = rows = self._arrange(rows, labels)
-        if whole:
-            self.squares = np.maximum(squared_lengths(rows, np.float64), 1).astype(dtype)
+        return rows
+
+
+class ScoredRows:
+    """Normalized rows, which it changes in place so that a matrix multiply gives their costs."""
+
+    def __init__(self, rows: np.ndarray, metric: str, scale: Scale) -> None:
+        self.rows, self.metric, self.dtype = rows, metric, rows.dtype
+        self.squares: np.ndarray | None = None
+        if scale.whole:
+            self.squares = np.maximum(squared_lengths(rows, np.float64), 1).astype(rows.dtype)
         if metric != "cosine":
-            self.exponent = near_one(rows, None)
+            self.exponent = -np.frexp(scale.largest)[1]
             np.ldexp(rows, self.exponent, out=rows)
         if metric == "euclidean":
-            self.centre = spaces.centre_of(rows)
+            self.centre = np.ldexp(
+                spaces.centre_of(np.array(scale.centres, rows.dtype)), self.exponent
+            )
             rows -= self.centre
-            halves = (squared_lengths(rows, np.float64) / -2).astype(dtype)
+            halves = (squared_lengths(rows, np.float64) / -2).astype(rows.dtype)
             self.rows = np.column_stack([rows, halves])
+
+    def take(self, numbers: np.ndarray) -> "ScoredRows":
+        """Some of the rows, with the same costs."""
+        some = copy(self)
+        some.rows = self.rows[numbers]
+        some.squares = None if self.squares is None else self.squares[numbers]
+        return some
 
     def score(self, queries: np.ndarray, out: np.ndarray, work: Work) -> None:
         """Fill the first columns of a zeroed `out` with costs that order `rows` by the metric."""
@@ -92,6 +111,30 @@ class RankedGallery:
                 queries = np.nan_to_num(np.ldexp(queries, self.exponent)) - self.centre
             queries = np.column_stack([queries, np.ones(len(queries), self.dtype)])
         return -np.ldexp(queries, near_one(queries), order="C")
+
+
+class RankedGallery(ScoredRows):
+    """A gallery's distinct rows, in an order that depends only on their values and labels.
+
+    A matrix multiply rounds a row by where it stands. This way duplicates always tie, and shuffling
+    the gallery changes no cost. Each item has a column of costs: first the distinct `rows`, then
+    their duplicates, both grouped into runs of one label set.
+
+    Attributes
+    ----------
+    columns : array
+        Each item's column.
+    layout : CostColumns
+    dtype : dtype
+        Of the costs.
+    """
+
+    def __init__(self, parts: Sequence[Rows], labels: Labels, metric: str, dtype: np.dtype) -> None:
+        rows = spaces.read_rows(parts, dtype, copies=2)
+        scale = Scale.of(rows, metric)
+        rows = self._arrange(scale.normalized(rows, metric), labels)
+        # The centre of the arranged rows does not depend on the gallery's order.
+        super().__init__(rows, metric, Scale.of(rows, metric) if metric == "euclidean" else scale)
 
     def _arrange(self, rows: np.ndarray, labels: Labels) -> np.ndarray:
         keys = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()

@@ -9,7 +9,7 @@ from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._evaluation.gallery import label_spans
-from xmodal._evaluation.ties import Ties
+from xmodal._evaluation.ties import Ties, join
 from xmodal._search import spaces
 
 #: The items whose distances are held at once, and the most queries and items × queries in a batch.
@@ -27,7 +27,10 @@ class CodedGallery:
         self.runs = np.append(0, np.cumsum(np.bincount(runs, minlength=n_sets + 1)))
         by_label = labels.sets.tocsc()
         self.by_label = by_label.indptr.astype(np.int64), by_label.indices.astype(np.int64) + 1
-        self.harmonic = np.append(0, np.cumsum(1 / np.arange(1, len(runs) + 1)))
+
+    def __sizeof__(self) -> int:
+        """Dask weighs this when it decides where a task runs, and what it spills."""
+        return self.rows.nbytes + self.words.nbytes
 
     def measure(
         self,
@@ -40,19 +43,57 @@ class CodedGallery:
         """As `ranking.measure_rows`."""
         codes, members = spaces.pack_bits(queries), labels.sets.indices.astype(np.int64)
         spans = np.column_stack(label_spans(labels, labels.index)).astype(np.int64)
+        own = queries.offset + np.arange(len(codes)) if leave_out else np.full(len(codes), -1)
+        harmonic, size = harmonic_numbers(len(self.rows)), batch_size(len(self.rows))
 
         def rank(rows: slice) -> list[np.ndarray]:
-            own = self.rows[queries.offset :][rows] if leave_out else None
-            batch = Levels(self, codes[rows], spans[rows], members, own)
+            count = self.counter(codes[rows], spans[rows], members, own[rows])
+            batch = Levels(count, spans[rows], harmonic)
             return [batch.counts[:, 1].sum(axis=1), *(measure(batch) for measure in measures)]
 
-        size = min(BATCH_QUERIES, 4 * (BATCH_VALUES // len(self.rows) // 4 + 1))
         batches = [slice(start, start + size) for start in range(0, len(codes), size)]
-        parts = work.map(rank, batches, "Ranking")
-        results = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        results = join(work.map(rank, batches, "Ranking"))
         for values in results[1:]:
             values[results[0] == 0] = np.nan
         return results
+
+    def counter(
+        self, codes: np.ndarray, spans: np.ndarray, labels: np.ndarray, left_out: np.ndarray
+    ) -> Callable[[int], np.ndarray]:
+        """The function from a least number of shared labels to a few queries' `Levels.counts`.
+
+        Each query does not meet the row in `left_out`, if there is such a row.
+        """
+        from xmodal._search.kernels.hamming import ABREAST, count_shared, tally
+
+        n_queries = len(codes)
+        leaving = np.flatnonzero((left_out >= 0) & (left_out < len(self.rows)))
+        distances = np.bitwise_count(self.rows[left_out[leaving]] ^ codes[leaving]).sum(axis=1)
+        codes = codes[np.arange(n_queries + -n_queries % ABREAST) % n_queries]
+        shared = np.zeros((len(codes), len(self.runs) - 1), np.int32)
+        count_shared(spans, labels, self.by_label, shared)
+
+        def count(least: int) -> np.ndarray:
+            counts = np.zeros((len(codes), 2, self.n_bits + 1), np.int64)
+            relevant, room = (shared >= least).view(np.uint8), np.empty((ABREAST, STRETCH), "u8")
+            tally(codes, self.words, self.runs, relevant, room, counts)
+            related = (
+                np.diff(spans[leaving])[:, 0] >= least
+            )  # a query's own item has all its labels
+            counts[leaving, related.astype(int), distances] -= 1
+            return counts[:n_queries]
+
+        return count
+
+
+def batch_size(n_items: int) -> int:
+    """The queries that are ranked together."""
+    return min(BATCH_QUERIES, 4 * (BATCH_VALUES // n_items // 4 + 1))
+
+
+def harmonic_numbers(n_items: int) -> np.ndarray:
+    """The sums of 1 / rank, over none of the ranks and up to all."""
+    return np.append(0, np.cumsum(1 / np.arange(1, n_items + 1)))
 
 
 class Levels:
@@ -65,26 +106,15 @@ class Levels:
     """
 
     def __init__(
-        self,
-        gallery: CodedGallery,
-        codes: np.ndarray,
-        spans: np.ndarray,
-        labels: np.ndarray,
-        left_out: np.ndarray | None,
+        self, count: Callable[[int], np.ndarray], spans: np.ndarray, harmonic: np.ndarray
     ) -> None:
-        from xmodal._search.kernels.hamming import ABREAST, count_shared
-
-        self.gallery, self.queries = gallery, spans
-        self.left_out = None if left_out is None else left_out[: len(codes)] ^ codes
-        self.codes = codes[np.arange(len(codes) + -len(codes) % ABREAST) % len(codes)]
-        self.shared = np.zeros((len(self.codes), len(gallery.runs) - 1), np.int32)
-        count_shared(spans, labels, gallery.by_label, self.shared)
-        self.counts = self._counts(1)
+        self._counts, self.queries, self.harmonic = count, spans, harmonic
+        self.counts = count(1)
 
     def average_precision(self) -> np.ndarray:
         """Its mean over the orders of tied items, in closed form."""
         hits, tied = self.counts[:, 1], self.counts.sum(axis=1)
-        ends, harmonic = tied.cumsum(axis=1), self.gallery.harmonic
+        ends, harmonic = tied.cumsum(axis=1), self.harmonic
         earlier = (hits - 1) / np.maximum(tied - 1, 1)
         mean = (harmonic[ends] - harmonic[ends - tied]) / np.maximum(tied, 1)
         rest = hits.cumsum(axis=1) - hits + 1 - earlier * (ends - tied + 1)
@@ -98,18 +128,6 @@ class Levels:
     def sharing(self, least: int) -> Ties:
         """The places of the items that share at least so many labels with the query."""
         return _as_ties(self._counts(least))
-
-    def _counts(self, least: int) -> np.ndarray:
-        from xmodal._search.kernels.hamming import ABREAST, tally
-
-        gallery, n_queries = self.gallery, len(self.queries)
-        counts = np.zeros((len(self.codes), 2, gallery.n_bits + 1), np.int64)
-        relevant, room = (self.shared >= least).view(np.uint8), np.empty((ABREAST, STRETCH), "u8")
-        tally(self.codes, gallery.words, gallery.runs, relevant, room, counts)
-        if self.left_out is not None:  # a query's own item has all its labels
-            related = (np.diff(self.queries)[:, 0] >= least).astype(int)
-            counts[np.arange(n_queries), related, np.bitwise_count(self.left_out).sum(axis=1)] -= 1
-        return counts[:n_queries]
 
 
 def _as_ties(counts: np.ndarray) -> Ties:

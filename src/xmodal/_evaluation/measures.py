@@ -3,11 +3,13 @@
 A query with nothing relevant may get any value: `Ranking.measure` replaces it.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import digamma
 
 from xmodal._core.params import check_choice, check_int
 from xmodal._evaluation.levels import Levels
@@ -54,8 +56,7 @@ def ndcg(n_items: int, k: Any, gain: str = "linear") -> Measure:
     """At each cut-off."""
     check_choice("gain", gain, GAINS)
     cuts = _cuts(max(n_items, 1) if k is None else k, n_items)
-    discounts = np.append(0, np.cumsum(1 / np.log2(np.arange(cuts.max()) + 2)))
-    return partial(_ndcg, cuts=cuts, discounts=discounts, gain=gain)
+    return partial(_ndcg, cuts=cuts, discounts=_Discounts(cuts.max()), gain=gain)
 
 
 def precision_by_recall(n_points: int) -> Measure:
@@ -76,8 +77,31 @@ def first_rank(batch: Batch) -> np.ndarray:
 
 def chance(n_relevant: np.ndarray, n_items: int) -> np.ndarray:
     """The expected average precision of a random order."""
-    harmonic = (1 / np.arange(1, n_items + 1)).sum()
+    harmonic = digamma(n_items + 1) + np.euler_gamma
     return (harmonic + (n_relevant - 1) / max(n_items - 1, 1) * (n_items - harmonic)) / n_items
+
+
+def depth_of(measures: Sequence[Measure]) -> int | None:
+    """The last rank that any of these looks at, or None if one needs the whole ranking."""
+    options = [getattr(measure, "keywords", {}) for measure in measures]
+    cuts = [one.get("cuts", one.get("k")) for one in options]
+    return None if any(cut is None for cut in cuts) else int(max(map(np.max, cuts)))
+
+
+def is_graded(measure: Measure) -> bool:
+    """Whether it asks how many labels an item shares, not only whether it shares any."""
+    return getattr(measure, "func", None) is _ndcg
+
+
+@dataclass
+class _Discounts:
+    """There may be one for each item, so they are made where they are used."""
+
+    n_ranks: int
+
+    @cached_property
+    def sums(self) -> np.ndarray:
+        return np.append(0, np.cumsum(1 / np.log2(np.arange(self.n_ranks) + 2)))
 
 
 def _cuts(k: Any, n_items: int) -> np.ndarray:
@@ -132,7 +156,7 @@ def _hit(batch: Batch, cuts: np.ndarray) -> np.ndarray:
     return 1 - np.take_along_axis(all_missed, np.clip(cuts - before, 0, n_places), axis=1)
 
 
-def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> np.ndarray:
+def _ndcg(batch: Batch, cuts: np.ndarray, discounts: "_Discounts", gain: str) -> np.ndarray:
     """The gain and its ideal are sums, over the grades, of those for yes-or-no relevance."""
     gained, ideal = np.zeros((2, len(batch.queries), len(cuts)))
     for grade in range(1, (batch.queries[:, 1] - batch.queries[:, 0]).max() + 1):
@@ -142,8 +166,8 @@ def _ndcg(batch: Batch, cuts: np.ndarray, discounts: np.ndarray, gain: str) -> n
         if gain == "exponential":  # each grade counts twice as much as the last
             gained[ties.n_relevant > 0] /= 2
             ideal[ties.n_relevant > 0] /= 2
-        gained += _weighed(ties, cuts, discounts)
-        ideal += discounts[np.minimum(ties.n_relevant[:, None], cuts)]
+        gained += _weighed(ties, cuts, discounts.sums)
+        ideal += discounts.sums[np.minimum(ties.n_relevant[:, None], cuts)]
     return gained / np.where(ideal > 0, ideal, 1)
 
 

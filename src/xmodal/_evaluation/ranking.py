@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.contract import METRICS
-from xmodal._core.labels import Labels, encode_labels, share_names
+from xmodal._core.labels import Labels, encode_labels, require_rows, share_names
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice
+from xmodal._core.partitioned_labels import PartitionedLabels
 from xmodal._core.partitions import constant, partitions, task
 from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas, split
@@ -19,7 +20,8 @@ from xmodal._evaluation.distinct import item_labels, item_numbers
 from xmodal._evaluation.gallery import TILE_QUERIES, RankedGallery, label_spans
 from xmodal._evaluation.levels import CodedGallery
 from xmodal._evaluation.measures import Measure
-from xmodal._evaluation.ties import Batch, Scratch
+from xmodal._evaluation.sharded import ShardedGallery, needs_shards
+from xmodal._evaluation.ties import Batch, Scratch, join
 from xmodal._kernels import ranks
 from xmodal._search.spaces import check_gallery, check_width
 
@@ -68,7 +70,7 @@ class Ranking:
                     f"are {len(queries)} queries and {len(gallery)} gallery rows."
                 )
             return cls.by_item(queries, gallery, None, metric, work)
-        sides = read_labels(*labels, len(queries), len(gallery))
+        sides = read_labels(*labels, len(queries), len(gallery), work)
         return cls.by_item(queries, gallery, sides, metric, work)
 
     @classmethod
@@ -85,7 +87,9 @@ class Ranking:
         if labels is None:
             labels = pair_labels(queries, gallery)
         else:
-            labels = item_labels(queries, labels[0]), item_labels(gallery, labels[1])
+            plain = gallery.distributed and gallery.index is None and gallery.present is None
+            known = labels[1] if plain else item_labels(gallery, labels[1].local())
+            labels = item_labels(queries, labels[0]), known
         asked, searched = (side.stored.distinct()[0] for side in (queries, gallery))
         return cls(asked, searched, *labels, metric, work, leave_out)
 
@@ -96,22 +100,26 @@ class Ranking:
 
     def measure(self, *measures: Measure) -> list[np.ndarray]:
         """Each query's number of relevant items, then its values of each measure: NaN if none."""
-        if self.queries.distributed or self.gallery.distributed:
-            return self._measure_shards(measures)
-        gallery = _prepared([self.gallery], self.gallery_labels, self.metric, self.dtype)
-        labels = self.query_labels
-        return measure_rows(self.queries, labels, gallery, self.leave_out, measures, self.work)
+        labels, known, work = self.query_labels, self.gallery_labels, self.work
+        if not (self.queries.distributed or self.gallery.distributed):
+            gallery = _prepared([self.gallery], known.local(), self.metric, self.dtype)
+            return measure_rows(self.queries, labels, gallery, self.leave_out, measures, work)
+        if not needs_shards(self.gallery):
+            return self._measure_on_workers(measures)
+        shards = ShardedGallery.of(self.gallery, known, self.metric, self.dtype, work)
+        return shards.measure(self.queries, labels, self.leave_out, measures, work)
 
-    def _measure_shards(self, measures: Sequence[Measure]) -> list[np.ndarray]:
-        """A worker prepares the gallery, and each partition of the queries meets it there."""
+    def _measure_on_workers(self, measures: Sequence[Measure]) -> list[np.ndarray]:
+        """A worker prepares a small gallery, and each partition of the queries meets it."""
         parts = [local for _, (local,) in partitions([self.gallery], 2 * TILE_QUERIES)]
-        gallery = task(_prepared, parts, constant(self.gallery_labels), self.metric, self.dtype)
+        known = constant(self.gallery_labels.local())
+        gallery = task(_prepared, parts, known, self.metric, self.dtype)
         rest = gallery, self.leave_out, constant(measures), constant(SERIAL)
         tasks = [
             task(measure_rows, local, constant(self.query_labels[rows]), *rest)
             for rows, (local,) in partitions([self.queries], 2 * TILE_QUERIES)
         ]
-        return join(task(list, tasks).compute())
+        return join(self.work.compute(task(list, tasks), "Ranking"))
 
     @property
     def dtype(self) -> np.dtype:
@@ -143,17 +151,30 @@ def read_labels(
     of_gallery: Any,
     n_queries: int,
     n_items: int,
+    work: Work,
     names: tuple[str, str] = ("query_labels", "gallery_labels"),
 ) -> tuple[Labels, Labels]:
-    """Both sides' labels, over one vocabulary."""
+    """Both sides' labels, over one vocabulary. A gallery's in a Dask array stay there."""
     if of_queries is None or of_gallery is None:
         missing = names[of_queries is not None]
         raise ValueError(f"{missing} is missing: both the queries and the gallery need labels.")
     first = encode_labels(of_queries, n_queries, names[0])
     if of_gallery is of_queries:
         return first, encode_labels(first, n_items, names[1])
+    if _can_stay(of_gallery, first):
+        require_rows(of_gallery.shape, n_items, names[1])
+        kept = PartitionedLabels(of_gallery, work, first[:0])
+        vocabulary = Labels(kept.names, kept.sets, first.index[:0], kept.positional)
+        return share_names([first, vocabulary])[0], kept
     first, second = share_names([first, encode_labels(of_gallery, n_items, names[1])])
     return first, second
+
+
+def _can_stay(labels: Any, of_queries: Labels) -> bool:
+    """Whether class ids are columns of the queries' matrix shows only in all of them together."""
+    if not (hasattr(labels, "dask") and hasattr(labels, "chunks")) or np.isnan(labels.shape).any():
+        return False
+    return labels.ndim in (1, 2) and of_queries.positional == (labels.shape[1:] > (1,))
 
 
 def mean_of(values: np.ndarray) -> Any:
@@ -228,8 +249,3 @@ def measure_rows(
     for values in results[1:]:
         values[results[0] == 0] = np.nan
     return results
-
-
-def join(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """The results of consecutive queries, measure by measure."""
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]

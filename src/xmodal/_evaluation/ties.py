@@ -1,5 +1,6 @@
 """From a block of costs to the places of the relevant items."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,3 +59,8 @@ class Batch:
                 near[:size].sort()
             ranks.place(sides, sizes, done, True, *scratch.placing, counts)
         return Ties(counts, sizes[1])
+
+
+def join(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """The results of consecutive queries, measure by measure."""
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]

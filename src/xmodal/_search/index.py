@@ -13,7 +13,7 @@ from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Lazy, Rows
 from xmodal._core.work import Work
-from xmodal._search import cluster, inputs, spaces, state
+from xmodal._search import inputs, spaces, state, workers
 from xmodal._search.changes import changed
 from xmodal._search.contents import NO_ROWS, IndexContents
 from xmodal._search.folder import FORMAT_VERSION, UNSHARDED_VERSION, Folder
@@ -114,7 +114,7 @@ class Index:
         self.n_threads, self.verbose = n_threads, verbose
         rows, work = Rows(gallery, "gallery"), self._work
         spaces.check_gallery(rows)
-        rows = cluster.pulled(rows, _USE_PATH) if path is None else rows
+        rows = workers.pulled(rows, _USE_PATH) if path is None else rows
         ids = _new_ids(ids, rows, None)
         approximate = queries is not None if approximate is None else approximate
         no_rows = inputs.no_rows(rows, metric, keep_half=approximate or path is not None)
@@ -125,7 +125,7 @@ class Index:
             sample = inputs.read_sample(queries, metric, empty.width, no_rows.dtype)
 
         def build(storage: Storage) -> Snapshot | Shards:
-            if isinstance(storage, Folder) and cluster.on_workers(rows):
+            if isinstance(storage, Folder) and workers.on_workers(rows):
                 return Shards(storage, empty, sample if approximate else None).added(
                     rows, ids, work
                 )
@@ -213,8 +213,8 @@ class Index:
     def add(self, gallery: Any, ids: Any = None) -> Self:
         """Put more rows at the end of the gallery. They need `ids` if the index has them."""
         rows = Rows(gallery, "The addition")
-        if self._folder is None or cluster.n_bytes(rows) <= SMALL_ADDITION:
-            rows = cluster.pulled(rows, _USE_PATH)
+        if self._folder is None or workers.n_bytes(rows) <= SMALL_ADDITION:
+            rows = workers.pulled(rows, _USE_PATH)
 
         def add(old: Snapshot | Shards, storage: Storage) -> Snapshot | Shards:
             spaces.check_width(rows, old.template.width)
@@ -224,7 +224,7 @@ class Index:
             new_ids = _new_ids(ids, rows, old.template.ids)
             if not len(rows):
                 return old
-            if self._folder and isinstance(old, Snapshot) and cluster.on_workers(rows):
+            if self._folder and isinstance(old, Snapshot) and workers.on_workers(rows):
                 old = Shards.of(self._folder, old)
             if isinstance(old, Shards):
                 return old.added(rows, new_ids, self._work)
@@ -252,7 +252,7 @@ class Index:
 
         An id that no item has, or that several have, is a ValueError, and then nothing is changed.
         """
-        rows = cluster.pulled(Rows(gallery, "The update"), "Update fewer items at a time.")
+        rows = workers.pulled(Rows(gallery, "The update"), "Update fewer items at a time.")
 
         def update(old: Snapshot | Shards, storage: Storage) -> Snapshot | Shards:
             spaces.check_width(rows, old.template.width)
@@ -458,7 +458,7 @@ class Index:
         if not (hasattr(queries, "dask") and len(rows := Rows(queries, "queries"))):
             return search(queries)
         require_room(len(rows))
-        blocks = cluster.blocks_of(rows)
+        blocks = workers.blocks_of(rows)
         return Found.joined([search(Rows(b.compute(), rows.what, at.start)) for at, b in blocks])
 
 
@@ -469,7 +469,7 @@ def _restored(folder: Folder, saved: state.State) -> Snapshot | Shards:
 
 
 def _new_ids(ids: Any, rows: Rows, like: np.ndarray | None) -> Any:
-    read = inputs.lazy_ids if cluster.on_workers(rows) else inputs.read_ids
+    read = inputs.lazy_ids if workers.on_workers(rows) else inputs.read_ids
     return None if ids is None else read(ids, len(rows), like)
 
 

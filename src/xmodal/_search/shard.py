@@ -11,7 +11,7 @@ import numpy as np
 from xmodal._core.rows import Rows
 from xmodal._core.threads import single_threaded_blas
 from xmodal._core.work import SERIAL, Work
-from xmodal._search import cluster, inputs, state
+from xmodal._search import inputs, state, workers
 from xmodal._search.contents import IndexContents
 from xmodal._search.folder import Folder, described
 from xmodal._search.snapshot import Found, Snapshot, Target
@@ -101,7 +101,7 @@ def build_on_worker(
 ) -> Shard:
     """`build`, from consecutive blocks of a Dask array."""
     marker, template, sample, what = shared
-    cluster.look_for(marker)
+    workers.look_for(marker)
     starts = np.cumsum([first_row, *(block.shape[0] for block in blocks[:-1])]).tolist()
     parts = [Rows(block, what, start) for block, start in zip(blocks, starts, strict=True)]
     template = replace(template, n_added=template.n_added + first_row)

@@ -20,7 +20,7 @@ from xmodal._core.partitions import constant, task
 from xmodal._core.rows import Rows
 from xmodal._core.threads import split
 from xmodal._core.work import Work
-from xmodal._search import cluster, inputs, shard, state
+from xmodal._search import inputs, shard, state, workers
 from xmodal._search.changes import changed
 from xmodal._search.contents import IndexContents, refuse_absent, refuse_ambiguous
 from xmodal._search.folder import Folder
@@ -109,7 +109,7 @@ class Shards:
             depth = min(k, self.n_items if among is None else int(among.sum()))
             types = dtype, self.template.keys.dtype, np.dtype(np.int64)
             return Found(*(np.empty((len(queries), depth), one) for one in types))
-        masks = None if among is None else [*map(_packed, cluster.cut(among, self._spans()))]
+        masks = None if among is None else [*map(_packed, workers.cut(among, self._spans()))]
         n_results = sum(min(k, part.n_items) for part in self.parts)
         require_memory(64 * n_results, f"Merging {k:,} results from each shard")
         size = max(min(ROUND_VALUES // queries.shape[1], ROUND_RESULTS // n_results), 1)
@@ -123,8 +123,8 @@ class Shards:
 
     def added(self, rows: Rows, ids: Any, work: Work) -> Self:
         """With more items at the end. `ids` may be a Dask array if the rows are one."""
-        if cluster.on_workers(rows):
-            parts = [*self.parts, *self._built_on_workers(rows, ids)]
+        if workers.on_workers(rows):
+            parts = [*self.parts, *self._built_on_workers(rows, ids, work)]
         elif self.parts and self.parts[-1].n_items < self._shard_rows(rows):
             last = self.parts[-1].opened()
             numbered = replace(last.contents, n_added=self.template.n_added)
@@ -180,7 +180,7 @@ class Shards:
     ) -> list[Any]:
         """``method(shard, its own value, *shared)`` for each shard, on any active cluster."""
         own = own or [None] * len(self.parts)
-        if not (client := cluster.current_client()):
+        if not (client := workers.current_client()):
             pairs = zip(self.parts, own, strict=True)
             return work.map(lambda pair: method(pair[0], _computed(pair[1]), *shared), pairs)
         if (held := self._held.get(client.id)) is None:
@@ -189,10 +189,10 @@ class Shards:
         common = constant(shared)
         calls = [task(_call, method, *pair, common) for pair in zip(held, own, strict=True)]
         try:
-            results: list[Any] = task(list, calls).compute()
+            results: list[Any] = work.compute(task(list, calls))
         except FileNotFoundError as error:
             if self.folder.owns(error.filename) and Path(error.filename).exists():
-                raise cluster.unshared(self.folder.path, "A Dask worker") from error
+                raise workers.unshared(self.folder.path, "A Dask worker") from error
             raise
         return results
 
@@ -229,22 +229,22 @@ class Shards:
     def _shard_rows(self, rows: Rows) -> int:
         return max(SHARD_BYTES // (rows.shape[1] * rows.dtype.itemsize), 1)
 
-    def _built_on_workers(self, rows: Rows, ids: Any) -> list[Shard]:
+    def _built_on_workers(self, rows: Rows, ids: Any, work: Work) -> list[Shard]:
         share = max(len(rows) // FEWEST_SHARDS, FEWEST_ROWS if self.approximate else 1)
         n_shards = max(len(rows) // share, -(-len(rows) // self._shard_rows(rows)))
         groups: dict[int, list[tuple[slice, Any]]] = {}
-        for span, block in cluster.blocks_of(rows):
+        for span, block in workers.blocks_of(rows):
             groups.setdefault(span.start * n_shards // len(rows), []).append((span, block))
         spans = [slice(group[0][0].start, group[-1][0].stop) for group in groups.values()]
-        own_ids = [None] * len(spans) if ids is None else cluster.cut(ids, spans)
+        own_ids = [None] * len(spans) if ids is None else workers.cut(ids, spans)
         marker = self.folder.new_marker()
-        cluster.require_shared(marker)
+        workers.require_shared(marker)
         shared = constant((marker, self.template, self.sample, rows.what))
         builds = [
             task(shard.build_on_worker, shared, span.start, [block for _, block in group], some)
             for span, group, some in zip(spans, groups.values(), own_ids, strict=True)
         ]
-        parts: list[Shard] = task(list, builds).compute()
+        parts: list[Shard] = work.compute(task(list, builds), "Building shards")
         return parts
 
 
