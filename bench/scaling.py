@@ -1,4 +1,4 @@
-"""Measure the table of docs/scaling.md: ``python -m bench.scaling``. Linux only.
+"""Measure the table of docs/measurements/scale.md: ``python -m bench.scaling``. Linux only.
 
 Each case runs in a process of its own, on NUS-WIDE's real labels with generated features. Give
 words to run only the cases that mention them; the page is then left as it is.
@@ -221,7 +221,9 @@ def main(words):
             print(*rows[-1], sep=" | ", flush=True)
     if not words:
         headers = ["Work", "Rows", "Threads", "Time", "Peak memory beyond the input", "Remarks"]
-        pages.fill("scaling.md", "table", f"{pages.table(rows, headers)}\n\n{pages.machine()}")
+        pages.fill(
+            "measurements/scale.md", "table", f"{pages.table(rows, headers)}\n\n{pages.machine()}"
+        )
 
 
 if __name__ == "__main__":

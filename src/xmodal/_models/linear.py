@@ -44,6 +44,11 @@ class LinearModel(Model):
     A subclass writes `_solve`. It then fits from memory, disk or Dask, on views of any width, and
     batch by batch.
 
+    A view of more than 5,000 features is first given fewer coordinates. With at most 4,000 rows
+    they are the span of the rows, which is exact; on Dask those rows are fetched. With more rows
+    they are 192 directions of a randomised SVD, and up to 256 that covary with the labels or the
+    other views, which is approximate and reads the rows six times.
+
     Attributes
     ----------
     means_, weights_ : list of arrays, one per view
@@ -70,6 +75,12 @@ class LinearModel(Model):
 
         Any batch may bring new labels. The model is solved when it is next used, so a batch costs
         only its own reading. Keep the rows of an item in one batch, or it is taken for several.
+        Copies of a pair are recognised across batches for the first 100,000 distinct pairs, and
+        after that within a batch. Views may have up to 5,000 features. `fit` keeps no statistics,
+        so `partial_fit` cannot follow it.
+
+        Until MDLL has seen 10,000 labelled pairs, it keeps up to 1,000 of them to validate on, and
+        they are saved with the model. With ``pair_weight=0`` it keeps none.
 
         Once the model has been used, later solutions are rotated onto its space, so the vectors
         that it gave stay valid. If a batch adds components, pad those vectors with zeros.
