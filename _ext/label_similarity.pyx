@@ -59,3 +59,20 @@ def accumulate(
                 one, &out[0, 0], width,
             )
             first += columns
+
+
+def fill(const floating[:, ::1] a, const floating[:, ::1] b, floating[:, ::1] out):
+    """Set out[i, j] to exp(−‖a[i] − b[j]‖²) − 1."""
+    cdef int rows = a.shape[0], columns = b.shape[0], depth = a.shape[1], i
+    if rows == 0 or columns == 0:
+        return
+    cdef floating[::1] a_norms = np.einsum("ij,ij->i", a, a), b_norms = np.einsum("ij,ij->i", b, b)
+    cdef floating two = 2, zero = 0
+    with nogil:
+        gemm(
+            False, True, rows, columns, depth,
+            two, &a[0, 0], depth, &b[0, 0], depth,
+            zero, &out[0, 0], columns,
+        )
+        for i in range(rows):
+            exponentiate(&out[i, 0], a_norms[i], &b_norms[0], columns)

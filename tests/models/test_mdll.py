@@ -127,16 +127,6 @@ def test_faint_components_are_given_when_asked_for():
     assert all_.score(views, labels) == pytest.approx(strong.score(views, labels), abs=1e-4)
 
 
-def test_landmarks_chosen_automatically_are_announced(monkeypatch):
-    monkeypatch.setattr("xmodal._models.mdll.MAX_EXACT_SETS", 10)
-    monkeypatch.setattr("xmodal._models.mdll.N_LANDMARKS", 20)
-    with pytest.warns(UserWarning, match="approximated, with a measured relative error"):
-        xm.MDLL().fit(*paired(n_labels=6, multilabel=True))
-    monkeypatch.setattr("xmodal._models.mdll.N_LANDMARKS", 2)
-    with pytest.raises(ValueError, match=r"too much\. Set n_landmarks"):
-        xm.MDLL().fit(*paired(n_labels=6, multilabel=True))
-
-
 @pytest.mark.parametrize("order", [1, -1])
 def test_views_read_in_turn_give_the_model_of_one_pass_on_any_threads(monkeypatch, order):
     views, labels = paired(5000, (30, 20))

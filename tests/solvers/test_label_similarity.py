@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from xmodal._core.work import SERIAL, Work
 from xmodal._kernels import load
-from xmodal._solvers.label_similarity import approximate_product, similarity_product
+from xmodal._solvers.label_similarity import similarity_product
 
 
 def statement(points, sums):
@@ -36,11 +36,10 @@ def test_threads_do_not_change_the_product():
     assert_array_equal(similarity_product(points, sums, Work(3)), product)
 
 
-def test_the_approximation_reports_its_error():
-    points, sums = problem(1500, 0.3)
-    exact, errors = statement(points, sums), []
-    for n_landmarks in (20, 300):
-        product, error = approximate_product(points, sums, np.ones(1500), n_landmarks, SERIAL)
-        assert error == pytest.approx(np.linalg.norm(product - exact) / np.linalg.norm(exact), 0.6)
-        errors.append(error)
-    assert errors[1] < 0.01 < errors[0]
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-13)])
+@pytest.mark.parametrize("spread", [1e-5, 0.3, 3])
+def test_a_tile_equals_its_statement(variant, dtype, tolerance, spread):
+    a, b = np.split(problem(60, spread, dtype)[0], [23])
+    expected, out = np.expm1(-cdist(a, b, "sqeuclidean")), np.empty((23, 37), dtype)
+    load(variant, "label_similarity").fill(a, b, out)
+    assert_allclose(out, expected, rtol=0, atol=tolerance * np.abs(expected).max())

@@ -1,6 +1,5 @@
 """Multi-label double-layer learning."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -18,13 +17,13 @@ from xmodal._solvers.label_ridge import label_ridge
 from xmodal._solvers.linalg import Scaling, fix_signs
 from xmodal._solvers.mdll.common_space import (
     Side,
-    covariance_core,
     deflated_pairs,
     faint_pairs,
     leading_pairs,
 )
 from xmodal._solvers.mdll.few_labels import FewLabels, FewLabelsSummary, lifted
 from xmodal._solvers.mdll.label_space import LabelSpace, relative_change
+from xmodal._solvers.mdll.landmarks import Cores
 from xmodal._solvers.mdll.reading import summarize_in_turn
 from xmodal._solvers.mdll.sample import LabelledSample
 from xmodal._solvers.summary import Summary, ViewSummary
@@ -34,11 +33,6 @@ from xmodal._validation.balance import worth_using
 MAX_COMPONENTS = 100
 #: Retrieval likes a little more ridge than label prediction does.
 RIDGE_FACTOR = 1.5
-#: With n_landmarks="auto": the most label sets treated exactly, and the landmarks beyond that.
-MAX_EXACT_SETS = 50_000
-N_LANDMARKS = 1024
-#: A larger relative error of those landmarks is refused.
-MAX_SIMILARITY_ERROR = 0.1
 #: Above this many label sets, float32 features get a float32 label similarity: twice as quick.
 FLOAT32_SETS = 2000
 #: With more labelled items than this, unlabelled pairs would cost time and add nothing.
@@ -91,8 +85,9 @@ class MDLL(LinearModel):
     standardize : bool or "soft"
         Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
     n_landmarks : int, "auto" or None
-        Approximate the label similarity through this many label sets. "auto" does so, with 1,024,
-        only above 50,000 distinct sets, and warns. None: always exact.
+        Approximate the label similarity through this many label sets. Above 2,000 distinct sets,
+        "auto" takes as many as bring the measured error below 0.001, and is exact where that would
+        be no quicker, as with a small `sigma`. None: always exact.
     pair_weight : float or "auto"
         Where some pairs have no label: the weight, from 0 to 1, of every pair's similarity to
         itself, beside the similarity of labels. "auto" chooses it by validation. 0 leaves
@@ -119,7 +114,8 @@ class MDLL(LinearModel):
     ridges_ : list of float or None
         Each view's whitening ridge.
     similarity_error_ : float or None
-        The measured relative error of the approximate label similarity. None if it was exact.
+        The measured relative error that landmarks caused in the last round's covariance between
+        the views. None if the label similarity was exact.
 
     Examples
     --------
@@ -284,36 +280,24 @@ class MDLL(LinearModel):
         self.label_projection_, self.classes_ = solution.projection, summary.names
         self.history_, self.n_iter_ = solution.history, len(solution.history)
         self.ridges_, self.similarity_error_ = solution.ridges, solution.error
-        if solution.error is not None and self.n_landmarks == "auto":
-            note = (
-                f"With {len(summary.counts):,} distinct label sets, their similarity was "
-                f"approximated, with a measured relative error of {solution.error:.1e}."
-            )
-            if solution.error > MAX_SIMILARITY_ERROR:
-                raise ValueError(
-                    f"{note} That is too much. Set n_landmarks above {N_LANDMARKS:,}, or to None "
-                    "for the exact similarity."
-                )
-            warnings.warn(f"{note} n_landmarks=None computes it exactly.", stacklevel=2)
         return solution
 
     def _layers(self, summary: Summary) -> Layers:
         work = self._work
         ridges, sides = self._whiten(summary)
         labels = LabelSpace(summary, sides, None if self.mu == "auto" else self.mu, self.anchor)
-        n_landmarks = self._landmarks(len(summary.counts))
         wanted = self.n_components or MAX_COMPONENTS
         within_rank = min(wanted, *(len(side.variances) for side in sides))
         if not self.deflate:
             within_rank = min(within_rank, len(summary.counts) - 1)
         find_pairs = deflated_pairs if self.deflate else leading_pairs
+        cores = Cores(sides, self.n_landmarks, within_rank, self.weighting, work)
 
         projection = labels.start(wanted)
         history = []
         with work.bar("MDLL rounds", self.max_iter) as step:
             for number in range(1, self.max_iter + 1):
-                points = labels.points(projection) / np.sqrt(self.sigma)
-                core, error = covariance_core(sides, points, summary.counts, n_landmarks, work)
+                core = cores.at(labels.points(projection) / np.sqrt(self.sigma))
                 pairs, values = find_pairs(sides, core, within_rank)
                 if not len(values):
                     raise ValueError(
@@ -337,14 +321,14 @@ class MDLL(LinearModel):
                     break
 
         # Components too faint to sway the rounds are worked out once, if they were asked for.
-        exact = not self.deflate and sides[0].factor.dtype == np.float64
+        exact = not self.deflate and sides[0].dtype == np.float64
         if self.n_components and len(values) < within_rank and exact:
             directions = self._weighted(*faint_pairs(sides, core, within_rank))
             projection, _ = labels.solve(directions)
 
         weights = [side.axes @ columns for side, columns in zip(sides, directions, strict=True)]
         projection, *weights = fix_signs(projection, *weights)
-        return Layers(weights, projection, labels, history, ridges, error if n_landmarks else None)
+        return Layers(weights, projection, labels, history, ridges, cores.error)
 
     def _rotate(self, matrix: np.ndarray) -> None:
         super()._rotate(matrix)
@@ -366,8 +350,3 @@ class MDLL(LinearModel):
 
         ridges, sides = zip(*self._work.map(whiten, summary.views), strict=True)
         return list(ridges), list(sides)
-
-    def _landmarks(self, n_sets: int) -> int | None:
-        if self.n_landmarks == "auto":
-            return N_LANDMARKS if n_sets > MAX_EXACT_SETS else None
-        return self.n_landmarks if self.n_landmarks and self.n_landmarks < n_sets else None

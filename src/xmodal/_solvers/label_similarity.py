@@ -10,12 +10,9 @@ import numpy as np
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._kernels import label_similarity as kernel
-from xmodal._solvers.linalg import principal_axes
 
 #: Rows of a tile. Each block packs all the sums for BLAS again, so short blocks waste time.
 TILE_ROWS = 1024
-#: The rows on which the error of the approximation is measured.
-N_PROBES = 512
 
 
 def similarity_product(points: np.ndarray, sums: np.ndarray, work: Work) -> np.ndarray:
@@ -33,44 +30,8 @@ def similarity_product(points: np.ndarray, sums: np.ndarray, work: Work) -> np.n
     return out
 
 
-def approximate_product(
-    points: np.ndarray, sums: np.ndarray, counts: np.ndarray, n_landmarks: int, work: Work
-) -> tuple[np.ndarray, float]:
-    """(K − 1) @ sums for Nyström's low-rank K, and its measured relative error.
-
-    Landmarks are drawn in proportion to `counts`. The error is that of a sample of rows, against
-    the same rows computed exactly.
-    """
-    random = np.random.default_rng(0)
-    n_sets = len(points)
-    points = points - points.mean(axis=0)
-    chosen = random.choice(n_sets, n_landmarks, replace=False, p=counts / counts.sum())
-    landmarks = points[chosen]
-    blocks = split(n_sets, TILE_ROWS)
-    total = sums.sum(axis=0, dtype=np.float64)
-
-    def product_at(chosen: np.ndarray) -> np.ndarray:
-        result = np.zeros((len(chosen), sums.shape[1]))
-        work.each(lambda b: _similarity(chosen, points[b]) @ sums[b], blocks, result.__iadd__)
-        return result
-
-    # The exact product at the landmarks, interpolated to the other sets.
-    values, vectors = principal_axes(_similarity(landmarks, landmarks), 1e-10)
-    mix = vectors @ (vectors.T @ product_at(landmarks) / values[:, None])
-    out = np.empty_like(sums)
-
-    def fill(rows: slice) -> None:
-        out[rows] = _similarity(points[rows], landmarks) @ mix - total
-
-    work.map(fill, blocks, "Label similarity")
-
-    probes = random.choice(n_sets, min(N_PROBES, n_sets), replace=False)
-    exact = product_at(points[probes]) - total
-    return out, float(np.linalg.norm(out[probes] - exact) / np.linalg.norm(exact))
-
-
-def _similarity(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    exponent = 2 * a @ b.T
-    exponent -= np.einsum("ij,ij->i", a, a)[:, None]
-    exponent -= np.einsum("ij,ij->i", b, b)
-    return np.exp(exponent, out=exponent)
+def similarity_tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """k − 1 between two lists of points, which are C-ordered and of one float type."""
+    out = np.empty((len(a), len(b)), a.dtype)
+    kernel.fill(a, b, out)
+    return out

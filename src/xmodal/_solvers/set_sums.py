@@ -73,10 +73,10 @@ class SetSums:
         values = self.values @ sparse.diags_array(scales) if self.sparse else self.values * scales
         return replace(self, values=values, origin=self.origin * scales)
 
-    def toarray(self) -> np.ndarray:
-        """S."""
-        centred = np.outer(self.counts, -self.offset)
-        add_product(centred, membership(np.arange(len(centred)), len(centred)), self.values)
+    def toarray(self, sets: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """S, or some of its rows."""
+        centred = np.outer(self.counts[sets], -self.offset)
+        centred += dense(self.values[sets])
         return centred
 
     def times(self, matrix: np.ndarray) -> np.ndarray:
@@ -85,9 +85,17 @@ class SetSums:
         product -= np.outer(self.counts, self.offset @ matrix)
         return product
 
-    def combined(self, weights: Matrix) -> np.ndarray:
-        """weightsᵀ S, for weights with one row a label set."""
-        return dense(weights.T @ self.values) - np.outer(weights.T @ self.counts, self.offset)
+    def combined(self, weights: Matrix, sets: slice = slice(None)) -> np.ndarray:
+        """weightsᵀ S[sets], in the float type of the values."""
+        values = self.values[sets]
+        if self.sparse:
+            product = np.zeros((values.shape[1], weights.shape[1]), values.dtype)
+            add_product(product, values, weights)
+        else:
+            product = values.T @ weights
+        sizes = self.counts[sets].astype(product.dtype) @ weights
+        product -= np.outer(self.offset.astype(product.dtype), sizes)
+        return product.T
 
     def state(self) -> dict[str, Any]:
         """Plain values that can be saved, without the counts."""

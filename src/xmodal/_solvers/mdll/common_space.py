@@ -1,15 +1,17 @@
 """From labels to the common space (L2C): the leading directions of ψ, eqs. 6 to 8."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from xmodal._core.work import Work
-from xmodal._solvers.label_similarity import approximate_product, similarity_product
+from xmodal._solvers.label_similarity import similarity_product
 from xmodal._solvers.linalg import (
     singular_pairs,
     top_singular_triple,
 )
+from xmodal._solvers.set_sums import SetSums
 from xmodal._solvers.summary import ViewSummary
 
 #: In float64, ψ counts as used up below this share of its first singular value.
@@ -20,14 +22,18 @@ EXHAUSTED = 1e-12
 class Side:
     """One view along its m principal axes, whitened or not, so that its covariance is diagonal.
 
-    The sums by label set are ``factor @ basis.T``, where `basis` has k = min(G, m) orthonormal
-    columns. Every round then works on a core of ψ with at most G rows and columns.
+    Along the `axes`, the sums by label set are ``factor @ basis.T``, where `basis` has
+    k = min(G, m) orthonormal columns. Every round then works on a core of ψ with at most G rows and
+    columns. Unless G < m, the basis is the identity and there is no `triangle`.
     """
 
+    sums: SetSums
     axes: np.ndarray
     variances: np.ndarray
-    factor: np.ndarray
     basis: np.ndarray
+    triangle: np.ndarray | None
+    #: The float type of the label similarity.
+    dtype: type
 
     @classmethod
     def of(cls, view: ViewSummary, ridge: float | None, dtype: type) -> "Side":
@@ -37,23 +43,33 @@ class Side:
             axes = view.whitener(ridge)
             values = values / (values + ridge * view.mean_eigenvalue)
         if len(view.sums.counts) >= len(values):
-            factor = view.sums.astype(dtype).times(axes.astype(dtype))
-            return cls(axes, values, factor, np.eye(len(values)))
+            return cls(view.sums, axes, values, np.eye(len(values)), None, dtype)
         basis, triangle = np.linalg.qr(view.sums.times(axes).T)
-        return cls(axes, values, np.ascontiguousarray(triangle.T, dtype), basis)
+        return cls(view.sums, axes, values, basis, triangle, dtype)
+
+    @property
+    def width(self) -> int:
+        return self.basis.shape[1]
+
+    @cached_property
+    def projector(self) -> np.ndarray:
+        """From the view's features to the coordinates of the core."""
+        return self.axes if self.triangle is None else self.axes @ self.basis
+
+    @cached_property
+    def factor(self) -> np.ndarray:
+        """The G × k sums in the coordinates of the core. Landmarks do without them."""
+        if self.triangle is not None:
+            return np.ascontiguousarray(self.triangle.T, self.dtype)
+        return self.sums.astype(self.dtype).times(self.axes.astype(self.dtype))
 
 
-def covariance_core(
-    sides: list[Side], points: np.ndarray, counts: np.ndarray, n_landmarks: int | None, work: Work
-) -> tuple[np.ndarray, float]:
-    """ψ in the sides' bases, for label points already divided by √σ, and its relative error."""
-    narrow, wide = sorted(sides, key=lambda side: side.factor.shape[1])
-    if n_landmarks is None:
-        product, error = similarity_product(points, narrow.factor, work), 0.0
-    else:
-        product, error = approximate_product(points, narrow.factor, counts, n_landmarks, work)
-    core = (product.T @ wide.factor).astype(np.float64) / float(counts.sum()) ** 2
-    return (core if narrow is sides[0] else core.T), error
+def exact_core(sides: list[Side], points: np.ndarray, work: Work) -> np.ndarray:
+    """n²ψ in the sides' bases, for label points already divided by √σ."""
+    narrow, wide = sorted(sides, key=lambda side: side.width)
+    product = similarity_product(points, narrow.factor, work)
+    core = (product.T @ wide.factor).astype(np.float64)
+    return core if narrow is sides[0] else core.T
 
 
 def leading_pairs(

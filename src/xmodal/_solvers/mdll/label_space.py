@@ -37,7 +37,7 @@ class LabelSpace:
         gram[np.diag_indices(n_labels)] += mu
         # Labels that always occur together, or never, make the matrix singular when μ is 0.
         self.inverse = linalg.inv(gram) if mu > 1e-9 * gram.max() else linalg.pinvh(gram)
-        self.label_sums = [(self.sets.T @ side.factor) @ side.basis.T for side in sides]  # LᵀX, LᵀZ
+        self.label_sums = [side.sums.combined(self.sets) @ side.axes for side in sides]  # LᵀX, LᵀZ
 
     def start(self, n_components: int) -> np.ndarray:
         """The first P. The paper's drops the labels past `n_components`; ours keeps all."""
