@@ -17,7 +17,7 @@ validation:
 theme:
   name: material
   font: false  # the site loads nothing from other hosts
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [navigation.footer, navigation.sections, search.highlight]
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
@@ -35,6 +35,7 @@ plugins:
         python:
           paths: [src]
           options:
+            allow_inspection: false  # it would import kernels that this processor cannot run
             docstring_style: numpy
             docstring_options: {warnings: false}
             docstring_section_style: list

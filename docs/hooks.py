@@ -40,6 +40,7 @@ def on_page_markdown(markdown, page, **_):
     }
     if fill := generated.get(page.file.src_uri):
         markdown = "\n\n".join([markdown, *fill()])
+        page.meta["search"] = {"boost": 0.3}  # so that a search shows the guides first
     return re.sub(r"\]\(((?:\.\./)*?)(?:\.\./)?CHANGELOG\.md", r"](\1changelog.md", markdown)
 
 

@@ -45,6 +45,7 @@ class BaseCollection:
 
     @property
     def path(self) -> Path:
+        """The collection's folder."""
         return self._store.path
 
     @property
