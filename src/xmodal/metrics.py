@@ -53,6 +53,7 @@ def mean_average_precision(
         Class ids or names, a 0/1 matrix, or a set of labels per row. If both are None, row i of the
         gallery is the only match of query i.
     metric : {"cosine", "dot", "euclidean", "hamming"}
+        How embeddings are compared.
     k : int, optional
         Score only the first k results.
     divisor : {"retrieved", "min", "relevant"}

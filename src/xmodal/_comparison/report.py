@@ -25,6 +25,7 @@ class Comparison(Mapping[str, Result]):
     results : list of Result
         Ordered by MAP, the best first and failures last.
     directions : list of (query view, gallery view)
+        The directions that were scored.
     chance : float
         The MAP of a random order.
     recall : array

@@ -16,12 +16,16 @@ class Result:
     Attributes
     ----------
     name : str
+        The model's name in the comparison.
     error : str or None
+        The message of the error with which the model failed, if it did.
     map, spread : float
         The mean and standard deviation, over the repeats, of the mean cross-modal MAP. One
         repeat has no spread: NaN.
     maps : array of shape (n_repeats,)
+        The mean cross-modal MAP of each repeat.
     direction_maps : dict from (query view, gallery view) to array of shape (n_repeats,)
+        Each direction's MAP in each repeat.
     curves : dict from (query view, gallery view) to array
         The mean precision at each of the comparison's `recall`.
     p_value : float
@@ -29,7 +33,7 @@ class Result:
     params : list of dict
         What tuning changed in each repeat.
     n_candidates : int
-        The most settings tried in a repeat.
+        The largest number of settings that any repeat tried.
     tuning_seconds, fit_seconds, query_seconds : float
         Medians over the repeats. A query is embedded and searched for its top 10, in a batch.
     """

@@ -65,6 +65,7 @@ def compare(
     k : int, optional
         Also show every model's MAP@k. Binary codes always have it, by default at 50.
     n_repeats : int, default 5
+        The number of splits or, with `test`, of seeds.
     test_size : float or int, default 0.25
         Without `test`: the share, or the number, of items drawn for testing in each repeat.
     n_candidates : int, default 8

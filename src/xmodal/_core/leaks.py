@@ -1,4 +1,4 @@
-"""What keeps a score honest: copies counted as one item, and test rows that are new."""
+"""Guards for scores: copies count as one item, and test rows must not have been trained on."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -71,7 +71,7 @@ class TrainingRows:
 
     @classmethod
     def of(cls, views: Views, work: Work, size: int | None = None) -> Self:
-        """Of all the rows, or of about `size`."""
+        """The fingerprints of all the rows, or of about `size` of them."""
         read = [Rows(view, "A view") for view in views.arrays]
         if size is not None and size < len(views):
             starts = np.linspace(0, len(views) - size // _RUNS, _RUNS).astype(int)

@@ -29,6 +29,7 @@ class Partial(IndirectView):
     data : matrix
         X.
     present : array of bool, of shape (n_items,)
+        Which items have this view.
 
     Examples
     --------

@@ -64,6 +64,7 @@ class Repeated(IndirectView):
     data : matrix
         X. A subset of the rows keeps all of it.
     index : array of shape (n_rows,)
+        The row of X that each row shows.
 
     Warns
     -----

@@ -49,7 +49,9 @@ class Views:
     Attributes
     ----------
     names : tuple of str
+        The names of the views.
     arrays : tuple
+        The views, in the order of `names`.
 
     Examples
     --------

@@ -34,7 +34,7 @@ def evaluate(
     n_threads: int | None = None,
     verbose: bool | None = None,
 ) -> Report:
-    """Query each view with each, and score the rankings.
+    """Score a fitted model in every direction between its views.
 
     Parameters
     ----------
@@ -65,6 +65,16 @@ def evaluate(
     Report
         It prints as a table, and ``report["image", "text"].map`` is one direction's MAP.
         ``report.mean_recall`` is the mR of image-text papers, as a fraction.
+
+    Notes
+    -----
+    Without labels, or with a `Repeated` view, the table adds R@1, R@5, R@10 and the median rank.
+    These go by pairs even if there are labels. If both views repeat, a query's pairs are the items
+    that share a row with it. Items with no pair or no label stay in the gallery, as wrong results.
+    If no query has anything to find, that is an error between views, and NaN within one.
+
+    Without Dask, memory holds a dense copy of the gallery (two while it is prepared), and one block
+    of scores of at most 235 MB.
     """
     model = getattr(model, "best_estimator_", model)
     if not (hasattr(model, "transform") and hasattr(model, "metric")):

@@ -60,6 +60,7 @@ class Adapter(Model):
         The maximum number of items of each view that are kept. The regression learns from these
         alone.
     random_state : int, RandomState or None, default 0
+        The seed. One seed gives one result.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional

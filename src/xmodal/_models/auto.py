@@ -73,6 +73,7 @@ class AutoModel(Model):
     models_ : list of ViewPipeline
         The fitted winner: one pipeline, or the members of a blend.
     model_weights_ : list of float
+        The weight of each of `models_` in the blend.
     hubs_ : float
         The strength of the hub correction.
     search_time_ : float

@@ -46,10 +46,11 @@ class Model(BaseEstimator):
     metric : str
         How embeddings are compared: "cosine", "dot", "euclidean" or "hamming".
     view_names_ : tuple of str
+        The names of the views.
     n_features_ : tuple of int
         The width of each view.
     n_incomplete_ : int
-        The training rows that lacked a view.
+        The number of training rows that lacked a view.
 
     Examples
     --------

@@ -56,6 +56,7 @@ class BinaryCodes(Wrapper):
     prefit : bool
         If True, the model is fitted already, and `fit` only learns the codes.
     random_state : int, RandomState or None, default 0
+        The seed. One seed gives one result.
     n_threads, verbose : optional
         By default, the model's.
 

@@ -39,6 +39,7 @@ class CCA(LinearModel):
     correlations_ : array of shape (n_components,)
         The canonical correlations, which a ridge lowers.
     ridges_ : array of shape (n_views,)
+        The ridge that was used for each view.
 
     Examples
     --------

@@ -77,6 +77,7 @@ class Contrastive(Model):
     patience : int
         Stop after this many epochs with no gain on held-out items.
     random_state : int, RandomState or None, default 0
+        The seed. One seed gives one result.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional
@@ -98,6 +99,7 @@ class Contrastive(Model):
         For the start and each epoch of the validation: the `round`, the training `loss`, the
         `validation` score, which is higher for better ranks, and `n_selected`.
     n_components_ : int
+        The width of the embeddings.
 
     Notes
     -----

@@ -39,6 +39,7 @@ class HubCorrected(Wrapper):
     prefit : bool
         If True, the model is fitted already, and `fit` only draws the bank.
     random_state : int, RandomState or None, default 0
+        The seed. One seed gives one result.
 
     Attributes
     ----------

@@ -69,11 +69,13 @@ class KernelMap(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     kernel_ : str
+        The kernel that was used.
     gamma_ : float
         The kernel is exp(−gamma_ × distance).
     landmark_indices_ : array of shape (n_components_,)
         The training rows that are landmarks.
     n_components_, n_features_in_ : int
+        The widths of the output and of the input.
 
     Examples
     --------

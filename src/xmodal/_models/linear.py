@@ -52,7 +52,9 @@ class LinearModel(Model):
     Attributes
     ----------
     means_, weights_ : list of arrays, one per view
+        What is subtracted from a view's rows, and what they are then multiplied by.
     n_components_ : int
+        The width of the embeddings.
     n_unlabelled_ : int
         The number of training rows that had no label, in a supervised fit.
     """

@@ -79,13 +79,17 @@ class SemanticMatching(Model):
     classes_ : array of shape (n_labels,)
         The label names, sorted: the first columns of the embeddings.
     multilabel_ : bool
+        Whether any training row had several labels.
     ridges_ : list of float
+        The ridge that was used for each view.
     embedding_ : model or None
+        The fitted copy of `embedding`.
     label_share_ : float
+        The share that was used.
     pair_model_ : CCA or None
         The other member of the blend, if `label_share_` is under 1.
     n_unlabelled_ : int
-        The training rows that had no label.
+        The number of training rows that had no label.
 
     Notes
     -----

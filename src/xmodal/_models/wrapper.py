@@ -50,7 +50,7 @@ class Wrapper(Model):
 
     @property
     def n_unlabelled_(self) -> int:
-        """The training rows that a supervised model left out for having no label."""
+        """The number of training rows that had no label, if the model is supervised."""
         return int(getattr(self.model_, "n_unlabelled_", 0))
 
     def __sklearn_clone__(self) -> Self:

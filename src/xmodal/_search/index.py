@@ -303,10 +303,12 @@ class Index:
         Parameters
         ----------
         codes : matrix of shape (n_queries, n_bits)
+            The queries' binary codes.
         queries : matrix
             The same queries as real values: `BinaryCodes.real_queries`, which meet the items' ±1
             codes, or with `gallery` their embeddings.
         k : int
+            The number of results for each query.
         n_candidates : int
             The items that are scored again, if that is more than k.
         gallery : matrix, optional

@@ -37,6 +37,7 @@ class CMLSSH(SampledModel):
     Attributes
     ----------
     projections_, thresholds_ : list of arrays, one per view
+        Each bit's direction, and the value at which it flips.
     alphas_ : array of shape (n_components,)
         Each round's weight in boosting. Hamming distance counts the bits alike.
     """

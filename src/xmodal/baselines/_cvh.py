@@ -27,7 +27,7 @@ class CVH(LinearModel):
     Parameters
     ----------
     n_components : int, optional
-        The bits: by default 16, or as many as the data allows.
+        The number of bits. By default 16, or as many as the data allows.
     sigma : float, optional
         If given, the model is supervised, with the default label similarity of `MLCCA`.
     ridge : "auto", float or one float per view, default "auto"
@@ -38,6 +38,7 @@ class CVH(LinearModel):
     Attributes
     ----------
     ridges_ : array of shape (n_views,)
+        The ridge that was used for each view.
     """
 
     _saved = "ridges_"

@@ -22,11 +22,13 @@ class JDL(DictionaryModel):
     standardize : bool or "soft", default "soft"
         Give every feature unit variance. "soft" holds back those of low variance, like rare tags.
     max_iter : int, default 30
+        The maximum number of rounds.
     tol : float, default 1e-3
         Training stops when a round gains less than this share of the objective.
     max_samples : int or None, default 50,000
         The maximum number of pairs, drawn at random, from which atoms are learned.
     random_state : int or None, default 0
+        The seed. One seed gives one result.
     n_threads : int, optional
         By default, all the cores that the process may use.
     verbose : bool, optional
@@ -39,6 +41,7 @@ class JDL(DictionaryModel):
     dictionaries_ : list of arrays, one per view
         The atoms, as rows in those coordinates.
     n_components_ : int
+        The width of the embeddings.
 
     Notes
     -----

@@ -37,6 +37,7 @@ class LCFS(SupervisedLinearModel):
     Attributes
     ----------
     alphas_ : array of shape (n_views,)
+        The penalty that was used for each view.
     """
 
     _saved = "alphas_"

@@ -22,9 +22,9 @@ class LCMH(SampledModel):
     Parameters
     ----------
     n_components : int, optional
-        The bits: by default 16, or as many as the centroids allow.
+        The number of bits. By default 16, or as many as the centroids allow.
     n_clusters : int, optional
-        The centroids of each view: by default one for 20 pairs, from 16 to 300.
+        The number of centroids of each view. By default one for every 20 pairs, from 16 to 300.
     n_neighbors : int
         The nearest centroids that describe an item.
     sigma : float
@@ -41,6 +41,7 @@ class LCMH(SampledModel):
     Attributes
     ----------
     centroids_, projections_, thresholds_ : list of arrays, one per view
+        The k-means centroids, each bit's direction, and the value at which it flips.
     """
 
     _saved = "centroids_ projections_ thresholds_ _widths_ _n_neighbors_"

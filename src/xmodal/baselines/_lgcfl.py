@@ -48,6 +48,7 @@ class LGCFL(SupervisedLinearModel):
     Attributes
     ----------
     alphas_ : array of shape (n_views,)
+        The penalty that was used for each view.
     """
 
     _saved = "alphas_"

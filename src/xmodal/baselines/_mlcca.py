@@ -30,6 +30,7 @@ class MLCCA(SupervisedLinearModel):
     n_components : int, optional
         By default 64, or as many as the data allows.
     sigma : float, default 8
+        The width of the label similarity.
     ridge : "auto", float or one float per view, default "auto"
         As in `CCA`; "auto" takes the ridge with which the view best predicts the labels.
     weighting : float, default 0.5
@@ -45,7 +46,9 @@ class MLCCA(SupervisedLinearModel):
     Attributes
     ----------
     correlations_ : array of shape (n_components,)
+        The correlation of each component.
     ridges_ : array of shape (2,)
+        The ridge that was used for each view.
     """
 
     _saved = "ridges_ correlations_"

@@ -29,6 +29,7 @@ class SCDL(CoupledModel):
     maps_ : list of two arrays of shape (n_components, n_components)
         What a view's codes are multiplied by to embed them.
     n_iter_ : int
+        The number of rounds that were run.
 
     Notes
     -----

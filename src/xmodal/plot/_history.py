@@ -20,6 +20,7 @@ def convergence(model: Any, terms: Sequence[str] | None = None, *, ax: Any = Non
         the terms of MPDL's objective for each selected pair, as their totals grow with the pace;
         or Contrastive's score on held-out items, with the pass that it kept.
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     history = history_of(model)
     if not history:
@@ -45,6 +46,7 @@ def pacing(model: Any, *, ax: Any = None) -> Any:
     ----------
     model : MPDL or Contrastive, or a pipeline, search or AutoModel that holds one
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     paced = holder(model, "selected_")
     if paced is None or not paced.history_:

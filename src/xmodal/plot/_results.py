@@ -45,7 +45,9 @@ def top_results(
     views : Views, list or dict
         The items. The queries are among them, and all of them are searched.
     labels : array, sparse matrix or list of sets, optional
+        They decide which results are relevant.
     direction : (query view, gallery view)
+        Which view searches which, by names or positions.
     rows : list of int, optional
         The queries. By default five, evenly spaced. Of a `Repeated` view, they count its items.
     k : int
@@ -58,6 +60,7 @@ def top_results(
     label_names : dict, optional
         Names for class ids or label columns.
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     model = getattr(model, "best_estimator_", model)
     names, views, images = model.view_names_, Views(views), images or {}

@@ -28,6 +28,7 @@ def precision_recall(
     direction : (query view, gallery view), optional
         By names or positions. For several models it is by default the first.
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     title, chance, curves = _curves(results, direction)
     ax = axes(ax)
@@ -63,6 +64,7 @@ def map_by_label(
     max_labels : int
         Of more labels, only the best and the worst are shown.
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     directions = _directions(report, direction)
     scores = [result.map_by_label() for result in directions]

@@ -40,6 +40,7 @@ def shared_space(
     ----------
     model : fitted model, or a fitted search over one
     views : Views, list or dict
+        The items to draw.
     labels : array, sparse matrix or list of sets, optional
         The ten commonest get colours. An item with several takes that of the rarest.
     label_names : dict, optional
@@ -49,7 +50,9 @@ def shared_space(
     max_points : int
         Of more items than this allows, over all the views, a random sample is drawn.
     random_state : int
+        The seed. One seed gives one result.
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     check_choice("method", method, ("tsne", "pca"))
     model, views = getattr(model, "best_estimator_", model), Views(views)
@@ -95,6 +98,7 @@ def label_similarity(
     max_labels : int
         Of more labels, those with the longest rows are shown.
     ax : matplotlib axes, optional
+        Where to draw. By default, on a new figure.
     """
     mdll = holder(model, "label_projection_")
     if mdll is None:

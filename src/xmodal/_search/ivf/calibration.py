@@ -96,7 +96,7 @@ class RecallCalibration:
         return cls(len(contents.rows), table.clip(0, ENDLESS))
 
     def thresholds(self, k: int, recall: float) -> tuple[float, float]:
-        """Those of the lists and of the items. More results than measured need no higher ones."""
+        """The thresholds for lists and for items. A k beyond `DEPTHS` needs no higher ones."""
         if (key := (min(k, DEPTHS[-1]), recall)) not in self._known:
             by_depth = _at_misses(self.table, max(1 - recall, MISSES[0]))
             steps = np.arange(len(DEPTHS))

@@ -36,7 +36,7 @@ TASK_ROWS, TASK_RESULTS = 1 << 24, 1 << 13
 
 @dataclass(frozen=True, eq=False)
 class InvertedFile:
-    """It never changes: each change gives a new one, whose arrays are in the given storage."""
+    """The inverted lists. They are immutable: a change gives new ones, in the given storage."""
 
     #: Distinct queries in a random order, as `inputs.read_sample` gives them. Maybe none.
     sample: np.ndarray
@@ -51,7 +51,7 @@ class InvertedFile:
     def built(
         cls, contents: IndexContents, sample: np.ndarray, storage: Storage, work: Work
     ) -> Self:
-        """For contents with no dead rows."""
+        """Build the inverted lists, for contents with no dead rows."""
         with single_threaded_blas():
             shaping = flat.for_searcher(contents, sample[_n_held_out(sample) :])
             space, centres, quantizer = train(contents, shaping, work)
@@ -71,7 +71,7 @@ class InvertedFile:
         return self.space.holds(contents, slice(self.n_filed, len(contents.rows)))
 
     def caught_up(self, contents: IndexContents, storage: Storage, work: Work) -> Self:
-        """For contents that have grown."""
+        """The inverted file for contents that have grown."""
         if len(contents.rows) - self.n_filed <= MOST_UNFILED:
             return self
         filed = self._filed(contents, storage, work)

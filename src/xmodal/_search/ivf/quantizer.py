@@ -55,7 +55,7 @@ class Quantizer:
     #: The shares of the axes that are not kept, times the square on one of those of a unit rest.
     dropped_residual: float
     dropped_error: float
-    #: Of the bias in clustering.
+    #: The weight of the bias in clustering.
     bias_weight: float
 
 
@@ -235,7 +235,7 @@ def _means(
 
 
 def _moved_to(centres: Centres, means: np.ndarray, filled: np.ndarray, weight: float) -> Centres:
-    """So that an item is filed under the centroid that a search finds nearest to it."""
+    """Move the centres, so that an item is filed under the centroid that a search finds."""
     moved = centres.centres.copy()
     moved[filled] = _for_clustering(means[filled, : moved.shape[1] - 1], means[filled, -1], weight)
     return replace(centres, centres=moved)
