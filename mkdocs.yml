@@ -39,6 +39,7 @@ plugins:
             docstring_style: numpy
             docstring_options: {warnings: false}
             docstring_section_style: list
+            extensions: [griffe_inherited_docstrings]
             filters: ["!^_"]
             inherited_members: true
             merge_init_into_class: true

@@ -19,10 +19,9 @@ RESULTS = (
     "_evaluation.report.Direction",
     "_comparison.report.Comparison",
     "_comparison.result.Result",
-    "_collection.items.Hit",
-    "_collection.report.Added",
-    "_collection.learned.Learned",
 )
+#: The same, but their methods are not for users.
+RECORDS = ("_collection.items.Hit", "_collection.report.Added", "_collection.learned.Learned")
 
 
 def on_files(files, config):
@@ -50,6 +49,8 @@ def classes_and_functions():
     yield "## Results"
     for path in RESULTS:
         yield entry(path, level=3)
+    for path in RECORDS:
+        yield f"{entry(path, level=3)}\n      members: false"
 
 
 def submodules():
