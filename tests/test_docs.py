@@ -36,10 +36,10 @@ def pages_with(pattern):
     return pytest.mark.parametrize("page", pages, ids=lambda p: p.relative_to(ROOT).as_posix())
 
 
-def blocks(page, language):
+def blocks(page, *languages):
     """The text of a page's code blocks, with continued lines joined."""
-    found = re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-    return [block.replace("\\\n", "") for block in found]
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    return [block.replace("\\\n", "") for language, block in found if language in languages]
 
 
 def agrees(shown, printed, tolerance=0.02):
@@ -110,7 +110,7 @@ def test_the_pictures_tutorial(tmp_path, monkeypatch):
 
 
 def test_commands_in_the_pages_fit_the_real_options():
-    text = "".join(block for page in PAGES for block in blocks(page, "sh|console|"))
+    text = "".join(block for page in PAGES for block in blocks(page, "sh", "console", ""))
     lines = re.findall(r"^(?:\$ )?xmodal (.*)", text, re.M)
     assert lines
     for line in lines:
