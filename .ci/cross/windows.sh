@@ -7,7 +7,7 @@ debian_compilers=(clang-19 lld-19 libwine-dev)
 debian_emulator=(wine wine64)
 conda_platform=win-64
 pip_platforms=(win_amd64)
-requirements=(colorama tzdata)
+requirements=(colorama flask matplotlib pip tzdata waitress)
 site_packages="$prefix/Lib/site-packages"
 studio="$place/studio"
 build_environment=(
@@ -62,5 +62,5 @@ target_python() {
 }
 
 run_tests() {
-    pytest @.ci/cross/tests.txt
+    pytest @.ci/cross/tests.txt tests/platforms tests/core/test_{files,processes}.py
 }

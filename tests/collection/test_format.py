@@ -132,7 +132,7 @@ def test_the_file_that_filled_format_1_takes_its_captions_over_and_no_other_does
     collection.add("p", "notes.csv")
     assert collection["red/0.ppm"].captions == ["rot0 rot1", "猫 rot0 rot1", "a note"]
     table = Path("p/metadata.jsonl")
-    table.write_text(table.read_text().replace('["rot0 rot1", ', '["corrected", '))
+    table.write_bytes(table.read_bytes().replace(b'["rot0 rot1", ', b'["corrected", '))
     assert collection.add("p").updated == 1 and "format 1" not in collection.info().sources
     assert collection["red/0.ppm"].captions == ["corrected", "猫 rot0 rot1", "a note"]
 
@@ -213,7 +213,7 @@ for _ in sys.stdin:
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs two accounts; Wine has one")
 def test_a_reader_that_may_not_write_reads_correctly_while_the_owner_writes():
     def write(n_items):
         permit(0o755)

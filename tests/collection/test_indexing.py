@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def test_junk_is_passed_over_and_a_broken_file_is_named(encoded):
     assert not encoded
 
 
-def test_a_huge_png_a_heic_file_and_a_dead_link_are_skipped_with_reasons(encoded, monkeypatch):
+def test_a_huge_png_and_a_heic_file_are_skipped_with_reasons(encoded):
     import struct
     import zlib
 
@@ -56,11 +57,19 @@ def test_a_huge_png_a_heic_file_and_a_dead_link_are_skipped_with_reasons(encoded
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     Path("p/huge.png").write_bytes(data)
     Path("p/phone.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
-    Path("p/link.jpg").symlink_to("nowhere")
     with pytest.warns(UserWarning, match="Skipped 1"):
         report = xm.Collection("c").add("p")
-    assert report.added == 1 and len(report.skipped) == 3
+    assert report.added == 1 and len(report.skipped) == 2
     assert "limit" in report.skipped["huge.png"] and "pillow-heif" in report.skipped["phone.heic"]
+
+
+def test_a_dead_link_is_skipped(encoded):
+    draw("p/a.png", "red")
+    Path("p/link.jpg").symlink_to("nowhere")
+    if not os.path.islink("p/link.jpg"):
+        pytest.skip("Wine makes no symbolic links")
+    with pytest.warns(UserWarning, match="Skipped 1"):
+        assert list(xm.Collection("c").add("p").skipped) == ["link.jpg"]
 
 
 def test_a_second_run_encodes_nothing(colours, encoded):
@@ -111,9 +120,9 @@ def test_an_edit_that_keeps_the_size_and_the_date_is_seen(encoded):
     draw("p/a.bmp", "red")
     (collection := xm.Collection("c")).add("p")
     status = os.stat("p/a.bmp")
-    while os.stat("p/a.bmp").st_ctime_ns == status.st_ctime_ns:
-        draw("p/a.bmp", "blue")
-        os.utime("p/a.bmp", ns=(status.st_atime_ns, status.st_mtime_ns))
+    time.sleep(0.05)  # the clock of a file system ticks slowly
+    draw("p/a.bmp", "blue")
+    os.utime("p/a.bmp", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert collection.add("p").changed == 1
 
 

@@ -1,7 +1,6 @@
 import errno
 import io
 import os
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from scipy import sparse
 
 from xmodal._core.files import atomic_write, read_archive, write_archive
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
+posix = pytest.mark.skipif(os.name != "posix", reason="Windows has no modes and no FIFOs")
 
 
 @pytest.fixture
@@ -53,14 +52,13 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(old, monkeypatch):
     assert list(old.parent.iterdir()) == [old] and old.read_bytes() == b"old"
 
 
-@posix
 def test_a_kill_leaves_the_old_file(old):
     script = (
-        "import os, signal, sys; from xmodal._core.files import atomic_write\n"
+        "import os, sys; from xmodal._core.files import atomic_write\n"
         "with atomic_write(sys.argv[1]) as file:\n"
-        "    file.write(b'new'); file.flush(); os.kill(os.getpid(), signal.SIGKILL)"
+        "    file.write(b'new'); file.flush(); os.kill(os.getpid(), 9)"
     )
-    assert subprocess.run([sys.executable, "-c", script, old]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script, old]).returncode in (9, -9)
     assert old.read_bytes() == b"old"
 
 

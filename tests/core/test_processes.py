@@ -42,7 +42,7 @@ raise SystemExit(child.exitcode)
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+@pytest.mark.skipif(sys.platform == "darwin", reason="Accelerate has no limit to set")
 def test_an_interrupt_stops_a_fit_and_restores_blas():
     model = xm.MDLL(max_iter=10**9, tol=0, n_threads=2)
     views, labels = paired(3000, n_labels=14, multilabel=True)
@@ -51,7 +51,7 @@ def test_an_interrupt_stops_a_fit_and_restores_blas():
     def press_ctrl_c():
         stopped.wait(0.5)
         while not stopped.is_set():  # Python drops an interrupt that arrives during a finaliser
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
             stopped.wait(10)
 
     with threadpool_limits(2, "blas"):
@@ -64,7 +64,7 @@ def test_an_interrupt_stops_a_fit_and_restores_blas():
     assert not hasattr(model, "view_names_")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+@pytest.mark.skipif(sys.platform == "darwin", reason="Accelerate has no limit to set")
 def test_the_outermost_call_restores_blas_even_if_a_nested_one_never_ends():
     abandoned = single_threaded_blas()
     with threadpool_limits(2, "blas"):
@@ -75,7 +75,7 @@ def test_the_outermost_call_restores_blas_even_if_a_nested_one_never_ends():
         assert blas_threads() == {2}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+@pytest.mark.skipif(sys.platform == "darwin", reason="Accelerate has no limit to set")
 def test_overlapping_callers_share_the_blas_limit():
     """One thread sets it and another lifts it. They live on, as Dask's or a server's do."""
     first, second = single_threaded_blas(), single_threaded_blas()
@@ -91,7 +91,7 @@ def test_overlapping_callers_share_the_blas_limit():
             assert blas_threads() == {3}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other platforms' wheels use other BLAS")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's faiss has one")
 def test_a_blas_with_a_limit_for_each_thread_is_held_in_all_of_them():
     """As MKL has, and the OpenBLAS that comes with recent wheels of faiss."""
     pytest.importorskip("faiss")

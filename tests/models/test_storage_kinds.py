@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -150,12 +149,11 @@ def test_rows_never_gather_on_the_client(cluster):
     assert np.abs(model.weights_[0]).argmax() == 0
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
     def die_once(block, block_id):
         if block_id[0] == 5 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         return block
 
     text = da.from_array(VIEWS["text"], (50, 9))

@@ -1,8 +1,10 @@
 """Command output: results on stdout; notes, warnings and one-line errors on stderr."""
 
+import errno
 import io
 import json
 import logging
+import os
 import re
 import sys
 import warnings
@@ -12,6 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import click
+
+from xmodal._core import paths
 
 #: The library raises these for bad input, with a message that stands alone.
 _EXPLAINED = (ValueError, TypeError, MemoryError, ModuleNotFoundError)
@@ -111,9 +115,16 @@ class Group(click.Group):
                     [(f"{c.name:{width}}", c.get_short_help_str(limit=100)) for c in commands]
                 )
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        """On Windows, click would expand the quoted `*`, `~` and `$` of a pattern or a query."""
+        return super().main(*args, windows_expand_args=False, **options)
+
     def make_context(self, *args: Any, **options: Any) -> click.Context:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        # Windows gives a pipe or a file a code page that lacks arrows, and most of the alphabets.
+        encoding = "utf-8" if paths.WINDOWS and "PYTHONIOENCODING" not in os.environ else None
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
         with _one_line(Notes()):
             return super().make_context(*args, **options)
 
@@ -134,6 +145,8 @@ def _one_line(said: Notes) -> Iterator[None]:
         command = error.ctx.command_path if error.ctx else "xmodal"
         raise click.UsageError(_line(f"{error.format_message()} See '{command} --help'.")) from None
     except OSError as error:
+        if error.errno == errno.EINVAL and _reader_has_gone():  # the broken pipe of Windows
+            raise click.exceptions.Exit(1) from None
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
         raise click.ClickException(_line(message)) from error
     except _EXPLAINED as error:
@@ -143,6 +156,16 @@ def _one_line(said: Notes) -> Iterator[None]:
             raise
         message = f"Unexpected {error!r}. --verbose shows where it arose."
         raise click.ClickException(_line(message)) from error
+
+
+def _reader_has_gone() -> bool:
+    """If so, what stdout still holds is thrown away."""
+    try:
+        click.echo()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return True
+    return False
 
 
 def _line(message: str) -> str:

@@ -1,11 +1,11 @@
 """Checking output paths before the work starts, and writing them after it ends."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from xmodal._cli.console import note
+from xmodal._core import paths
 
 #: No reader takes data from such files, so they may be replaced inside a data folder.
 _NEVER_DATA = (".xmodal", ".html", ".tex")
@@ -19,23 +19,32 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         if output.exists() and not output.is_file():
             continue
         target = output.resolve()
-        if target in taken:
+        if paths.folded(str(target)) in taken:  # which are one file on most laptops
             raise ValueError(f"{output} is named for two outputs.")
-        taken.add(target)
+        taken.add(paths.folded(str(target)))
         if not target.parent.is_dir():
             raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")
         for source in sources if target.exists() else ():
-            inside = any(
-                place.is_relative_to(source.resolve())
-                for place in (target, output.parent.resolve())
-            )
+            above = *target.parents, *(output.parent.resolve() / output.name).parents
+            inside = any(paths.is_same(folder, source) for folder in above)
             if target.samefile(source) or (inside and target.suffix not in _NEVER_DATA):
                 raise ValueError(
                     f"Writing {output} would overwrite the input {source}, or a part of it. "
                     "Choose another name."
                 )
-        if not os.access(target.parent, os.W_OK):
-            raise ValueError(f"Cannot write {output}: its folder is read-only.")
+        _check_writable(output, target)
+
+
+def _check_writable(output: Path, target: Path) -> None:
+    if not paths.may_write_in(target.parent):
+        raise ValueError(f"Cannot write {output}: its folder is read-only.")
+    if paths.WINDOWS and target.exists():  # Excel, for one, lets nobody replace what it shows
+        try:
+            paths.patiently(lambda: target.open("r+b").close())
+        except PermissionError:
+            raise ValueError(
+                f"Cannot write {output}: it is read-only, or a program has it open."
+            ) from None
 
 
 def write_texts(texts: Mapping[Path, str]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xmodal._collection.connection import KEY_BYTES, Connection
+from xmodal._core.paths import stamp_of
 from xmodal._core.pictures import excluded
 
 
@@ -37,7 +38,8 @@ class File:
     def read_key(self) -> bytes:
         if not self.key:
             key = content_key(self.path)
-            if stamp_of(self.path) != self.stamp:
+            # Not the last of the times, which changes as a photo is fetched from a cloud drive.
+            if stamp_of(self.path).split()[:2] != self.stamp.split()[:2]:
                 raise OSError("it changed while it was being added")
             self.key = key
         return self.key
@@ -95,11 +97,6 @@ def find_changes(
 def content_key(path: str) -> bytes:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
-
-
-def stamp_of(path: str) -> str:
-    status = os.stat(path)
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def size_of(stamp: str) -> str:

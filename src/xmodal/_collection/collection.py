@@ -123,16 +123,15 @@ class Collection(Learner):
         A report, which counts every change and lists them in `details`.
         """
         from xmodal._captions.captions import Captions, read_captions
-        from xmodal._collection.indexing import Indexing, Request, as_pattern, list_photos
+        from xmodal._collection.indexing import Indexing, Request, as_pattern, list_photos, root_of
 
         def read(present: list[str], gone: set[str]) -> Captions:
             return read_captions(captions, folder, _photos=present, _gone=gone, **reading)
 
-        root = str(Path(folder).resolve())
+        with self._store.reading() as db:
+            encoder, root = self._encoder_for(db), root_of(db, folder)
         patterns = [[as_pattern(each, root) for each in as_ids(its)] for its in (exclude, include)]
         request = Request(root, read, prune, patterns[0], patterns[1], location)
-        with self._store.reading() as db:
-            encoder = self._encoder_for(db)
         if not self._store.exists():  # a mistake makes no folder
             read(list_photos(root, request.exclude).pictures, set())
             identity_of(encoder)
@@ -337,7 +336,7 @@ class Collection(Learner):
         from xmodal._collection.features import export
 
         self._require()
-        if Path(path).resolve().name.startswith(self._store.file.name):
+        if Path(path).resolve().name.casefold().startswith(self._store.file.name):
             raise ValueError(f"{path} is the name of a collection's own file. Choose another.")
         with self._store.reading() as db:
             export(db, path, self._work)

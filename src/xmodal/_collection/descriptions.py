@@ -6,6 +6,7 @@ import os
 from xmodal._collection.connection import Connection, decoded, key_of
 from xmodal._collection.report import Added, Description
 from xmodal._collection.sources import Supplied, merged
+from xmodal._core.paths import Spellings
 
 
 def all_supplied(db: Connection) -> dict[int, Supplied]:
@@ -72,7 +73,8 @@ def forget(db: Connection, name: str, report: Added) -> None:
     """Take from all items, and former ones, what a source supplied."""
     items, former = all_supplied(db), all_former(db)
     known = {source for supplied in (items | former).values() for source in supplied}
-    if (source := name if name in known else os.path.realpath(name)) not in known:
+    source = name if name in known else Spellings(known).of(os.path.realpath(name))
+    if source not in known:
         listed = ", ".join(sorted(known)) or "none"
         raise ValueError(f"Nothing came from {name}. The sources are: {listed}.")
     for number, supplied in (items | former).items():

@@ -19,6 +19,7 @@ from xmodal._collection.connection import Connection
 from xmodal._collection.report import Added
 from xmodal._collection.sources import EXIF, Supplied, Supply, Update
 from xmodal._core import pictures
+from xmodal._core.paths import Spellings, as_listed
 from xmodal._core.threads import split
 from xmodal._core.work import SERIAL, Work
 from xmodal.encoders import Encoder, EncoderLike
@@ -44,10 +45,17 @@ class Request:
     location: bool | None
 
 
+def root_of(db: Connection, folder: str | os.PathLike[str]) -> str:
+    """A folder's one name in the collection, however it was typed on a disk that ignores case."""
+    query = "SELECT folder FROM items WHERE folder IS NOT NULL UNION SELECT folder FROM former"
+    known = Spellings(name for (name,) in db.execute(query))
+    return known.of(str(as_listed(Path(folder).resolve())))
+
+
 def as_pattern(typed: str, root: str) -> str:
     """A path into the folder, as a shell completes it, means that path within the folder."""
     path = Path(typed)
-    whole = path.parent.resolve() / path.name
+    whole = Path(Spellings([root]).of(str(path.parent.resolve())), path.name)
     if Path(root) in whole.parents and (path.is_absolute() or len(path.parts) > 1):
         return whole.relative_to(root).as_posix()
     return typed
@@ -151,6 +159,9 @@ class Indexing:
                 s["name"] for s in supplied.values() if number in here or s["folder"] == root
             )
         captions = self.request.read(present, names.difference(present))
+        spellings = Spellings({n for each in (self.supplied | self.former).values() for n in each})
+        for source in captions.sources:
+            source.name = spellings.of(source.name)
         self.updates = [Update(source, root, set(present)) for source in captions.sources]
         report.notes += captions.notes
         report.notes += [f"Cannot read {name}: {why}." for name, why in listing.unreadable.items()]

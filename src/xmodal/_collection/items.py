@@ -36,10 +36,16 @@ def as_ids(ids: Any) -> list[str]:
 
 
 def find_number(db: Connection, name: str) -> int | None:
-    """The item with this id. Accents may be typed composed, though macOS lists them decomposed."""
+    """The item with this id.
+
+    Accents may be typed composed, though macOS lists them decomposed. A photo's id may be typed
+    with the backslashes of Windows.
+    """
     for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
         if number := db.value("SELECT number FROM items WHERE id = ?", spelling):
             return int(number)
+    if "\\" in name and (number := find_number(db, name.replace("\\", "/"))):
+        return db.value("SELECT number FROM items WHERE number = ? AND folder IS NOT NULL", number)
     return None
 
 

@@ -4,10 +4,11 @@ import warnings
 from pathlib import Path
 
 from xmodal._captions.table import counted
-from xmodal._collection.changes import content_key, stamp_of
+from xmodal._collection.changes import content_key
 from xmodal._collection.connection import Connection
 from xmodal._collection.indexing import encode_captions
 from xmodal._collection.report import Added
+from xmodal._core.paths import stamp_of
 from xmodal._core.work import Work
 from xmodal.encoders import EncoderLike
 from xmodal.encoders._protocol import cut_note, identity_of, image_batches
@@ -57,7 +58,7 @@ def _waiting(db: Connection) -> tuple[list[bytes], list[Path]]:
     ).fetchall():
         path = Path(folder, name)
         try:
-            if stamp_of(str(path)) == stamp or content_key(str(path)) == key:
+            if stamp_of(path) == stamp or content_key(str(path)) == key:
                 files[key] = path
         except OSError:
             pass

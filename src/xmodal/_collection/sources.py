@@ -1,5 +1,6 @@
 """Each caption and value remembers its source, and a source changes only what it supplied."""
 
+import ntpath
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -66,7 +67,7 @@ class Update:
         It is if it agrees with a source that is gone on at least half of the photos that both
         describe. Its edits then replace what that one said, and are not added to it.
         """
-        is_gone = cache(lambda name: os.path.isabs(name) and not os.path.exists(name))
+        is_gone = cache(lambda name: name not in (DICT, EXIF) and not os.path.exists(name))
         compared, agreed = Counter[str](), Counter[str]()
         for name, supplied in photos:
             for other, supply in supplied.items():
@@ -135,7 +136,8 @@ class Update:
                 _hand_over(supplied, other, own, None)
             elif other not in self.predecessors:
                 continue
-            elif os.path.basename(other) == os.path.basename(own):  # the file has only moved
+            # The file has only moved. ntpath knows the separators of every platform.
+            elif ntpath.basename(other) == ntpath.basename(own):
                 if name is not None or self._names(supply["name"]):
                     _hand_over(supplied, other, own, None)
             elif named:
@@ -148,8 +150,8 @@ class Update:
         """Whether a photo's text file was read before from another folder, or has moved here."""
         if not other.endswith(TEXT_FILES):
             return False
-        old = os.path.normpath(os.path.join(os.path.dirname(other), supply["name"]))
-        new = os.path.normpath(os.path.join(os.path.dirname(self.source.name), name))
+        old = os.path.normpath(other.removesuffix(TEXT_FILES) + supply["name"])
+        new = os.path.normpath(self.source.name.removesuffix(TEXT_FILES) + name)
         files = (f"{os.path.splitext(old)[0]}.txt", f"{old}.txt")
         return old == new or not any(map(os.path.exists, files))
 

@@ -9,10 +9,12 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from xmodal import __version__
 from xmodal._collection.connection import KEY_BYTES, Connection, key_of
 from xmodal._collection.schema import APPLICATION_ID, FORMAT_VERSION, migrate
+from xmodal._core.paths import may_write_in
 
 __all__ = ["KEY_BYTES", "Connection", "Store", "key_of"]
 
@@ -63,7 +65,7 @@ class Store:
     def writing(self) -> Iterator[Connection]:
         """The collection, made if need be, with other writers kept out until the block ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if not all(os.access(path, os.W_OK) for path in (self.path, self.file) if path.exists()):
+        if not may_write_in(self.path) or (self.exists() and not os.access(self.file, os.W_OK)):
             raise PermissionError(f"Cannot change {self.path}: it is read-only.")
         with self._explained(), self._writer_lock(), closing(self._open("mode=rwc")) as db:
             if not (version := self._version(db)):
@@ -103,7 +105,7 @@ class Store:
     def _snapshot(self) -> Iterator[Connection]:
         """With no log and no right to make one, SQLite reads only a file that cannot change."""
         before = self._state()
-        unlocked = not (self._log.exists() or os.access(self.path, os.W_OK))
+        unlocked = not (self._log.exists() or may_write_in(self.path))
         with self._explained(), closing(self._open("immutable=1" if unlocked else "mode=ro")) as db:
             try:
                 db.execute("BEGIN")
@@ -133,7 +135,8 @@ class Store:
         return [(each.st_size, each.st_mtime_ns) for each in found if each.st_size] or [(0, 0)]
 
     def _open(self, mode: str) -> Connection:
-        return _connect(f"{self.file.as_uri()}?{mode}")
+        """The path is escaped whole. SQLite refuses the usual URI of a Windows network share."""
+        return _connect(f"file:{quote(os.fsencode(self.file), safe='')}?{mode}")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

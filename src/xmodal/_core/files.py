@@ -6,10 +6,11 @@ import math
 import os
 import secrets
 import shutil
+import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from tokenize import TokenError
@@ -20,6 +21,7 @@ import numpy as np
 from xmodal import __version__
 from xmodal._core.manifest import Codec
 from xmodal._core.memory import require_memory
+from xmodal._core.paths import patiently
 
 PathLike: TypeAlias = str | os.PathLike[str]
 #: A path, or a binary file that its owner opened and will close.
@@ -80,14 +82,24 @@ def atomic_write(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        _replace(draft, target)
     except OSError as error:
         if error.errno and error.filename in (None, draft, str(draft)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
     finally:
         if draft.exists():
-            draft.unlink()
+            with suppress(OSError):  # which would hide the cause
+                draft.chmod(stat.S_IWRITE)  # Windows deletes no read-only file
+            patiently(draft.unlink)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    try:
+        patiently(partial(os.replace, draft, target))
+    except PermissionError as error:
+        cause = "It cannot be replaced: it is protected, or a program has it open"
+        raise PermissionError(error.errno, cause) from error
 
 
 def write_archive(

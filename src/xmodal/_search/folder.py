@@ -12,7 +12,6 @@ import mmap
 import os
 import re
 import secrets
-import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xmodal._core.files import PathLike, read_archive, write_archive
+from xmodal._core.paths import patiently
 
 Restored = TypeVar("Restored")
 
@@ -128,7 +128,7 @@ class Folder:
 
         content = {"stamp": stamp, "state": _mapped_over(described(state), named), "files": files}
         _sync_folder(self.path)
-        _patiently(lambda: write_archive(self.path / MANIFEST, KIND, content, version=version))
+        write_archive(self.path / MANIFEST, KIND, content, version=version)
         _sync_folder(self.path)
         return stamp
 
@@ -187,7 +187,7 @@ class Folder:
 
     def _manifest(self) -> tuple[str, dict[str, Any], list[ArrayEntry]]:
         try:
-            file = io.BytesIO(_patiently((self.path / MANIFEST).read_bytes))
+            file = io.BytesIO(patiently((self.path / MANIFEST).read_bytes))
         except (FileNotFoundError, NotADirectoryError):
             raise self._no_manifest() from None
         file.name = str(self.path / MANIFEST)
@@ -311,15 +311,6 @@ def _manifest_parts(content: dict[str, Any]) -> tuple[str, dict[str, Any], list[
         if not (numeric and _ARRAY.fullmatch(entry.file)):
             raise ValueError(f"it names {entry.file!r}, which is no array of an index.")
     return content["stamp"], content["state"], entries
-
-
-def _patiently(action: Callable[[], Restored]) -> Restored:
-    """Windows denies a file for the moment in which another process reads or replaces it."""
-    for _ in range(100 if os.name == "nt" else 0):
-        with suppress(PermissionError):
-            return action()
-        time.sleep(0.02)
-    return action()
 
 
 def _sync_folder(path: Path) -> None:

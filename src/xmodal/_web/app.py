@@ -1,5 +1,6 @@
 """The routes."""
 
+import mimetypes
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,8 @@ MAX_UPLOAD = 32 << 20
 _MAX_CARRIED = 500
 _N_SIMILAR = 12
 _VERDICTS = ("right", "wrong", "forget")
+#: Python takes types from the Windows registry, which often calls a script plain text.
+_STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def create_app(
@@ -32,6 +35,8 @@ def create_app(
     edit: bool = False,
 ) -> Flask:
     """The page. `Access` describes the arguments."""
+    for suffix, kind in _STATIC_TYPES.items():
+        mimetypes.add_type(kind, suffix)
     access = Access(names, any_address=any_address, token=token, edit=edit)
     app, site = Flask(__name__), _Site(collection, access)
     app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from xmodal._core.paths import stamp_of
 from xmodal._core.pictures import pixel_count, thumbnail
 
 SIDES = {"small": 384, "large": 2048}
@@ -19,8 +20,7 @@ _Key = tuple[Path, str, int]
 
 def version_of(path: Path) -> str:
     """What changes whenever the file does."""
-    status = path.stat()
-    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return stamp_of(path).replace(" ", "-")
 
 
 class Thumbnails:

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from xmodal._core.cache import cache_folder
+from xmodal._core.paths import patiently
 from xmodal.encoders._architecture import Architecture
 
 Session = TypeVar("Session")
@@ -63,6 +64,6 @@ def _write(tower: Architecture, levels: int, folder: Path) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+        patiently(lambda: draft.rename(folder))
     finally:
         shutil.rmtree(draft, ignore_errors=True)

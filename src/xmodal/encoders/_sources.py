@@ -10,6 +10,7 @@ from pathlib import Path
 
 from xmodal._core.cache import cache_folder
 from xmodal._core.extras import import_extra
+from xmodal._core.paths import stamp_of
 from xmodal.encoders._identity import DIGEST
 
 #: Weights as safetensors, settings and vocabularies: never a pickle, and never code.
@@ -143,14 +144,15 @@ def _require(folder: Path, name: str, kinds: tuple[str, ...]) -> None:
 def _digest(folder: Path) -> str:
     files = {file for pattern in (*_PATTERNS, "*Pooling/*.json") for file in folder.glob(pattern)}
     whole = hashlib.sha256()
-    for file in sorted(file for file in files if not file.name.startswith(".")):
-        whole.update(_file_digest(file))
+    for file in sorted(files, key=lambda file: file.parts):  # paths sort otherwise on Windows
+        if not file.name.startswith("."):
+            whole.update(_file_digest(file))
     return DIGEST + whole.hexdigest()[:40]
 
 
 def _file_digest(file: Path) -> bytes:
     status = file.stat()
-    state = (file, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+    state = (file, status.st_ino, stamp_of(file))
     record = cache_folder() / "digests" / hashlib.sha256(ascii(state).encode()).hexdigest()
     with suppress(OSError):
         if len(digest := record.read_bytes()) == hashlib.sha256().digest_size:

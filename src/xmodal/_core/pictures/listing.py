@@ -1,13 +1,14 @@
 """The pictures in and below a folder."""
 
 import os
-import unicodedata
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import accumulate
 from pathlib import Path
+
+from xmodal._core.paths import folded
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
@@ -95,17 +96,13 @@ def excluded(name: str, patterns: Sequence[str]) -> bool:
     """Whether a glob pattern fits this path, a folder above it, or one name in it, in any case."""
     if not patterns:
         return False
-    parts = _folded(name).split("/")
+    parts = folded(name).split("/")
     candidates = {*parts, *accumulate(parts, "{}/{}".format)}
     for typed in patterns:
-        pattern = _folded(typed).replace("\\", "/").removeprefix("./").rstrip("/")
+        pattern = folded(typed).replace("\\", "/").removeprefix("./").rstrip("/")
         if pattern in candidates or any(fnmatchcase(each, pattern) for each in candidates):
             return True
     return False
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _kind(entry: os.DirEntry[str]) -> str:

@@ -1,5 +1,6 @@
 """The named arrays that every format is read into. Nothing changes them, or gives them a role."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -191,4 +192,5 @@ def listing(items: Any, most: int = 12) -> str:
 
 def visible(folder: Path) -> list[Path]:
     """What a folder holds, in order, without the leavings of operating systems and editors."""
-    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX", "~$")))
+    names = sorted(os.listdir(folder))  # as text: paths sort in another order on Windows
+    return [folder / name for name in names if not name.startswith((".", "__MACOSX", "~$"))]
