@@ -50,9 +50,9 @@ class Changes:
     """Each file is in one of the first four lists, or is skipped for a reason."""
 
     untouched: list[File] = field(default_factory=list)
-    #: The content of an item, under another name or with other times.
+    #: Files that have an item's content, but another name or other times.
     moved: list[File] = field(default_factory=list)
-    #: New files; edited ones, which have an item; and those that are back, which have a former one.
+    #: Files to add: new ones, edited ones (which have an item) and returned ones (a former item).
     fresh: list[File] = field(default_factory=list)
     #: The files of items that a user removed.
     unwanted: list[File] = field(default_factory=list)
@@ -125,7 +125,7 @@ def _filled_folders(names: Iterable[str]) -> set[str]:
 
 
 def _names_of_folder(root: str, moved: list[File], held: Counter[str]) -> set[str]:
-    """A folder is this one under a former name if most of its photos have turned up here."""
+    """This folder's names. An old folder counts as one if most of its photos are now here."""
     found = Counter(file.item.folder for file in moved if file.item)
     return {root} | {old for old in found if 2 * found[old] >= held[old] and not os.path.isdir(old)}
 
@@ -139,7 +139,7 @@ def _name_within(root: str, item: Known) -> str | None:
 
 
 def _by_name(pool: Pool, root: str, same: set[str]) -> dict[str, Known]:
-    """Those of a pool that hold a name in this folder. A vacated one has only a size as stamp."""
+    """The pool's items by their name in this folder. A vacated item's stamp is only a size."""
     named = ((i.id if i.folder in same else _name_within(root, i), i) for i in pool.values())
     return {name: item for name, item in named if name and item.stamp != size_of(item.stamp)}
 
@@ -147,7 +147,7 @@ def _by_name(pool: Pool, root: str, same: set[str]) -> dict[str, Known]:
 def _match_stamps(
     root: str, names: Sequence[str], items: Pool, removed: Pool, sizes: set[str], changes: Changes
 ) -> list[File]:
-    """Settle the files that are as they were, or cannot be read. Returns the others."""
+    """Match the files that are unchanged, skip the unreadable ones, and return the rest."""
     by_id, unwanted = {item.id: item for item in items.values()}, _by_name(removed, root, {root})
     unsure = []
     for name in names:
@@ -175,7 +175,7 @@ def _match_stamps(
 def _match_contents(
     files: list[File], items: Pool, departed: Pool, removed: Pool, root: str, changes: Changes
 ) -> None:
-    """Items have the first claim to a file, and those that a user removed the last."""
+    """Match files by content: to current items first, and to those that a user removed last."""
     for file, item in _pair_by_content(files, items, root, copies=False):
         file.item = item
         changes.moved.append(file)

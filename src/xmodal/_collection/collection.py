@@ -37,7 +37,9 @@ DEFAULT_K = 10
 class Collection(Learner):
     """Photos with their captions and metadata, searched by words or by example.
 
-    Any number of threads and processes may read it while one writes.
+    `len` counts the items, iterating gives their ids, and ``collection[id]`` gives one item. Any
+    number of threads and processes may read it while one writes, and they see each batch as it is
+    saved.
 
     Parameters
     ----------
@@ -98,7 +100,7 @@ class Collection(Learner):
         location: bool | None = None,
         **reading: Any,
     ) -> Added:
-        """Follow a folder: encode its new and edited photos, rename the moved, drop the deleted.
+        """Add a folder's photos, or bring them up to date after edits, renames and deletions.
 
         Work is saved batch by batch. A missing or empty folder is an error, and deletes nothing.
 
@@ -108,19 +110,23 @@ class Collection(Learner):
             A photo's id is its path within it.
         captions : str, path or dict, optional
             What `xmodal.encoders.read_captions` reads, which also takes `**reading`. It changes
-            only the captions and metadata that it supplied itself.
+            only the captions and metadata that it supplied itself. A dict replaces what earlier
+            dicts gave a photo, so ``{"a.jpg": []}`` takes that away.
         prune : bool
             Also drop the items of subfolders that are gone, empty or unreadable.
         exclude : str or list of str
-            Patterns of files and subfolders to leave out, now and in later runs.
+            Patterns of files and subfolders to leave out, now and in later runs. A pattern matches
+            a file's name, a subfolder or a path, in any case.
         include : str or list of str
             Patterns that were excluded, or that match removed photos, to take in again.
         location : bool, optional
-            Whether to store where photos were taken, now and in later runs. At first, no.
+            True stores the columns `latitude` and `longitude`, now and in later runs, and False
+            takes them out. A new collection does not store them.
 
         Returns
         -------
-        A report, which counts every change and lists them in `details`.
+        Added
+            A report that counts every change.
         """
         from xmodal._captions.captions import Captions, read_captions
         from xmodal._collection.indexing import Indexing, Request, as_pattern, list_photos, root_of
@@ -155,7 +161,8 @@ class Collection(Learner):
         """Add or replace items from your own features, in a collection that has no encoder.
 
         An item that is replaced keeps its texts if `text` is not given, and the columns that
-        `metadata` does not have.
+        `metadata` does not have. A missing value empties its cell. In such a collection, queries
+        are vectors, and words search only the stored text.
 
         Parameters
         ----------
@@ -178,7 +185,11 @@ class Collection(Learner):
             models.keep_embeddings(db, self._work, keys)
 
     def remove(self, ids: Any) -> None:
-        """Delete items, with their captions. Their files stay, and `add` leaves them out."""
+        """Delete items, with their captions.
+
+        Their files stay, and `add` leaves them out even if they are renamed. For a photo that is
+        already deleted, this erases the captions that were kept for its return.
+        """
         self._require()
         with self._store.writing() as db, db.change():
             for name in dict.fromkeys(as_ids(ids)):
@@ -186,7 +197,7 @@ class Collection(Learner):
                     descriptions.retire(db, number_of(db, name), removed=True)
 
     def forget(self, source: PathLike) -> Added:
-        """Take from every item what one source supplied. `info` lists the sources."""
+        """Remove the captions and metadata that one source supplied. `info` lists the sources."""
         self._require()
         with self._store.writing() as db, db.change():
             descriptions.forget(db, os.fspath(source), report := Added())
@@ -195,8 +206,8 @@ class Collection(Learner):
     def reencode(self, encoder: PathLike | EncoderLike) -> Added:
         """Change the encoder. Captions, metadata and verdicts stay, but learned models go.
 
-        Every photo and caption is encoded again. Until all are, search uses the old vectors, and a
-        run that was cut short goes on where it stopped.
+        Every photo and caption is encoded again, so all the photos must be within reach. Search
+        uses the old vectors meanwhile, and a run that was cut short goes on where it stopped.
         """
         from xmodal._collection.reencoding import reencode
 
@@ -222,11 +233,14 @@ class Collection(Learner):
         mode: str = "both",
         sort: str | None = None,
     ) -> list[Hit]:
-        """The best items first, with `id`, `score`, `metadata`, `captions`, `path` and `matched`.
+        """Find items by words, by photos or by stored items, the best first.
 
         `text`, `image` and `item` may be combined. Each is one term, a dict from term to weight, or
         a list of terms and (term, weight) pairs. A negative weight means "less like this". With no
         terms, `where` or `sort` alone lists the items.
+
+        A query has up to 64 terms. Where words and photos are mixed, each term is scaled so that
+        its scores spread equally over the collection. Otherwise a photo would drown the words.
 
         Parameters
         ----------
@@ -246,6 +260,10 @@ class Collection(Learner):
             names; or both.
         sort : str, optional
             A column, or "-column" for high to low. It orders a list, or the top k of a query.
+
+        Returns
+        -------
+        list of Hit
         """
         check_choice("mode", mode, MODES)
         count = DEFAULT_K if k is None else check_int("k", k)
@@ -295,12 +313,19 @@ class Collection(Learner):
             return int(np.count_nonzero(filters.matching(db, gallery, where)))
 
     def columns(self, most: int = 20) -> dict[str, Column]:
-        """Each column's `type`, `n_items`, `n_values`, `low`, `high` and `most` common `values`."""
+        """Summarise each column of metadata.
+
+        A summary has the column's `type`, `n_items`, `n_values`, its range from `low` to `high`,
+        and its commonest `values`, of which there are no more than `most`.
+        """
         with self._view() as (db, gallery):
             return gallery.columns(db).summaries(most)
 
     def prepare(self) -> None:
-        """Load the encoder, the index and the columns now, so that no search waits for them."""
+        """Load the encoder, the index and the columns now, so that no search waits for them.
+
+        Otherwise a program's first search reads the vectors once, and its second builds the index.
+        """
         self.columns()
         if encoder := self.encoder:
             encoder.encode_texts(["a photo"])
@@ -311,7 +336,9 @@ class Collection(Learner):
         """The groups of copies of one photo: exact ones, and resized or recompressed ones.
 
         Each group is a list of ids, the largest picture first, whose `exact` says whether all the
-        files are equal. This reads every photo. Of own features, only equal rows are found.
+        files are equal. This reads every photo and compares pixels. So another shot of the same
+        scene is not a copy, and nor is a cropped, mirrored or recoloured one. In a collection of
+        your own features, only equal rows are found.
         """
         from xmodal._collection.duplicates import find_duplicates
 
@@ -321,7 +348,10 @@ class Collection(Learner):
         return find_duplicates(rows, self._work)
 
     def info(self) -> "Info":
-        """What the collection holds. The whole file is checked, and damage is a ValueError."""
+        """Report the collection's folders, sources and columns, and what is missing or left out.
+
+        The whole file is checked, and damage is a ValueError.
+        """
         from xmodal._collection.info import check, summarise
 
         self._require()
@@ -332,7 +362,13 @@ class Collection(Learner):
             return summarise(db, columns)
 
     def export(self, path: PathLike) -> None:
-        """Write ids, folders, captions, metadata and vectors to a Parquet file."""
+        """Write the items and their vectors to a Parquet file.
+
+        Its columns are `id`, `folder`, `captions`, `metadata` (as JSON), `vector` and, after
+        learning, `learned`. The file's own metadata, under "xmodal", names the encoder and the
+        metric of `learned`. Queries for that column must pass through the same model:
+        ``collection.model.transform(vectors, view="text")``.
+        """
         from xmodal._collection.features import export
 
         self._require()

@@ -28,7 +28,7 @@ def describe(db: Connection, number: int, supplied: Supplied) -> tuple[Descripti
 
 
 def retire(db: Connection, number: int, removed: bool) -> None:
-    """Make an item a former one.
+    """Move an item to the table of former items.
 
     If its file went, all that was typed for it is kept for the day that it comes back. If a user
     `removed` it, only enough is kept to leave its file out.
@@ -48,7 +48,7 @@ def retire(db: Connection, number: int, removed: bool) -> None:
 
 
 def revive(db: Connection, former: int, number: int) -> Supplied:
-    """Hand a former item's verdicts to the item that it is again, and return its supplies."""
+    """Give a returned photo its verdicts back, and return what its sources had supplied."""
     query = "SELECT supplied, verdicts FROM former WHERE number = ?"
     supplied, verdicts = map(decoded, db.execute(query, (former,)).fetchone())
     rows = [(text, number, is_right) for text, is_right in verdicts]
@@ -70,7 +70,7 @@ def all_former(db: Connection) -> dict[int, Supplied]:
 
 
 def forget(db: Connection, name: str, report: Added) -> None:
-    """Take from all items, and former ones, what a source supplied."""
+    """Remove what a source supplied from all items, including former ones."""
     items, former = all_supplied(db), all_former(db)
     known = {source for supplied in (items | former).values() for source in supplied}
     source = name if name in known else Spellings(known).of(os.path.realpath(name))

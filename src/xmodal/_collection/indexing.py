@@ -175,7 +175,7 @@ class Indexing:
             warnings.warn(message, stacklevel=4)
 
     def _follow_files(self, changes: Changes) -> None:
-        """Retire what went, and rename what moved."""
+        """Retire the items whose file was deleted, and rename those whose file moved."""
         db, report = self.db, self.report
         for item in changes.gone:
             descriptions.retire(db, item.number, removed=False)
@@ -308,7 +308,7 @@ class Indexing:
             )
 
     def _note_bare_photos(self) -> None:
-        """Only in a run that gave captions: nothing is amiss in a collection without any."""
+        """Note the photos that have no caption, but only if this run read some captions."""
         query = (
             "SELECT id FROM items WHERE folder = ? AND number NOT IN (SELECT item FROM captions) "
             "ORDER BY id"

@@ -12,11 +12,24 @@ from xmodal._collection.values import valid_text
 
 @dataclass(frozen=True)
 class Hit:
-    """An item. `path` is None for a user's own features.
+    """An item of a collection, as a search returns it.
 
-    `score` says how well the picture fits the query, and is None if pictures were not compared.
-    `matched` goes from each field in which the query's words were found ("caption", "file name" or
-    a column) to its text. It is empty for an item that was found by its picture alone.
+    Attributes
+    ----------
+    id : str
+        The photo's path within its folder.
+    score : float or None
+        How well the picture fits the query: a cosine, or a learned model's score. None if pictures
+        were not compared.
+    metadata : dict
+        The item's value in each column.
+    captions : list of str
+        Its captions, in order.
+    path : Path or None
+        Its file. None in a collection of your own features.
+    matched : dict
+        The text of each field in which the query's words were found: "caption", "file name" or a
+        column. It is empty for an item that was found by its picture alone.
     """
 
     id: str

@@ -47,7 +47,7 @@ def merged(supplied: Supplied) -> tuple[list[str], dict[str, Any]]:
 
 @dataclass
 class Update:
-    """What one source, just read for one folder, does to what photos were supplied before."""
+    """The changes that follow from reading one source again, for the photos of one folder."""
 
     source: "CaptionSource"
     folder: str
@@ -80,7 +80,7 @@ class Update:
             self.predecessors = {FORMAT_1}
 
     def apply(self, supplied: Supplied, name: str | None, reachable: bool) -> None:
-        """Change a photo's supplies. `name` is its id, if it is an item of this folder now."""
+        """Update what sources say of a photo. `name` is its id, if it is in this folder now."""
         source = self.source
         if self.is_text_files and not reachable:  # its text file is out of reach too
             return
@@ -128,7 +128,7 @@ class Update:
         )
 
     def _inherit(self, supplied: Supplied, name: str | None) -> None:
-        """Take over from predecessors what this source now speaks for."""
+        """Take over what this source supplied under its earlier names."""
         own, named = self.source.name, name is not None and self._names(name)
         for other in [other for other in supplied if other != own]:
             supply = supplied[other]

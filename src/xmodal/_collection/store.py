@@ -89,7 +89,7 @@ class Store:
 
     @contextmanager
     def _writer_lock(self) -> Iterator[None]:
-        """The lock of an empty database works on every system, and ends with its process."""
+        """Lock an empty database. That works on every system, and ends with its process."""
         with closing(sqlite3.connect(self.path / LOCK, timeout=WRITER_PATIENCE)) as lock:
             try:
                 lock.execute("BEGIN EXCLUSIVE")

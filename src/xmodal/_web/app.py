@@ -1,4 +1,4 @@
-"""The routes."""
+"""The Flask application and its routes."""
 
 import mimetypes
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from xmodal._web.suggesting import suggested_for
 from xmodal._web.thumbnails import SIDES, Thumbnails, version_of
 
 MAX_UPLOAD = 32 << 20
-#: Each result's link repeats the filters only while they have so few letters.
+#: Each result's link repeats the filters, unless they have more characters than this.
 _MAX_CARRIED = 500
 _N_SIMILAR = 12
 _VERDICTS = ("right", "wrong", "forget")

@@ -1,4 +1,4 @@
-"""Pictures as the page shows them: drawn afresh, so with none of a file's bytes or EXIF data."""
+"""Thumbnails. They are encoded anew, so they carry none of a file's bytes or EXIF data."""
 
 import io
 import threading
@@ -19,7 +19,7 @@ _Key = tuple[Path, str, int]
 
 
 def version_of(path: Path) -> str:
-    """What changes whenever the file does."""
+    """A cache key that changes whenever the file does."""
     return stamp_of(path).replace(" ", "-")
 
 
