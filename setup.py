@@ -1,7 +1,7 @@
 """Build every kernel in ``_ext/`` once for each instruction set of the platform.
 
-``xmodal._kernels`` picks the widest build that the CPU runs. ``XMODAL_THIS_CPU=1`` builds only that
-one. ``XMODAL_CHECKED=1`` turns on Cython's bounds checks and AddressSanitizer.
+``xmodal._kernels`` picks the widest build that the CPU runs. On x86, ``XMODAL_THIS_CPU=1`` builds
+only that one. ``XMODAL_CHECKED=1`` turns on Cython's bounds checks and AddressSanitizer.
 """
 
 import multiprocessing
@@ -33,6 +33,8 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
     VARIANTS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     VARIANTS["avx512"] = ["-mfma", "-mf16c", *AVX512]
+elif sysconfig.get_platform().endswith(("aarch64", "arm64", "universal2")):
+    VARIANTS["neon"] = ["-DXMODAL_NEON"]
 
 
 def widest_here() -> str:
@@ -47,7 +49,7 @@ def widest_here() -> str:
     return [variant for variant in needs if all(name in macros for name in needs[variant])][-1]
 
 
-if os.environ.get("XMODAL_THIS_CPU") == "1" and len(VARIANTS) > 1 and sys.platform != "win32":
+if os.environ.get("XMODAL_THIS_CPU") == "1" and "avx2" in VARIANTS and sys.platform != "win32":
     BUILT = [widest_here()]
 else:
     BUILT = list(VARIANTS)

@@ -14,7 +14,12 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define APART static __attribute__((noinline))
+/* Given a count, Clang unrolls a loop before inlining shows its length, and keeps sums in memory. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 12")
+#endif
 #define LOWEST_BIT __builtin_ctz
 #define PREFETCH(address) __builtin_prefetch(address)
 

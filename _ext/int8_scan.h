@@ -6,9 +6,10 @@
  * x86 multiplies bytes into 16-bit lanes, two to an item. Widening every product would halve the
  * speed, so a lane sums a whole chunk of lines first. Those sums wrap, which is harmless as long as
  * the true total fits, and `int8_scan.pyx` scales the codes so that it does. With VNNI, one instruction
- * multiplies and widens.
+ * multiplies and widens. Arm is alike, with and without its dot-product instructions.
  */
 #include "compiler.h"
+#include "neon.h"
 
 #define PANEL 16
 #define ALL 0xFFFFu
@@ -53,8 +54,8 @@ INLINE void keep(
 /* Both functions keep the pairs whose lower bound is below the query's limit.
  *
  * scan_panel:   n queries, and the `wanted` items of the panel `at`.
- * scan_streams: one query, and STREAMS × gap panels. One query is bound by memory, which delivers
- *               nearly half as much again when it is read in several places at once.
+ * scan_streams: one query, and STREAMS × gap panels. One query is bound by memory, which on x86
+ *               delivers nearly half as much again when it is read in several places at once.
  */
 
 #if defined(__AVX2__)
@@ -85,7 +86,7 @@ typedef __m256 Floats;
 #define GROUP (12 / PARTS)
 
 INLINE Ints add_products(Ints sums, Ints items, Ints query) {
-#if defined(__GNUC__) && (WIDE == 8 || defined(__AVX512F__))
+#if WIDE == 8 || defined(__AVX512F__)
     /* Given intrinsics, GCC reorders them until it runs out of registers, and copies each sum. */
     Ints products;
     __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
@@ -96,9 +97,9 @@ INLINE Ints add_products(Ints sums, Ints items, Ints query) {
 #endif
 }
 
-#if WIDE == 16 && defined(__GNUC__)
+#if WIDE == 16
 #ifndef HAS_VNNI
-#define HAS_VNNI __builtin_cpu_supports("avx512vnni")
+#define HAS_VNNI has_vnni()
 #endif
 INLINE Ints add_widened(Ints sums, Ints items, Ints query) {
 #if defined(__AVX512F__)
@@ -223,6 +224,118 @@ APART void scan_streams(ScanState *state, ptrdiff_t at, ptrdiff_t gap, const uin
     else scan_any(0, gap, state, at, ALL, query, 0);
 }
 
+#elif defined(NEON)
+#define VECTORISED 1
+
+/* The registers in a line, and the queries whose sums then fill sixteen, with dot products. */
+#define PARTS 4
+#define GROUP 4
+
+INLINE int8x16_t line_part(const uint8_t *panel, ptrdiff_t line, int part) {
+    return less_128(vld1q_u8(panel + LINE * line + 16 * part));
+}
+
+INLINE int8x16_t repeated(const int8_t *four_bytes) {
+    int32_t word;
+    memcpy(&word, four_bytes, 4);
+    return vreinterpretq_s8_s32(vdupq_n_s32(word));
+}
+
+/* Without dot products, a 16-bit lane sums one of an item's four columns through a chunk. */
+INLINE void add_chunk(
+    const int n, const uint8_t *panel, const int8_t *const *codes, ptrdiff_t step, ptrdiff_t stop,
+    int32x4_t totals[][PARTS]
+) {
+    int16x8_t low[GROUP / 2][PARTS], high[GROUP / 2][PARTS];
+    UNROLLED for (int i = 0; i < n; i++) {
+        UNROLLED for (int p = 0; p < PARTS; p++) low[i][p] = high[i][p] = vdupq_n_s16(0);
+    }
+    do {
+        UNROLLED for (int i = 0; i < n; i++) {
+            const int8x16_t query = repeated(codes[i] + 4 * step);
+            UNROLLED for (int p = 0; p < PARTS; p++) {
+                const int8x16_t items = line_part(panel, step, p);
+                low[i][p] = vmlal_s8(low[i][p], vget_low_s8(items), vget_low_s8(query));
+                high[i][p] = vmlal_high_s8(high[i][p], items, query);
+            }
+        }
+    } while (++step < stop);
+    UNROLLED for (int i = 0; i < n; i++) {
+        UNROLLED for (int p = 0; p < PARTS; p++)
+            totals[i][p] = vpadalq_s16(totals[i][p], vpaddq_s16(low[i][p], high[i][p]));
+    }
+}
+
+INLINE void test_bounds(
+    ScanState *state, ptrdiff_t at, unsigned wanted, uint32_t query, const int32x4_t *totals
+) {
+    const uint8_t *terms = state->panels + LINE * ((state->steps + N_TERMS) * at + state->steps);
+    const RoundedQuery *one = state->rounded + query;
+    float lowers[PANEL], estimates[PANEL];
+    uint32x4_t below[PARTS];
+    UNROLLED for (int p = 0; p < PARTS; p++) {
+        const uint32x4_t both = four_words(terms + LINE * SCALE_AND_SLACK, p);
+        const float32x4_t along = vreinterpretq_f32_u32(four_words(terms + LINE * ALONG, p));
+        const float32x4_t product = vmulq_f32(vcvtq_f32_s32(totals[p]), upper_halves(both));
+        float32x4_t estimate = vreinterpretq_f32_u32(four_words(terms + LINE * OFFSET, p));
+        estimate = vfmsq_n_f32(estimate, along, one->along);
+        estimate = vfmsq_n_f32(estimate, product, one->scale);
+        const float32x4_t lower = vfmsq_n_f32(estimate, lower_halves(both), one->slack);
+        below[p] = vcltq_f32(lower, vdupq_n_f32(state->limits[query]));
+        vst1q_f32(lowers + 4 * p, lower);
+        vst1q_f32(estimates + 4 * p, estimate);
+    }
+    const unsigned hopeful = sixteen_bits(below) & wanted;
+    if (hopeful) keep(state, query, at, hopeful, lowers, estimates);
+}
+
+INLINE void scan_group(
+    const int n, const int dot, ScanState *state, ptrdiff_t at, unsigned wanted,
+    const uint32_t *queries
+) {
+    const ptrdiff_t steps = state->steps, chunk = state->chunk;
+    const uint8_t *panel = state->panels + LINE * (steps + N_TERMS) * at;
+    const int8_t *codes[GROUP];
+    int32x4_t totals[GROUP][PARTS];
+    UNROLLED for (int i = 0; i < n; i++) {
+        codes[i] = state->rounded[queries[i]].codes;
+        UNROLLED for (int p = 0; p < PARTS; p++) totals[i][p] = vdupq_n_s32(0);
+    }
+    for (ptrdiff_t step = 0; !dot && step < steps; step += chunk)
+        add_chunk(n, panel, codes, step, step + chunk < steps ? step + chunk : steps, totals);
+    for (ptrdiff_t step = 0; dot && step < steps; step++) {
+        UNROLLED for (int i = 0; i < n; i++) {
+            const int8x16_t query = repeated(codes[i] + 4 * step);
+            UNROLLED for (int p = 0; p < PARTS; p++)
+                totals[i][p] = add_dot_products(totals[i][p], line_part(panel, step, p), query);
+        }
+    }
+    UNROLLED for (int i = 0; i < n; i++) test_bounds(state, at, wanted, queries[i], totals[i]);
+}
+
+INLINE void scan_groups(
+    const int dot, ScanState *state, ptrdiff_t at, unsigned wanted, const uint32_t *queries,
+    ptrdiff_t n
+) {
+    const int group = dot ? GROUP : GROUP / 2;
+    for (; n >= group; n -= group, queries += group)
+        scan_group(group, dot, state, at, wanted, queries);
+    for (; n >= 1; n -= 1, queries += 1) scan_group(1, dot, state, at, wanted, queries);
+}
+
+APART void scan_with_dot_products(
+    ScanState *state, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
+) {
+    scan_groups(1, state, at, wanted, queries, n);
+}
+
+APART void scan_panel(
+    ScanState *state, ptrdiff_t at, unsigned wanted, const uint32_t *queries, ptrdiff_t n
+) {
+    if (has_dot_product) scan_with_dot_products(state, at, wanted, queries, n);
+    else scan_groups(0, state, at, wanted, queries, n);
+}
+
 #else
 #define VECTORISED 0
 
@@ -255,7 +368,9 @@ static void scan_panel(
         keep(state, queries[i], at, hopeful & wanted, lowers, estimates);
     }
 }
+#endif
 
+#if !defined(__AVX2__)
 static void scan_streams(ScanState *state, ptrdiff_t at, ptrdiff_t gap, const uint32_t *query) {
     for (ptrdiff_t i = 0; i < STREAMS * gap; i++) scan_panel(state, at + i, ALL, query, 1);
 }

@@ -20,6 +20,7 @@ import numpy as np
 
 cdef extern from "int8_scan.h" nogil:
     enum: PANEL, LINE, STREAMS, SCALE_AND_SLACK, ALONG, OFFSET, N_TERMS, VECTORISED
+    const bint has_dot_product
 
     ctypedef struct RoundedQuery:
         const int8_t* codes
@@ -61,6 +62,8 @@ cdef double SAFETY = 1 + 2.0 ** -9
 PANEL_ITEMS = PANEL
 #: Whether this build multiplies bytes with vector instructions.
 IS_VECTORISED = bool(VECTORISED)
+#: Whether it uses Arm's dot-product instructions on this processor.
+USES_DOT_PRODUCT = has_dot_product
 
 
 def panel_bytes(Py_ssize_t width):

@@ -84,6 +84,8 @@ cdef extern from "ivf_search.h" nogil:
         const uint8_t*, Py_ssize_t, const uint32_t*, const uint8_t*, Py_ssize_t, const uint8_t*,
         const Terms*, float, Candidate*,
     )
+    void int8_products(const int8_t*, Py_ssize_t, Py_ssize_t, const int16_t*, float*)
+    void int16_products(const int16_t*, Py_ssize_t, Py_ssize_t, const int16_t*, float*)
     void widen(const uint16_t*, Py_ssize_t, float*)
     void begin(Best*, const double*)
     void prefetch_row(const Best*, int64_t)
@@ -113,6 +115,17 @@ def scan(const uint8_t[:, ::1] blocks, const uint8_t[:, :, ::1] tables, terms, f
         &tables[0, 0, 0], &given, limit, out,
     )
     return [(out[i].row[0], out[i].estimate, out[i].bound) for i in range(count)]
+
+
+def products(rows, const int16_t[::1] vector):
+    """The product alone of a matrix of int8 or int16 with a vector."""
+    cdef const uint8_t[:, ::1] raw = rows.view(np.uint8)
+    cdef float[::1] out = np.empty(raw.shape[0], np.float32)
+    if rows.dtype == np.int8:
+        int8_products(<int8_t*> &raw[0, 0], raw.shape[0], vector.shape[0], &vector[0], &out[0])
+    else:
+        int16_products(<int16_t*> &raw[0, 0], raw.shape[0], vector.shape[0], &vector[0], &out[0])
+    return out.base
 
 
 cdef inline void* take(size_t* free_from, size_t n_bytes) noexcept nogil:

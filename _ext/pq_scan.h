@@ -10,6 +10,7 @@
  * in 8 bits, so their sum must be at most 255.
  */
 #include "compiler.h"
+#include "neon.h"
 
 #define BLOCK 16
 #define TERM_BYTES 8
@@ -146,6 +147,107 @@ INLINE void four_products(
     _mm_storeu_ps(out, _mm_cvtepi32_ps(totals));
 }
 
+#elif defined(NEON)
+
+INLINE uint8x16_t looked_up(const uint8_t *codes, const uint8_t *low, const uint8_t *high) {
+    const uint8x16_t both = vld1q_u8(codes);
+    return vaddq_u8(
+        vqtbl1q_u8(vld1q_u8(low), vandq_u8(both, vdupq_n_u8(15))),
+        vqtbl1q_u8(vld1q_u8(high), vshrq_n_u8(both, 4))
+    );
+}
+
+INLINE unsigned scan_block(
+    const uint8_t *block, const uint8_t *later, ptrdiff_t n_bytes, const uint8_t *tables,
+    const Terms *terms, float limit, float *estimates, float *bounds
+) {
+    const uint8_t *end = block + BLOCK * n_bytes, *high = tables + BLOCK * n_bytes;
+    uint16x8_t halves[2] = {vdupq_n_u16(0), vdupq_n_u16(0)};
+    for (; block < end; block += 2 * LINE, later += 2 * LINE, tables += 2 * LINE, high += 2 * LINE) {
+        PREFETCH(later);
+        PREFETCH(later + LINE);
+        UNROLLED for (int a = 0; a < LINE; a += BLOCK) {
+            const int b = a + LINE;
+            const uint8x16_t four = vaddq_u8(
+                looked_up(block + a, tables + a, high + a),
+                looked_up(block + b, tables + b, high + b)
+            );
+            halves[0] = vaddw_u8(halves[0], vget_low_u8(four));
+            halves[1] = vaddw_high_u8(halves[1], four);
+        }
+    }
+    PREFETCH(later);
+    PREFETCH(later + LINE);
+    const float32x4_t centroid = vdupq_n_f32(terms->centroid);
+    uint32x4_t reaching[4];
+    UNROLLED for (int part = 0; part < 4; part++) {
+        const uint16x8_t eight = halves[part / 2];
+        const float32x4_t sums =
+            vcvtq_f32_u32(part % 2 ? vmovl_high_u16(eight) : vmovl_u16(vget_low_u16(eight)));
+        const uint32x4_t words = four_words(end, part), bias = four_words(end + LINE, part);
+        const float32x4_t scale = upper_halves(words);
+        const float32x4_t product = vfmaq_n_f32(vdupq_n_f32(terms->base), sums, terms->step);
+        float32x4_t estimate = vfmaq_f32(centroid, lower_halves(words), centroid);
+        estimate = vfmaq_n_f32(estimate, vreinterpretq_f32_u32(bias), terms->along);
+        estimate = vfmaq_f32(estimate, scale, product);
+        const float32x4_t error =
+            vreinterpretq_f32_u32(vsraq_n_u32(vdupq_n_u32(LEAST_ERROR), vshlq_n_u32(bias, 24), 5));
+        const float32x4_t doubt = vfmaq_n_f32(vdupq_n_f32(terms->noise), error, terms->margin);
+        const float32x4_t bound =
+            vaddq_f32(estimate, vfmaq_f32(vdupq_n_f32(terms->slack), scale, doubt));
+        reaching[part] = vcgeq_f32(bound, vdupq_n_f32(limit));
+        vst1q_f32(estimates + 4 * part, estimate);
+        vst1q_f32(bounds + 4 * part, bound);
+    }
+    return sixteen_bits(reaching);
+}
+
+INLINE void store_totals(const int32x4_t *sums, float *out) {
+    const int32x4_t totals = vpaddq_s32(vpaddq_s32(sums[0], sums[1]), vpaddq_s32(sums[2], sums[3]));
+    vst1q_f32(out, vcvtq_f32_s32(totals));
+}
+
+INLINE void four_products(
+    const int wide, const void *rows, ptrdiff_t width, const int16_t *vector, float *out
+) {
+    int32x4_t low[4], high[4];
+    UNROLLED for (int r = 0; r < 4; r++) low[r] = high[r] = vdupq_n_s32(0);
+    for (ptrdiff_t i = 0; i < width; i += 8) {
+        const int16x8_t part = vld1q_s16(vector + i);
+        UNROLLED for (int r = 0; r < 4; r++) {
+            const ptrdiff_t at = r * width + i;
+            const int16x8_t row = wide ? vld1q_s16((const int16_t *)rows + at)
+                                       : vmovl_s8(vld1_s8((const int8_t *)rows + at));
+            low[r] = vmlal_s16(low[r], vget_low_s16(row), vget_low_s16(part));
+            high[r] = vmlal_high_s16(high[r], row, part);
+        }
+    }
+    UNROLLED for (int r = 0; r < 4; r++) low[r] = vaddq_s32(low[r], high[r]);
+    store_totals(low, out);
+}
+
+/* Dot products take signed bytes. An int16 is 256 × its upper byte + (its lower byte − 128) + 128. */
+APART void int8_dot_products(
+    const int8_t *rows, ptrdiff_t n_rows, ptrdiff_t width, const int16_t *vector, float *out
+) {
+    for (ptrdiff_t first = 0; first < n_rows; first += 4, rows += 4 * width) {
+        int32x4_t uppers[4], lowers[4], ones[4];
+        UNROLLED for (int r = 0; r < 4; r++) uppers[r] = lowers[r] = ones[r] = vdupq_n_s32(0);
+        for (ptrdiff_t i = 0; i < width; i += 16) {
+            const uint8x16x2_t bytes = vld2q_u8((const uint8_t *)(vector + i));
+            UNROLLED for (int r = 0; r < 4; r++) {
+                const int8x16_t row = vld1q_s8(rows + r * width + i);
+                uppers[r] = add_dot_products(uppers[r], row, vreinterpretq_s8_u8(bytes.val[1]));
+                lowers[r] = add_dot_products(lowers[r], row, less_128(bytes.val[0]));
+                ones[r] = add_dot_products(ones[r], row, vdupq_n_s8(1));
+            }
+        }
+        UNROLLED for (int r = 0; r < 4; r++)
+            lowers[r] = vmlaq_n_s32(vmlaq_n_s32(lowers[r], uppers[r], 256), ones[r], 128);
+        store_totals(lowers, out + first);
+    }
+}
+
 #else
 
 INLINE unsigned scan_block(
@@ -232,6 +334,12 @@ APART void int16_products(
 APART void int8_products(
     const int8_t *rows, ptrdiff_t n_rows, ptrdiff_t width, const int16_t *vector, float *out
 ) {
+#if defined(NEON)
+    if (has_dot_product) {
+        int8_dot_products(rows, n_rows, width, vector, out);
+        return;
+    }
+#endif
     for (ptrdiff_t r = 0; r < n_rows; r += 4)
         four_products(0, rows + r * width, width, vector, out + r);
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "compiler.h"
+#include "neon.h"
 
 /* Positions in `contract.METRICS`. */
 enum { COSINE, DOT, EUCLIDEAN, HAMMING };
@@ -36,12 +37,23 @@ typedef struct {
     float *floats, *widened;
 } Best;
 
+#if defined(NEON)
+INLINE float32x4_t four_widened(const uint16_t *halves) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(halves)));
+}
+#endif
+
 /* Finite float16 values as floats. */
 INLINE void widen(const uint16_t *halves, ptrdiff_t n, float *out) {
     ptrdiff_t i = 0;
 #if defined(__AVX2__)
     for (; i + 8 <= n; i += 8)
         _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(halves + i))));
+#elif defined(NEON)
+    for (; i + 8 <= n; i += 8) {
+        vst1q_f32(out + i, four_widened(halves + i));
+        vst1q_f32(out + i + 4, four_widened(halves + i + 4));
+    }
 #endif
     for (; i < n; i++) {
         /* A subnormal gets the leading 1 of the least normal number, which is then subtracted. */
@@ -123,6 +135,10 @@ INLINE float lanes_total(const __m256 *sums) {
     four = _mm_add_ps(four, _mm_movehl_ps(four, four));
     return _mm_cvtss_f32(_mm_add_ss(four, _mm_movehdup_ps(four)));
 }
+#elif defined(NEON)
+INLINE float lanes_total(const float32x4_t *sums) {
+    return vaddvq_f32(vaddq_f32(vaddq_f32(sums[0], sums[1]), vaddq_f32(sums[2], sums[3])));
+}
 #endif
 
 INLINE void rough_sums(const int half, const int gap, const Best *best, const void *row, float *out) {
@@ -144,14 +160,26 @@ INLINE void rough_sums(const int half, const int gap, const Best *best, const vo
         }
     }
     total = lanes_total(totals), square = lanes_total(squares);
+#elif defined(NEON)
+    float32x4_t totals[4], squares[4];
+    UNROLLED for (int j = 0; j < 4; j++) totals[j] = squares[j] = vdupq_n_f32(0);
+    for (; i + 16 <= width; i += 16) {
+        UNROLLED for (int j = 0; j < 4; j++) {
+            const float32x4_t q = vld1q_f32(query + i + 4 * j), x = half
+                ? four_widened((const uint16_t *)row + i + 4 * j)
+                : vld1q_f32(floats + i + 4 * j);
+            const float32x4_t apart = vsubq_f32(q, x);
+            totals[j] = vfmaq_f32(totals[j], gap ? apart : q, gap ? apart : x);
+            squares[j] = vfmaq_f32(squares[j], x, x);
+        }
+    }
+    total = lanes_total(totals), square = lanes_total(squares);
 #endif
     if (half) {
         widen((const uint16_t *)row + i, width - i, best->widened + i);
         floats = best->widened;
     }
-#if defined(__GNUC__)
 #pragma omp simd reduction(+ : total, square)
-#endif
     for (ptrdiff_t j = i; j < width; j++) {
         total += gap ? (query[j] - floats[j]) * (query[j] - floats[j]) : query[j] * floats[j];
         square += floats[j] * floats[j];

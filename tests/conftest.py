@@ -1,4 +1,5 @@
 import os
+import platform
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+ON_ARM = platform.machine() in ("aarch64", "arm64")
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +20,7 @@ def data_folder():
     return Path(folder)
 
 
-@pytest.fixture(params=["portable", "avx2", "avx512"])
+@pytest.fixture(params=["portable", "neon"] if ON_ARM else ["portable", "avx2", "avx512"])
 def variant(request):
     """Each instruction set that this machine runs, for `xmodal._kernels.load`."""
     from xmodal._kernels import VARIANTS

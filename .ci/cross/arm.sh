@@ -2,7 +2,7 @@
 debian_compilers=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 debian_emulator=(qemu-user)
 conda_platform=linux-aarch64
-pip_platforms=(manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux2014_aarch64)
+pip_platforms=(linux_aarch64 manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux2014_aarch64)
 requirements=()
 site_packages="$prefix/lib/python$version/site-packages"
 build_environment=(
@@ -12,6 +12,14 @@ build_environment=(
     LDSHARED="aarch64-linux-gnu-gcc -shared"
     CFLAGS="-DNDEBUG -fwrapv -I$prefix/include/python$version"
 )
+
+# Unoptimised, which is quick. setup.py writes the C files, whatever it is asked.
+compile_kernels() {
+    "$host_python" setup.py --quiet --version > /dev/null
+    printf '%s\n' _ext/*.pyx | sed 's|.*|build/cython/&|; s|pyx$|c|' | xargs -P "$(nproc)" -n 1 \
+        aarch64-linux-gnu-gcc -c -o /dev/null -DXMODAL_NEON -Werror=implicit-function-declaration \
+        -I _ext -I "$prefix/include/python$version"
+}
 
 # Python takes this script for its own executable, so the processes that it starts are emulated too.
 # A Neoverse N1 has the dot-product instructions.
@@ -28,6 +36,9 @@ target_python() {
     NUMBA_CACHE_DIR="$place/numba" "$prefix/bin/emulated" "$@"
 }
 
+# All of tests.txt would take hours in qemu, so arm-tests.txt has each kernel and kind of model, and
+# a part of the rest. A Cortex-A72 then takes the other path of the kernels that use dot products.
 run_tests() {
-    pytest @.ci/cross/tests.txt
+    pytest @.ci/cross/arm-tests.txt
+    QEMU_CPU=cortex-a72 pytest tests/search/test_{int8_filter,ivf_kernels}.py -k neon
 }

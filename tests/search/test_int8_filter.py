@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 import xmodal as xm
 from tests.reference import retrieval as reference
@@ -54,6 +55,12 @@ def kernel(variant, monkeypatch):
     monkeypatch.setattr(int8_filter, "SHORTEST", 0)
     monkeypatch.setattr(int8_filter, "ITEMS_A_RESULT", 1)
     return module
+
+
+def test_the_instructions_in_use_are_those_that_numpy_finds(variant, kernel):
+    assert ("neon" in _kernels.VARIANTS) is __cpu_features__["ASIMD"]
+    assert kernel.IS_VECTORISED is (variant != "portable")
+    assert kernel.USES_DOT_PRODUCT is (variant == "neon" and __cpu_features__["ASIMDDP"])
 
 
 def survivors(kernel, int8, queries, limits, spans):

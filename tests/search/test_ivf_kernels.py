@@ -59,6 +59,17 @@ def test_the_scan_adds_up_table_entries(variant, kernel, n_bytes, entries):
         np.testing.assert_allclose(found, [estimates[wanted], bounds[wanted]], 1e-6, 1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "largest"), [(np.int8, 128), (np.int16, 1000)])
+@pytest.mark.parametrize("width", [16, 48])
+def test_products_of_whole_numbers_are_exact(kernel, dtype, largest, width):
+    random = np.random.default_rng(width)
+    matrix = random.integers(-largest, largest, (12, width), dtype)
+    vector = random.integers(-32768, 32768, width, np.int16)
+    matrix[0], matrix[1], vector[:6] = -largest, largest - 1, [-32768, 32767, 127, 128, -128, -129]
+    wanted = (matrix.astype(np.int64) @ vector).astype(np.float32)
+    np.testing.assert_array_equal(kernel.products(matrix, vector), wanted, strict=True)
+
+
 def test_the_nearest_codewords(variant):
     random = np.random.default_rng(0)
     points, books = rows(37, width=12), random.standard_normal((3, 4, 16), np.float32)

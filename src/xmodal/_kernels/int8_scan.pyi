@@ -2,6 +2,7 @@ import numpy as np
 
 PANEL_ITEMS: int
 IS_VECTORISED: bool
+USES_DOT_PRODUCT: bool
 
 def panel_bytes(width: int) -> int: ...
 
