@@ -14,7 +14,7 @@ from xmodal._core.progress import Progress
 
 #: The seconds between looks at a running graph.
 POLL = 1.0
-#: The seconds without any worker after which the caller is warned. A cluster may be scaling up.
+#: The seconds between checks that the cluster has workers. It may be scaling up, so work goes on.
 DESERTED = 30.0
 #: The annotation of a task that names the topic to which its warnings are sent.
 _ANNOTATION = "xmodal_warnings"
@@ -48,17 +48,18 @@ def _on_cluster(client: Any, lazy: Any, shown: Progress) -> Any:
     with dask.annotate(**{_ANNOTATION: topic}):
         future = client.compute(lazy)
     try:
-        total, last_staffed = 0, monotonic()
+        total, next_check, was_empty = 0, monotonic() + DESERTED, False
         while not _has_finished(future):
             _raise_warnings(arrived)
-            n_left, n_tasks, n_workers = client.run_on_scheduler(_count_tasks, future.key)
-            if total := max(total, n_tasks):
-                shown.reach(total - n_left, total)
-            if n_workers:
-                last_staffed = monotonic()
-            elif monotonic() - last_staffed > DESERTED:
-                warnings.warn("The cluster has no workers. Waiting for one to join.", stacklevel=2)
-                last_staffed = float("inf")
+            if shown.is_due():
+                n_left, n_tasks = client.run_on_scheduler(_count_tasks, future.key)
+                if total := max(total, n_tasks):
+                    shown.reach(total - n_left, total)
+            if monotonic() >= next_check:
+                if (is_empty := not client.nthreads()) and not was_empty:
+                    message = "The cluster has no workers. Waiting for one to join."
+                    warnings.warn(message, stacklevel=2)
+                next_check, was_empty = monotonic() + DESERTED, is_empty
         _raise_warnings(arrived)
         return future.result()
     finally:
@@ -73,8 +74,8 @@ def _has_finished(future: Any) -> bool:
     return bool(future.done())
 
 
-def _count_tasks(key: Any, dask_scheduler: Any) -> tuple[int, int, int]:
-    """On the scheduler: the unfinished tasks that a key needs, all of them, and the workers."""
+def _count_tasks(key: Any, dask_scheduler: Any) -> tuple[int, int]:
+    """On the scheduler: the unfinished tasks that a key needs, and all that it needs."""
     waiting = [dask_scheduler.tasks[key]] if key in dask_scheduler.tasks else []
     seen = set(waiting)
     while waiting:
@@ -83,7 +84,7 @@ def _count_tasks(key: Any, dask_scheduler: Any) -> tuple[int, int, int]:
             waiting += (new := task.dependencies - seen)
             seen |= new
     n_left = sum(task.state not in ("memory", "released") for task in seen)
-    return n_left, len(seen), len(dask_scheduler.workers)
+    return n_left, len(seen)
 
 
 def _subscribe(client: Any, topic: str) -> deque[Any]:

@@ -28,6 +28,10 @@ class Progress:
     def reach(self, done: int, total: int) -> None:
         """Set the count, for work whose steps are counted elsewhere."""
 
+    def is_due(self) -> bool:
+        """Whether a new count would be shown now, and so is worth taking."""
+        return False
+
 
 @contextmanager
 def progress(title: str | None, total: int | None, verbose: bool | None) -> Iterator[Progress]:
@@ -52,13 +56,18 @@ def progress(title: str | None, total: int | None, verbose: bool | None) -> Iter
 
 class _Bar(tqdm, Progress):
     monitor_interval = 0  # no background thread
+    reached = 0.0
 
     def step(self) -> None:
         self.update()
 
     def reach(self, done: int, total: int) -> None:
-        self.total, self.miniters = total, 0
+        self.total, self.miniters, self.reached = total, 0, self.format_dict["elapsed"]
         self.update(done - self.n)
+
+    def is_due(self) -> bool:
+        elapsed = self.format_dict["elapsed"]
+        return bool(elapsed - self.reached >= min(elapsed / 10, MIN_INTERVAL))
 
 
 class _Lines(Progress):
@@ -70,13 +79,16 @@ class _Lines(Progress):
 
     def step(self) -> None:
         self.done += 1
-        if monotonic() >= self.due:
+        if self.is_due():
             self.write()
 
     def reach(self, done: int, total: int) -> None:
         self.done, self.total = done, total
-        if monotonic() >= self.due:
+        if self.is_due():
             self.write()
+
+    def is_due(self) -> bool:
+        return monotonic() >= self.due
 
     def write(self, finished: bool = False) -> None:
         now = monotonic()

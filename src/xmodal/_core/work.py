@@ -19,7 +19,10 @@ class Work:
 
     @contextmanager
     def bar(self, title: str | None, total: int | None) -> Iterator[Callable[[], Any]]:
-        """Show progress, and give the function that counts a step. With no title, show nothing."""
+        """Show progress, and give the function that counts a step. With no title, show nothing.
+
+        A loop that may stop early has no `total`, as the time left would be misleading.
+        """
         with progress(title, total, self.verbose) as shown:
             yield shown.step
 
