@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xmodal as xm
 from tests.samples import paired
 from xmodal import _registry
-from xmodal._cli import embed, main, models
+from xmodal._cli import embeddings, main, models
 from xmodal._core import progress
 from xmodal._core.work import Work
 
@@ -170,7 +170,7 @@ def test_embed_takes_a_matrix_or_a_data_set(xmodal, pairs):
 
 
 def test_embed_streams(xmodal, pairs, monkeypatch):
-    monkeypatch.setattr(embed, "BATCH_ROWS", 1000)
+    monkeypatch.setattr(embeddings, "BATCH_ROWS", 1000)
     rows = np.tile(pairs["image"], (1000, 1))
     np.save("long.npy", rows)
     expected = xm.load("model.xmodal").transform(rows, view="image")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +27,21 @@ def given(reading: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def load(path: Path, options: dict[str, Any]) -> Dataset:
-    return xm.datasets.load(path, **_keywords(options))
+def load(path: Path, options: dict[str, Any], **how: Any) -> Dataset:
+    """`how` may set the `lazy` and `distributed` of a `ReadRequest`."""
+    from xmodal.datasets._load import read_dataset
+    from xmodal.datasets._request import check_request
+
+    keywords = _keywords(options)
+    seed, allow_leak = keywords.pop("seed", 0), keywords.pop("allow_leak", False)
+    return read_dataset(path, replace(check_request(**keywords), **how), seed, allow_leak)
+
+
+def placed(part: Part, client: Any) -> Any:
+    """The part as it is or, on a cluster, as Dask arrays that its workers read from the files."""
+    from xmodal.datasets._distributed import on_workers
+
+    return part if client is None else on_workers(part)
 
 
 def options_for(path: Path, reading: dict[str, Any], model: Any) -> dict[str, Any]:
@@ -38,14 +52,14 @@ def options_for(path: Path, reading: dict[str, Any], model: Any) -> dict[str, An
     return {k: v for k, v in earlier.items() if k in _OPTIONS and k not in outdated} | options
 
 
-def read(path: Path, reading: dict[str, Any], model: Any = None) -> Dataset:
+def read(path: Path, reading: dict[str, Any], model: Any = None, **how: bool) -> Dataset:
     """The data set. For a fitted model, it has that model's views only, in its order."""
     from xmodal.datasets._load import require_pairs
 
     options = options_for(path, reading, model)
     if reused := [f"--{key.replace('_', '-')}" for key in options if key not in given(reading)]:
         note(f"Reading {path} with the same {', '.join(reused)} as fit.")
-    data = load(path, options)
+    data = load(path, options, **how)
     require_pairs(data)
     note(str(data))
     if model is None:
@@ -99,6 +113,20 @@ def listing(part: Any, view: str, data: Dataset) -> Any:
     return ItemListing.of(part.views[view], part.labels, data.label_names, part.ids)
 
 
+def items_of(view: Any, ids: Any = None) -> tuple[Any, Any]:
+    """The features and the ids of `listing`. Rows that are on disk stay there."""
+    from xmodal._core.on_disk import take_rows
+    from xmodal._core.repeated import IndirectView, Repeated
+    from xmodal._evaluation.distinct import ItemListing
+
+    if not isinstance(view, IndirectView):
+        return view, ids
+    items = ItemListing.of(view, ids=ids)
+    if isinstance(features := items.features, Repeated):
+        features = take_rows(features.data, features.index)
+    return features, items.ids
+
+
 def labels_of(part: Any, view: str) -> Any:
     """The labels of the items in `listing`, to code them from. None if the part has none."""
     from xmodal._core.labels import encode_labels
@@ -117,17 +145,13 @@ def ids_of(items: Any) -> list[Any]:
 
 def counted(part: Any) -> str | None:
     """How many items each view has, if some repeat or are missing."""
-    from xmodal._evaluation.distinct import item_numbers
-
-    counts = {name: len(item_numbers(part.views[name])[0]) for name in part.views.names}
+    counts = {name: items_of(part.views[name])[0].shape[0] for name in part.views.names}
     listed = " and ".join(f"{count:,} {name}" for name, count in counts.items())
     return f"{listed} items" if min(counts.values()) < len(part) else None
 
 
 def _keywords(options: dict[str, Any]) -> dict[str, Any]:
     keywords = {key: False if value == "none" else value for key, value in options.items()}
-    if "seed" in keywords:
-        keywords["random_state"] = keywords.pop("seed")
     if "views" in keywords:
         keywords["views"] = _views(options["views"])
     if isinstance(split := keywords.get("split"), str) and split.replace(".", "", 1).isdecimal():

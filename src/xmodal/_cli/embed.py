@@ -1,33 +1,25 @@
 """xmodal embed."""
 
-from __future__ import annotations
-
-import mmap
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from xmodal._cli import data, models, options
+from xmodal._cli import data, models, options, scheduler
 from xmodal._cli.console import examples, note, notes, show, show_json
 from xmodal._cli.outputs import check_outputs
 from xmodal._core.contract import capabilities_of
 from xmodal._models import settings, source
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from xmodal._core.rows import Rows
-
-#: A batch has at most this many rows and, if dense, this many values.
-BATCH_ROWS, BATCH_VALUES = 1 << 14, 1 << 22
+#: The suffixes of outputs that are one file, and of those that are folders.
+_FILES, _FOLDERS = (".npy", ".csv"), (".zarr", "")
 
 
 @click.command(
     epilog=examples(
         "xmodal embed wiki.xmodal images.npy --view image -o embedded.npy",
         "xmodal embed wiki.xmodal wikipedia --view text --part train -o texts.csv",
+        "xmodal embed large.xmodal features --view image --scheduler tcp://host:8786 -o out.zarr",
     )
 )
 @options.model_file
@@ -36,7 +28,12 @@ BATCH_ROWS, BATCH_VALUES = 1 << 14, 1 << 22
     "--view", metavar="VIEW", help="The view to embed, if its name or width doesn't tell."
 )
 @click.option(
-    "-o", "--output", type=options.OUTPUT, required=True, help="A .npy file, or .csv with ids."
+    "-o",
+    "--output",
+    type=options.OUTPUT_OR_FOLDER,
+    required=True,
+    help="A .npy file, a .csv file with ids, a .zarr array, or a new folder for .npy shards and "
+    "their ids. With --scheduler, the workers write the last two themselves.",
 )
 @click.option("--variable", metavar="NAME", help="The matrix to embed, in a file of several.")
 @click.option("--part", type=options.PART, help="Of a data set. Default: test, or all rows.")
@@ -46,6 +43,7 @@ BATCH_ROWS, BATCH_VALUES = 1 << 14, 1 << 22
 )
 @options.reading
 @options.common
+@scheduler.option
 def embed(
     model_file: Path,
     path: Path,
@@ -57,6 +55,7 @@ def embed(
     from_labels: bool,
     as_json: bool,
     threads: int | None,
+    client: Any,
     **reading: Any,
 ) -> None:
     """Turn features into embeddings with a saved model.
@@ -65,13 +64,13 @@ def embed(
     for 'fit'. Rows are read and written in batches, so they need not fit in memory. A photo with
     several captions is written once. To turn photos or text into features, use 'encode'.
     """
-    from xmodal._core.files import atomic_write
+    from xmodal._cli.embeddings import Embedder, Embeddings
+    from xmodal._core.work import Work
 
-    if (suffix := output.suffix.lower()) not in (".npy", ".csv"):
-        raise ValueError(f"Cannot tell the format of {output}: end its name in .npy or .csv.")
     if variable and (part or data.given(reading)):
         raise ValueError("--variable names one matrix, so it takes no options for a data set.")
-    check_outputs([output], [model_file, path])
+    _check_output(output, [model_file, path])
+    scheduler.require_visible(client, path)
     model = models.open_model(model_file, threads)
     view = view or next((name for name in (variable, path.stem) if name in model.view_names_), None)
     position = None if view is None else models.position_of(view, model)
@@ -80,7 +79,7 @@ def embed(
     if from_labels and not capabilities_of(model).labelled_gallery:
         raise ValueError("--from-labels needs a model fitted with --labelled-gallery.")
     matrix, ids, columns, labels = _input(
-        path, variable, part, reading, model, position, from_labels
+        path, variable, part, reading, model, position, from_labels, client is not None
     )
     if from_labels and labels is None:
         raise ValueError(f"--from-labels needs a data set with labels, and {path} gave none.")
@@ -90,13 +89,39 @@ def embed(
     if not len(rows):
         raise ValueError(f"{path} has no rows.")
 
-    batches = _batches(model, rows, position, labels, packed)
-    with atomic_write(output, text=suffix == ".csv") as file:
-        if suffix == ".csv":
-            width = _write_csv(file, batches, range(len(rows)) if ids is None else ids.tolist())
+    settings.set_throughout(model, verbose=False)
+    if client is not None:  # each of a worker's threads takes a task of its own
+        settings.set_throughout(model, n_threads=threads or 1)
+    embedder, work = Embedder(model, position, packed), Work(verbose=notes().verbose)
+    embeddings = Embeddings(embedder, rows, ids, labels, work, client is not None)
+    _write(embeddings, output, model.view_names_[position], client)
+    _report(model, position, embeddings.shape, output, packed, from_labels, as_json)
+
+
+def _check_output(output: Path, inputs: list[Path]) -> None:
+    if (suffix := output.suffix.lower()) not in (*_FILES, *_FOLDERS):
+        raise ValueError(
+            f"Cannot tell the format of {output}: end its name in .npy or .csv, in .zarr, or in no "
+            "suffix for a folder of shards."
+        )
+    if suffix in _FILES and output.is_dir():
+        raise ValueError(f"Cannot write the file {output}: it is a folder.")
+    if suffix in _FOLDERS and output.exists() and (output.is_file() or any(output.iterdir())):
+        raise ValueError(f"{output} exists. Delete it, or name a new folder.")
+    check_outputs([output], inputs)
+
+
+def _write(embeddings: Any, output: Path, view: str, client: Any) -> None:
+    from xmodal._cli.embeddings import draft_folder
+
+    if (suffix := output.suffix.lower()) in _FILES:
+        return (embeddings.to_npy if suffix == ".npy" else embeddings.to_csv)(output)
+    with draft_folder(output) as draft:
+        scheduler.require_shared(client, draft)
+        if suffix == ".zarr":
+            embeddings.to_zarr(draft)
         else:
-            width = _write_npy(file, batches, len(rows))
-    _report(model, position, (len(rows), width), output, packed, from_labels, as_json)
+            embeddings.to_shards(draft, view)
 
 
 def _report(
@@ -127,6 +152,7 @@ def _input(
     model: Any,
     position: int | None,
     labelled: bool,
+    distributed: bool,
 ) -> tuple[Any, ...]:
     """The matrix, its ids, its headings and, if asked for, its labels.
 
@@ -142,18 +168,18 @@ def _input(
             if variable:
                 raise
             try:
-                dataset = data.read(path, reading, model)
+                dataset = data.read(path, reading, model, lazy=True, distributed=distributed)
             except ValueError as other:
                 raise (other if path.is_dir() else error) from None
     else:
-        dataset = data.read(path, reading, model)
+        dataset = data.read(path, reading, model, lazy=True, distributed=distributed)
     if position is None:
         raise ValueError(f"Say which view to embed: --view {' or '.join(model.view_names_)}.")
     part, chosen = data.part_of(dataset, part)
-    items = data.listing(chosen, model.view_names_[position], dataset)
-    note(f"Embedding {len(items):,} rows ({part})")
+    features, ids = data.items_of(chosen.views[model.view_names_[position]], chosen.ids)
+    note(f"Embedding {features.shape[0]:,} rows ({part})")
     labels = data.labels_of(chosen, model.view_names_[position]) if labelled else None
-    return items.features, items.ids, None, labels
+    return features, ids, None, labels
 
 
 def _by_width(width: int, model: Any) -> int:
@@ -164,53 +190,3 @@ def _by_width(width: int, model: Any) -> int:
             f"{', '.join(f'{name} ({n})' for name, n in views)}. Say which to embed with --view."
         )
     return int(model.n_features_.index(width))
-
-
-def _batches(
-    model: Any, rows: Rows, position: int, labels: Any, packed: bool
-) -> Iterator[np.ndarray]:
-    import numpy as np
-
-    from xmodal._core.threads import split
-    from xmodal._core.work import Work
-
-    size = BATCH_ROWS if rows.sparse else min(BATCH_ROWS, max(1, BATCH_VALUES // rows.shape[1]))
-    batches = split(len(rows), size)
-    settings.set_throughout(model, verbose=False)
-    with Work(verbose=notes().verbose).bar("Embedding", len(batches)) as step:
-        for batch in batches:
-            known = {} if labels is None else {"labels": labels[batch]}
-            embedded = model.transform(rows[batch], view=position, **known)
-            yield np.packbits(embedded > 0, axis=1) if packed else embedded
-            _release(rows.data)
-            step()
-
-
-def _release(array: Any) -> None:
-    """Pages read through a memory map count as the process's memory until they are given back."""
-    while (array := getattr(array, "base", None)) is not None:
-        if isinstance(array, mmap.mmap) and hasattr(array, "madvise"):
-            array.madvise(mmap.MADV_DONTNEED)
-
-
-def _write_npy(file: IO[bytes], batches: Iterator[np.ndarray], n_rows: int) -> int:
-    from numpy.lib.format import write_array_header_1_0
-
-    for number, batch in enumerate(batches):
-        if not number:
-            shape = n_rows, batch.shape[1]
-            header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
-            write_array_header_1_0(file, header)
-        file.write(batch.tobytes())
-    return int(batch.shape[1])
-
-
-def _write_csv(file: IO[str], batches: Iterator[np.ndarray], ids: Any) -> int:
-    from xmodal._core.text import write_csv
-
-    names = iter(ids)
-    for number, batch in enumerate(batches):
-        if not number:
-            write_csv(file, [["id", *(f"c{column}" for column in range(batch.shape[1]))]])
-        write_csv(file, ([next(names), *row] for row in batch))
-    return int(batch.shape[1])

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import xmodal as xm
-from xmodal._cli import data, models, options
+from xmodal._cli import data, models, options, scheduler
 from xmodal._cli.console import examples, note, show, show_json, show_table
 from xmodal._cli.outputs import check_outputs, write_texts
 from xmodal._core.contract import capabilities_of
@@ -38,6 +38,7 @@ _UNCHECKED = "If the model was fitted on these rows, the scores are too high."
 @click.option("--report", "page", type=options.OUTPUT, help="Also write an HTML page with plots.")
 @options.reading
 @options.common
+@scheduler.option
 def evaluate(
     model_file: Path,
     path: Path,
@@ -49,6 +50,7 @@ def evaluate(
     page: Path | None,
     as_json: bool,
     threads: int | None,
+    client: Any,
     **reading: Any,
 ) -> None:
     """Measure how well a saved model retrieves test data.
@@ -68,12 +70,14 @@ def evaluate(
     if page:
         _report.require_libraries()
     model = models.open_model(model_file, threads)
-    dataset = data.read(path, reading, model)
+    scheduler.require_visible(client, path)
+    dataset = data.read(path, reading, model, lazy=not page, distributed=client is not None)
     settings = data.options_for(path, reading, model)
     is_chosen = part in ("train", "all", "gallery") or settings.get("allow_leak")
     part, queries = data.part_of(dataset, part)
+    pairs = data.placed(queries, client)
     if not is_chosen:
-        _require_held_out(model, path, settings, part, queries)
+        _require_held_out(model, path, settings, part, pairs)
     gallery, items = data.gallery_of(dataset, gallery, (part, queries))
     if items is not queries and queries.labels is None:
         raise ValueError("Without labels a query's only match is its own pair: drop --gallery.")
@@ -85,18 +89,19 @@ def evaluate(
     directions = "cross" if cross_only else "all"
     asked: dict[str, Any] = {"directions": directions, "include_query": include_query}
     if items is not queries:
-        asked |= {"gallery": items.views, "gallery_labels": items.labels}
+        separate = data.placed(items, client)
+        asked |= {"gallery": separate.views, "gallery_labels": separate.labels}
     elif capabilities_of(model).labelled_gallery:
         note("To code the gallery from its labels, search another part, with --gallery.")
     asked |= {"k": cuts[0]} if cuts else {}
-    report = xm.evaluate(model, queries.views, queries.labels, **asked)
+    report = xm.evaluate(model, pairs.views, pairs.labels, **asked)
     chosen: dict[str, Any] = {"k": sorted(set(cuts))} if cuts else {}
     results = report.to_dict(details=bool(cuts or page), **chosen)
     if page:
         remarks = [protocol, *([_UNCHECKED] if is_chosen else [])]
         remarks += [codes_note(report.n_bits, report.gallery_labels_used)] if report.n_bits else []
-        pairs = data.complete_pairs(queries)
-        shown = pairs, pairs if items is queries else data.complete_pairs(items)
+        complete = data.complete_pairs(queries)
+        shown = complete, complete if items is queries else data.complete_pairs(items)
         html = _report.evaluation_page(model, dataset, shown, report, results, remarks)
         write_texts({page: html})
 

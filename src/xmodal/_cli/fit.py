@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import xmodal as xm
-from xmodal._cli import data, models, options
+from xmodal._cli import data, models, options, scheduler
 from xmodal._cli.console import examples, note, show, show_json
 from xmodal._cli.outputs import check_outputs
 from xmodal._core.contract import capabilities_of
@@ -21,6 +21,7 @@ from xmodal._models import settings, source
         "xmodal fit wikipedia --model cca -p n_components=9 -o cca.xmodal",
         "xmodal fit wikipedia --model semantic --bits 16 --labelled-gallery -o codes.xmodal",
         "xmodal fit photos.npz --views gist,tags --split 0.25 --model mdll -o photos.xmodal",
+        "xmodal fit features --model mdll --scheduler tcp://host:8786 -o large.xmodal",
         "xmodal fit photos.npz --update photos.xmodal --split 0.25 -o updated.xmodal",
     )
 )
@@ -44,6 +45,7 @@ from xmodal._models import settings, source
 @options.parameters
 @options.reading
 @options.common
+@scheduler.option
 def fit(
     path: Path,
     name: str | None,
@@ -54,6 +56,7 @@ def fit(
     params: tuple[str, ...],
     as_json: bool,
     threads: int | None,
+    client: Any,
     **reading: Any,
 ) -> None:
     """Train a model on paired features, and save it.
@@ -66,7 +69,7 @@ def fit(
     same DATA don't need them. To improve a collection's search, use 'learn'.
     """
     from xmodal.datasets._dataset import Part
-    from xmodal.datasets._splits import with_copies
+    from xmodal.datasets._splits import repeated_views
 
     check_outputs([output], [path])
     if update and (name or bits or labelled_gallery or params):
@@ -81,7 +84,11 @@ def fit(
         models.for_this_run(model, threads, reading["seed"])
         model = _configured(model, title, params, bits, labelled_gallery, reading["seed"])
     remembered = data.options_for(path, reading, model if update else None)
-    dataset = data.read(path, reading, model if update else None)
+    scheduler.require_visible(client, path)
+    distributed = client is not None
+    dataset = data.read(
+        path, reading, model if update else None, lazy=True, distributed=distributed
+    )
     train = dataset.train
     if train.labels is None and capabilities_of(model).labels == "required":
         who, way = title, "use --model auto or mpdl"
@@ -94,11 +101,12 @@ def fit(
     views = xm.Views(settings.usable_views(train.views, [model]))
 
     note(f"{'Updating' if update else 'Fitting'} {title} on {len(views):,} pairs")
-    start = time.perf_counter()
-    (model.update if update else model.fit)(views, train.labels)
+    start, train = time.perf_counter(), Part(views, train.labels, train.ids)
+    pairs = data.placed(train, client)
+    (model.update if update else model.fit)(pairs.views, pairs.labels)
     seconds = time.perf_counter() - start
-    trained = with_copies(Part(views, train.labels, train.ids)).views
-    source.remember(model, dataset.path, remembered, dataset._columns, trained)
+    repeated = repeated_views(train, distributed)
+    source.remember(model, dataset.path, remembered, dataset._columns, views, repeated)
     summary = {
         "model": title,
         "n_pairs": len(views),

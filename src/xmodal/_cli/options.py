@@ -11,6 +11,7 @@ from xmodal._cli.console import notes
 
 INPUT = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+OUTPUT_OR_FOLDER = click.Path(readable=False, path_type=Path)
 PART = click.Choice(["train", "validation", "test", "gallery", "all"])
 COUNT = click.IntRange(min=1)
 

@@ -35,7 +35,7 @@ def new_queries(path: Path, encoding: str | None, model: "Model", view: str, dat
         return _images(files, model, view, Path(known[alike[0]][0]) if alike else None)
     matrix, ids, columns = read_matrix(path, encoding=encoding)
     checked_view(model, matrix, model.view_names_.index(view), columns)
-    return xm.datasets.Part(xm.Views({view: matrix}), ids=ids)
+    return xm.datasets.Part(xm.Views({view: matrix}), ids=None if ids is None else ids[:])
 
 
 def _images(files: list[Path], model: "Model", view: str, like: Path | None) -> Any:

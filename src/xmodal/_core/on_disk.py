@@ -206,8 +206,11 @@ def unstack(value: Any) -> Any:
 
 def repeat_rows(value: Any, index: np.ndarray) -> Any:
     """The rows at an index, each held once. Those that it leaves out are dropped."""
-    used, index = np.unique(index, return_inverse=True)
-    return Repeated(value if len(used) == value.shape[0] else take_rows(value, used), index)
+    used = np.zeros(value.shape[0], bool)
+    used[index] = True
+    if not used.all():
+        value, index = take_rows(value, np.flatnonzero(used)), (used.cumsum() - 1)[index]
+    return Repeated(value, index)
 
 
 def take_rows(value: Any, rows: np.ndarray) -> Any:

@@ -5,7 +5,7 @@ Nothing here imports NumPy until it is called, so the command line may import it
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,18 @@ _SAMPLE = 512
 
 
 def remember(
-    model: Any, path: Path, options: dict[str, Any], headings: Mapping[str, Any], views: Any
+    model: Any,
+    path: Path,
+    options: dict[str, Any],
+    headings: Mapping[str, Any],
+    views: Any,
+    repeated: list[bool],
 ) -> None:
     """Keep in a model how its data was read, and a sample of the rows that it was fitted on."""
     from xmodal._core.leaks import TrainingRows
     from xmodal._core.work import SERIAL
 
-    rows = TrainingRows.of(views, SERIAL, _SAMPLE)
+    rows = replace(TrainingRows.of(views, SERIAL, _SAMPLE), repeated=repeated)
     model._source_ = {"data": _identity(path), "options": options, "rows": asdict(rows)}
     model._columns_ = [headings.get(name) for name in model.view_names_]
 

@@ -75,7 +75,7 @@ class Alignment:
         assert entry.match is not None
         ours, theirs = self.contents.ids(entry.match[0]), self._ids(entry.match[1], entry.per)
         order = matched_rows(ours, theirs, self.contents.partial)
-        others = np.setdiff1d(np.arange(ours.size), order)
+        others = _unused(ours.size, order)
         how = "paired by name" if (order == np.arange(len(order))).all() else "reordered to match"
         self.notes.append(f"{ours.file or ours.origin} is {how}: {ours.origin}, {theirs.origin}")
         if len(others) and not adds:
@@ -121,7 +121,7 @@ class Alignment:
 
     def _link(self, index: np.ndarray) -> None:
         n_items = self.lengths["item"] + len(self.added["item"])
-        lone = np.setdiff1d(np.arange(n_items), index)
+        lone = _unused(n_items, index)
         if len(lone) and not self.contents.partial:
             self.notes.append(
                 f"left out: {len(lone):,} of the {n_items:,} items, which have no pair"
@@ -129,6 +129,13 @@ class Alignment:
             lone = lone[:0]
         pairs = np.pad(np.arange(len(index)), (0, len(lone)), constant_values=-1)
         self.taken = {"item": np.append(index, lone), "pair": pairs}
+
+    def is_in_step(self, entry: Entry) -> bool:
+        """Whether the part has just the source's rows in their order, so `rows` is not needed."""
+        if self.taken or self.added[entry.per]:
+            return False
+        order = self._orders.get(entry.match)
+        return order is None or np.array_equal(order, np.arange(self.array(entry).n_named))
 
     def rows(self, entry: Entry) -> np.ndarray:
         """The source's row for each of the part's, or −1."""
@@ -152,6 +159,13 @@ class Alignment:
 
     def level_rows(self, level: str) -> np.ndarray:
         return self.taken.get(level, np.arange(self.lengths[level] + len(self.added[level])))
+
+
+def _unused(n_rows: int, rows: np.ndarray) -> np.ndarray:
+    """The rows that are not among `rows`, in which −1 stands for none."""
+    is_unused = np.ones(n_rows + 1, bool)
+    is_unused[rows] = False
+    return np.flatnonzero(is_unused[:-1])
 
 
 def _through(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from xmodal._core.on_disk import as_matrix, repeat_rows, take_rows
+from xmodal._core.on_disk import OnDisk, as_matrix, repeat_rows, take_rows
 from xmodal._core.partial import Partial
 from xmodal._core.views import Views
 from xmodal._tables.matching import first_rows
@@ -16,6 +15,7 @@ from xmodal.datasets._dataset import Part
 from xmodal.datasets._formats.arrays import Array
 from xmodal.datasets._formats.contents import Contents
 from xmodal.datasets._formats.images import find_images
+from xmodal.datasets._formats.large import factorized, is_label_matrix, is_large
 from xmodal.datasets._labels import labels_at, read_labels
 from xmodal.datasets._layout import Entry, Layout, PartLayout
 
@@ -40,24 +40,26 @@ class Assembled(NamedTuple):
     items: np.ndarray | None
 
 
-def assemble(contents: Contents, layout: Layout, notes: list[str]) -> Assembled:
+def assemble(contents: Contents, layout: Layout, notes: list[str], lazy: bool) -> Assembled:
+    """If `lazy`, large label matrices and the names that `xmodal encode` wrote stay on disk."""
     layouts = {key: PartLayout.of(part) for key, part in layout["parts"].items()}
     _require_alike(layouts)
     first = next(iter(layouts.values()))
     columns = {name: contents.array(entry.source).columns for name, entry in first.views.items()}
     stored = {key: contents.array(p.labels.source) for key, p in layouts.items() if p.labels}
-    labels = read_labels(list(stored.values()), layout.get("label_text", {}))
+    labels = _labels(list(stored.values()), layout.get("label_text", {}), lazy)
     label_columns = next(iter(stored.values())).columns if labels and labels[0].ndim == 2 else None
     read = dict(zip(stored, labels, strict=True))
     parts = {}
     for key, part in layouts.items():
         aligned = Alignment(contents, part, notes)
         views = {name: _view(aligned, part.views[name], columns[name]) for name in columns}
-        ids = part.ids and _ids(aligned, part.ids)
+        ids = part.ids and _ids(aligned, part.ids, lazy)
         found = None
         if part.labels:
             found = _in_column_order(read[key], stored[key], label_columns)
-            found = labels_at(found, aligned.rows(part.labels))
+            if not aligned.is_in_step(part.labels):
+                found = labels_at(found, aligned.rows(part.labels))
         parts[key] = Part(Views(views) if views else None, found, ids, _images(aligned, part, ids))
     if len({tuple(v.shape[1] for v in p.views.arrays) for p in parts.values() if p.views}) > 1:
         raise ValueError("The parts do not fit together: a view needs the same columns in each.")
@@ -78,10 +80,19 @@ def _require_alike(layouts: Mapping[str, PartLayout]) -> None:
         raise ValueError("Each part of the layout needs views or labels.")
 
 
+def _labels(stored: list[Array], text: Mapping[str, Any], lazy: bool) -> list[Any]:
+    if lazy and any(is_large(a.value) for a in stored) and all(map(is_label_matrix, stored)):
+        return [array.value for array in stored]  # they are checked as a model reads them
+    return read_labels(stored, text)
+
+
 def _view(aligned: Alignment, entry: Entry, columns: list[str] | None) -> Any:
-    array, rows = aligned.array(entry), aligned.rows(entry)
+    array = aligned.array(entry)
     array.require_numbers()
     value = _in_column_order(as_matrix(array.value), array, columns)
+    if aligned.is_in_step(entry) and array.absent is None and not entry.repeats:
+        return value
+    rows = aligned.rows(entry)
     if array.absent is not None:
         rows = np.where(array.absent[rows], -1, rows)
     present = rows >= 0
@@ -108,10 +119,14 @@ def _in_column_order(value: Any, array: Array, columns: list[str] | None) -> Any
     return value[:, [places[name] for name in columns]]
 
 
-def _ids(aligned: Alignment, entry: Entry) -> np.ndarray:
-    names, rows = aligned.contents.ids(entry.source).names, aligned.rows(entry)
-    if rows.min() >= 0:
-        return names if np.array_equal(rows, np.arange(len(names))) else names[rows]
+def _ids(aligned: Alignment, entry: Entry, lazy: bool) -> Any:
+    array = aligned.contents.ids(entry.source)
+    are_encoded = isinstance(array.value, OnDisk) and not array.numeric
+    names = array.value if lazy and are_encoded and is_large(array.value) else array.names
+    if aligned.is_in_step(entry):
+        return names
+    if (rows := aligned.rows(entry)).min() >= 0:
+        return take_rows(names, rows)
     level = aligned.level_rows(entry.per)
     added = [None] * aligned.lengths[entry.per] + aligned.added[entry.per] + [None]
     return np.array(
@@ -125,6 +140,8 @@ def _images(aligned: Alignment, part: PartLayout, ids: Any) -> dict[str, np.ndar
     if shown := {name: a.images for name, a in arrays.items() if a.images is not None}:
         return {name: paths[aligned.rows(part.views[name])] for name, paths in shown.items()}
     path = aligned.contents.path
+    if not isinstance(ids, np.ndarray):
+        return {}
     if not part.ids or (paths := find_images(path if path.is_dir() else path.parent, ids)) is None:
         return {}
     called = aligned.contents.ids(part.ids.source).name
@@ -138,8 +155,11 @@ def _masks(aligned: Alignment, split: Mapping[str, Entry]) -> dict[str, np.ndarr
         if entry.is_list:
             masks[key] = aligned.listed(entry)
         else:
-            marker, rows = aligned.contents.ids(entry.source), aligned.rows(entry)
-            masks |= {k: mask[rows] & (rows >= 0) for k, mask in marked(marker, key).items()}
+            found = marked(aligned.contents.ids(entry.source), key)
+            if not aligned.is_in_step(entry):
+                rows = aligned.rows(entry)
+                found = {part: mask[rows] & (rows >= 0) for part, mask in found.items()}
+            masks |= found
     return masks
 
 
@@ -149,7 +169,7 @@ def marked(marker: Array, key: str) -> dict[str, np.ndarray]:
         if not np.isin(marker.values, (0, 1)).all():
             raise ValueError(f"{marker} is neither a mask nor words such as train and test.")
         return {"train" if key == "all" else key: marker.values == 1}
-    index, found = pd.factorize(marker.values, use_na_sentinel=False)
+    index, found = factorized(marker.values)
     words = [word if isinstance(word, str) else "" for word in found.tolist()]
     if unknown := [word for word in words if word and not part_named(word)]:
         raise ValueError(f"{marker} holds {unknown[0]!r}, where train or test is expected.")

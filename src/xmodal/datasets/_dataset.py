@@ -108,5 +108,5 @@ class Dataset:
 def _size(part: Part, name: str) -> str:
     for array in () if part.views is None else part.views.arrays:
         if isinstance(array, Repeated):
-            return f"{len(np.unique(array.index)):,} {name} in {len(part):,} pairs"
+            return f"{np.count_nonzero(np.bincount(array.index)):,} {name} in {len(part):,} pairs"
     return f"{len(part):,} {name}"

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xmodal._core.labels import encode_labels
+from xmodal._core.on_disk import OnDisk, take_rows
 from xmodal.datasets._formats.arrays import Array, plain
+from xmodal.datasets._formats.large import factorized
 
 LIST = re.compile(r"\[.*\]|\{.*\}|\(.*\)|set\(\)", re.DOTALL)
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?\d+)(?:\.0*)?(?=[\s,]|$)|([^\s,][^,]*)""")
@@ -19,6 +22,21 @@ def read_labels(parts: Sequence[Array], text: Mapping[str, Any]) -> list[np.ndar
 
     `text` is a layout's "label_text".
     """
+    distinct = list(map(_distinct, parts))
+    found = zip(_read([array for array, _ in distinct], text), distinct, strict=True)
+    return [values if rows is None else values[rows] for values, (_, rows) in found]
+
+
+def _distinct(array: Array) -> tuple[Array, np.ndarray | None]:
+    """A vector of classes with each one once, and every row's place in that."""
+    is_plain = array.is_vector and array.lists is None and array.spelled is None
+    if not is_plain or array.values.dtype.kind not in "iuU":
+        return array, None
+    codes, values = factorized(array.values)
+    return replace(array, value=values), codes
+
+
+def _read(parts: Sequence[Array], text: Mapping[str, Any]) -> list[np.ndarray]:
     found = [_cells(part, text.get("missing", ())) for part in parts]
     typed = [v if p.spelled is None else p.spelled for p, v in zip(parts, found, strict=True)]
     if any(part.spelled is not None for part in parts):  # 01 is 1, unless 1 is a class too
@@ -62,7 +80,9 @@ def _cells(array: Array, missing: Sequence[str]) -> np.ndarray:
 
 
 def texts_in(values: np.ndarray) -> set[str]:
-    cells = values.tolist() if values.dtype.kind in "UO" and values.ndim == 1 else ()
+    if values.dtype.kind not in "UO" or values.ndim != 1:
+        return set()
+    cells = (factorized(values)[1] if values.dtype.kind == "U" else values).tolist()
     return {cell for cell in cells if isinstance(cell, str) and cell}
 
 
@@ -105,10 +125,12 @@ def _from_rows(rows: list[list[Any]]) -> np.ndarray:
     return np.array([set(row) for row in rows])
 
 
-def labels_at(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def labels_at(labels: Any, rows: np.ndarray) -> Any:
     """The labels of some rows. Row −1 has none."""
     if rows.min(initial=0) >= 0:
-        return labels[rows]
+        return take_rows(labels, rows)
+    if isinstance(labels, OnDisk | np.memmap):
+        labels = _checked(np.asarray(labels), "The labels")
     if labels.ndim == 2:
         return np.vstack([labels, np.zeros_like(labels[:1])])[rows]
     none: Any = set() if isinstance(labels[0], set) else None

@@ -24,6 +24,7 @@ from xmodal.datasets._infer.files import read_variables
 from xmodal.datasets._infer.layout import infer_layout
 from xmodal.datasets._infer.pairing import with_ids
 from xmodal.datasets._infer.variables import Variable, variables_of
+from xmodal.datasets._known.encoded import encoded_matrix, read_encoded
 from xmodal.datasets._known.image_folders import read_image_folders
 from xmodal.datasets._known.nuswide import read_nuswide
 from xmodal.datasets._known.sources import where_to_get
@@ -58,8 +59,8 @@ def load(
     ----------
     path : str or path
         A MATLAB, NumPy, HDF5, Zarr, safetensors, Parquet or text file; a folder of such files, of
-        their numbered pieces, or of folders of paired images; or the Wikipedia, NUS-WIDE or VOC
-        2007 distribution.
+        their numbered pieces, or of folders of paired images; a folder that ``xmodal encode``
+        has finished; or the Wikipedia, NUS-WIDE or VOC 2007 distribution.
     views : list of str, or dict from a view's name to str, optional
         The source of each view: a variable, a file or a folder of images. ``"I"`` covers
         ``I_tr`` and ``I_te``; ``"A,B"`` or ``"A,B,C"`` names the train, test and gallery parts;
@@ -109,10 +110,17 @@ def load(
     Repeated(5 × 6, of 1 item)
     """
     request = check_request(views, labels, ids, split, top_labels, owner, encoding, layout, partial)
+    return read_dataset(path, request, random_state, allow_leak)
+
+
+def read_dataset(
+    path: str | PathLike[str], request: ReadRequest, random_state: int | None, allow_leak: bool
+) -> Dataset:
+    """`load`, for a request that has been checked."""
     notes: list[str] = []
     with _opened(path, request) as contents:
         layout = _layout(contents, request, notes)
-        found = assemble(contents, layout, notes)
+        found = assemble(contents, layout, notes, request.lazy)
         notes[:0] = account(contents, layout)
         parts, names = choose_rows(found, request, random_state, allow_leak, notes)
     first = next(key for key in ("train", "gallery", "all", "validation", "test") if key in parts)
@@ -131,8 +139,8 @@ def load(
 
 def _layout(contents: Contents, request: ReadRequest, notes: list[str]) -> Layout:
     """The layout that was given, completed by a public data set's own or by inference."""
-    readers = (read(contents, request, notes) for read in (read_nuswide, read_wikipedia, read_voc))
-    layout = next(filter(None, readers), None)
+    readers = (read_encoded, read_nuswide, read_wikipedia, read_voc)
+    layout = next(filter(None, (read(contents, request, notes) for read in readers)), None)
     if "parts" in request.layout:
         if not layout and contents.is_folder:
             read_image_folders(contents, request, notes)
@@ -165,6 +173,8 @@ def read_matrix(
     """One matrix, left on disk where its format allows, and its ids and headings if it has any."""
     request = check_request(variable, encoding=encoding)
     with _opened(path, request) as contents:
+        if encoded := encoded_matrix(contents.path, variable):
+            return *encoded, None
         if pictures := [] if variable else image_files(contents.path):
             ids = np.array([picture.stem for picture in pictures])
             return as_matrix(read_pixels(pictures)), ids, None

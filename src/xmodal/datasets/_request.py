@@ -15,7 +15,11 @@ from xmodal.datasets._layout import Layout, PartLayout
 
 @dataclass(frozen=True)
 class ReadRequest:
-    """What the user asked for. Each of `views` is the view's name, if given, and its source."""
+    """What the user asked for. Each of `views` is the view's name, if given, and its source.
+
+    Commands may add two things. If `lazy`, large labels and ids stay on disk like the features. If
+    `distributed`, the checks that read all the features run on Dask.
+    """
 
     views: tuple[tuple[str | None, str], ...] = ()
     labels: str | bool | None = None
@@ -25,6 +29,8 @@ class ReadRequest:
     owner: str | bool | None = None
     encoding: str | None = None
     layout: Layout = field(default_factory=lambda: Layout({}))
+    lazy: bool = False
+    distributed: bool = False
 
     @property
     def keeps_split(self) -> bool:
@@ -63,7 +69,7 @@ def parse_source(source: str) -> list[list[str]]:
 
 
 def check_request(
-    views: Any,
+    views: Any = None,
     labels: Any = None,
     ids: Any = None,
     split: Any = None,

@@ -10,20 +10,23 @@ from xmodal._core.groups import find_groups
 from xmodal._core.labels import encode_labels, share_names
 from xmodal._core.leaks import declare_copies, require_held_out
 from xmodal._core.on_disk import join, take_rows
-from xmodal._core.repeated import IndirectView
+from xmodal._core.repeated import IndirectView, Repeated
 from xmodal._core.rows import Rows
 from xmodal._core.views import Views
 from xmodal._core.work import Work
 from xmodal._tables.matching import first_rows
 from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
+from xmodal.datasets._distributed import on_workers
 from xmodal.datasets._formats.arrays import Array, listing
+from xmodal.datasets._formats.large import may_repeat
 from xmodal.datasets._names import side_of
 from xmodal.datasets._request import ReadRequest
 
 _HOW_TO_SPLIT = "Keep each item whole, as split=0.25 does, or pass allow_leak=True."
-#: So many training rows are looked for among the test rows.
+#: This many training rows are looked for among the test rows.
 _SAMPLE = 1 << 14
+_HEAD = 1 << 20
 
 
 def choose_rows(
@@ -43,16 +46,17 @@ def choose_rows(
         parts = {key: subset(whole, numbers) for key, numbers in rows.items()}
         if "train" in rows and not allow_leak:
             _require_whole_items(whole, rows)
-            train = subset(with_copies(whole), rows["train"])
+            train = subset(with_copies(whole, request.distributed), rows["train"])
     elif split is not None and request.keeps_split and len(parts) == 1:
         raise ValueError("It has no official split. Give a share of test rows, as in split=0.25.")
     if train is not None and not allow_leak:
-        _require_new_rows(train, parts)
+        _require_new_rows(train, parts, request.distributed)
     parts = parts | apart
     if request.top_labels is not None:
         parts, names = _top_labels(parts, names, request.top_labels, notes)
     if isinstance(split, int | float) and split is not False:
-        parts = _at_random(parts.pop("all"), split, random_state, notes) | parts
+        groups = _groups(whole := parts.pop("all"), request.distributed)
+        parts = _at_random(whole, groups, split, random_state, notes) | parts
     return parts, names
 
 
@@ -71,7 +75,7 @@ def _marked_rows(masks: dict[str, np.ndarray], notes: list[str]) -> dict[str, np
     rows = {key: np.flatnonzero(mask) for key, mask in masks.items() if key and mask.any()}
     if len(rows) < 2 and "" not in masks:
         raise ValueError("The split leaves no training or no test rows. Pass split=False.")
-    if len(np.intersect1d(rows.get("train", []), rows.get("test", []))):
+    if {"train", "test"} <= rows.keys() and (masks["train"] & masks["test"]).any():
         raise ValueError("The split puts some rows in both the training and the test set.")
     if left := np.count_nonzero(~np.any([masks[key] for key in rows], axis=0)):
         notes.append(f"{left:,} rows are in neither the training nor the test set")
@@ -91,27 +95,41 @@ def _require_whole_items(part: Part, rows: dict[str, np.ndarray]) -> None:
         )
 
 
-def _require_new_rows(train: Part, parts: dict[str, Part]) -> None:
-    """The features themselves show the copies that nothing declares, also in separate files."""
-    for key in ("test", "validation"):
-        if key in parts and (views := parts[key].views) is not None:
-            trained: Any = with_copies(train).views
-            require_held_out(trained, views, Work(), f"the {key} rows", _HOW_TO_SPLIT, _SAMPLE)
+def _require_new_rows(train: Part, parts: dict[str, Part], distributed: bool) -> None:
+    """Compare the features themselves, which shows copies that nothing declares."""
+    held_out = {key: parts[key] for key in ("test", "validation") if key in parts}
+    if train.views is None or not held_out:
+        return
+    trained: Any = with_copies(train, distributed).views
+    for key, part in held_out.items():
+        views: Any = (on_workers(part) if distributed else part).views
+        require_held_out(trained, views, Work(), f"the {key} rows", _HOW_TO_SPLIT, _SAMPLE)
 
 
-def with_copies(part: Part) -> Part:
-    """The part, with a view declared as repeated if it has two rows an item or more.
+def with_copies(part: Part, distributed: bool) -> Part:
+    """The part, with a view declared as repeated if its items have two rows or more on average.
 
     Many photos may share a stock caption, so copies count only in the view that can be the photos'.
     """
-    if (views := part.views) is None or _groups(part) is None:
+    if (views := part.views) is None or any(isinstance(v, IndirectView) for v in views.arrays):
         return part
-    found = declare_copies(views, Work(), part.labels, sure=True)
+    if _groups(part, distributed) is None:
+        return part
+    read: Any = on_workers(part) if distributed else part
+    found = declare_copies(read.views, Work(), read.labels, sure=True)
     photos = [name for name in views.names if side_of(name) == "image"]
     photos = photos or [name for name in views.names if side_of(name) != "text"]
-    return replace(
-        part, views=Views({n: (found if n in photos else views)[n] for n in views.names})
-    )
+    declared = {name: views[name] for name in views.names}
+    for name in (name for name in photos if isinstance(found[name], Repeated)):
+        declared[name] = Repeated._of(views[name], found[name].index)
+    return replace(part, views=Views(declared))
+
+
+def repeated_views(part: Part, distributed: bool) -> list[bool]:
+    """For each view, whether its items stand in several rows. The first million rows decide."""
+    head = subset(part, np.arange(_HEAD)) if len(part) > _HEAD else part
+    views: Any = with_copies(head, distributed).views
+    return [Rows(view, "A view").index is not None for view in views.arrays]
 
 
 def _declared(part: Part) -> np.ndarray | None:
@@ -125,7 +143,7 @@ def subset(part: Part, rows: np.ndarray) -> Part:
     views = part.views
     if views is not None:
         views = Views({name: take_rows(views[name], rows) for name in views.names})
-    labels, ids = (None if values is None else values[rows] for values in (part.labels, part.ids))
+    labels, ids = (None if v is None else take_rows(v, rows) for v in (part.labels, part.ids))
     return Part(views, labels, ids, {name: paths[rows] for name, paths in part.images.items()})
 
 
@@ -153,33 +171,47 @@ def _pool(parts: dict[str, Part], notes: list[str]) -> Part:
     )
 
 
-def _at_random(part: Part, size: float, random_state: Any, notes: list[str]) -> dict[str, Part]:
-    """Rows that share an item go where the first of them goes."""
-    declared, groups = _declared(part), _groups(part)
-    first = np.arange(len(part)) if groups is None else first_rows(groups)
-    counted = np.arange(len(part)) if declared is None else np.unique(first_rows(declared))
-    unit = "rows" if declared is None else "items"
-    n_test = size if isinstance(size, int) else round(size * len(counted))
+def _at_random(
+    part: Part, groups: np.ndarray | None, size: float, random_state: Any, notes: list[str]
+) -> dict[str, Part]:
+    """Draw the test rows. The rows of a group go where the first of them goes."""
+    declared = _declared(part)
+    counted: Any = slice(None) if declared is None else np.unique(first_rows(declared))
+    n_counted = len(part) if declared is None else len(counted)
+    n_test = size if isinstance(size, int) else round(size * n_counted)
     order = np.random.default_rng(random_state).permutation(len(part))
-    weights = np.bincount(first[counted], minlength=len(part))[order]
-    is_test = np.isin(first, order[np.cumsum(weights) - weights / 2 <= n_test])
+    is_test = np.zeros(len(part), bool)
+    if groups is None:
+        is_test[order[:n_test]] = True
+    else:
+        first = first_rows(groups)
+        weights = np.bincount(first[counted], minlength=len(part))[order]
+        is_test[order[np.cumsum(weights) - weights / 2 <= n_test]] = True
+        is_test = is_test[first]
+    del order
     if is_test.all() or not is_test.any():
-        units = f"{len(np.unique(first)):,} {'rows' if groups is None else 'groups of rows'}"
+        units = f"{len(part):,} rows"
+        units = units if groups is None else f"{len(np.unique(groups)):,} groups of rows"
         raise ValueError(f"split={size} leaves no training or no test rows among {units}.")
     whole = "" if groups is None else "; rows that share an item stay together"
-    drawn = f"{is_test[counted].sum():,} test {unit} at random"
+    drawn = f"{is_test[counted].sum():,} test {'rows' if declared is None else 'items'} at random"
     notes.append(f"split: {drawn}, with random_state={random_state}{whole}")
     rows = {"train": ~is_test, "test": is_test}
     return {key: subset(part, np.flatnonzero(mask)) for key, mask in rows.items()}
 
 
-def _groups(part: Part) -> np.ndarray | None:
+def _groups(part: Part, distributed: bool) -> np.ndarray | None:
     """The rows that show one item: as declared, as copies in a view, or else by a repeated id."""
     if part.views is None:
         return None
     try:
-        # A saved model remembers its split by the seed, so a few stray copies must not move it.
         views = [Rows(array, "A view") for array in part.views.arrays]
+        if distributed:
+            remote: Any = on_workers(part).views
+            local, views = views, [Rows(array, "A view") for array in remote.arrays]
+            for view, own in zip(views, local, strict=True):
+                view.resident = own.resident  # it decides which rows are sampled for copies
+        # A saved model remembers its split by the seed, so a few stray copies must not move it.
         groups = find_groups(views, Work(), thorough=False)
     except ValueError:  # a NaN, which the model will point out
         groups = _declared(part)
@@ -187,7 +219,10 @@ def _groups(part: Part) -> np.ndarray | None:
 
 
 def _by_id(part: Part) -> np.ndarray | None:
-    first = np.arange(len(part)) if part.ids is None else first_rows(part.ids)
+    """Ids that were left on disk are those of `xmodal encode`, which all differ."""
+    if not isinstance(part.ids, np.ndarray) or not may_repeat(part.ids):
+        return None
+    first = first_rows(part.ids)
     return first if len(part) ** 0.5 < len(np.unique(first)) < len(part) else None
 
 

@@ -27,7 +27,7 @@ def read_npy(path: Path) -> list[Array]:
 
 
 @dataclass(frozen=True)
-class _InFile:
+class InFile:
     """An array whose file is open only while some rows are in use, so memory is given back."""
 
     path: Path
@@ -54,7 +54,7 @@ def read_npy_piece(path: Path) -> list[Array]:
     value = read_npy(path)[0].value
     if value.ndim < 2 or value.dtype.kind not in "biuf":
         return [Array("", np.array(value))]
-    return [Array("", OnDisk(_InFile(path.resolve(), None, value.shape, value.dtype), str(path)))]
+    return [Array("", OnDisk(InFile(path.resolve(), None, value.shape, value.dtype), str(path)))]
 
 
 def _open_tensors(path: Path) -> Any:
@@ -69,7 +69,7 @@ def read_safetensors(path: Path) -> list[Array]:
             shape, value = tuple(file.get_slice(name).get_shape()), None
             if shape and all(shape):
                 dtype = from_tensor(file.get_slice(name)[:1]).dtype
-                value = OnDisk(_InFile(path.resolve(), name, shape, dtype), str(path))
+                value = OnDisk(InFile(path.resolve(), name, shape, dtype), str(path))
             arrays.append(Array(name, value))
     return arrays
 

@@ -3,10 +3,12 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 from unicodedata import normalize
 
 from xmodal._tables.sniffing import DRESSED_NUMBER
+from xmodal.datasets._formats.arrays import Array
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._labels import LIST, texts_in
 
@@ -14,9 +16,9 @@ from xmodal.datasets._labels import LIST, texts_in
 _MISSING = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>"}
 
 
-def infer_label_text(parts: list[Variable]) -> dict[str, Any]:
+def infer_label_text(parts: Sequence[Array]) -> dict[str, Any]:
     """The cells of all the parts decide together."""
-    cells = set().union(*(texts_in(part.values) for part in parts))
+    cells = set().union(*(texts_in(part.values) for part in parts if not part.numeric))
     if all(map(LIST.fullmatch, cells)):
         return {}
     holds, missing, cells = f"{parts[0].origin} holds", sorted(cells & _MISSING), cells - _MISSING
@@ -72,11 +74,10 @@ def infer_label_names(found: list[Variable], parts: list[Variable]) -> dict[str,
     """The names are those of a matrix's columns, or of class ids that clearly count from 0 or 1."""
     if not (names := next((v for v in found if v.is_vector and not v.numeric), None)):
         return None
-    labels = [part.values for part in parts]
-    if labels[0].ndim == 2:
-        starts = [0] * (labels[0].shape[1] == names.size and not parts[0].columns)
-    elif all(values.dtype.kind in "iu" for values in labels):
-        least, most = min(v.min() for v in labels), max(v.max() for v in labels)
+    if len(parts[0].shape) == 2 and not parts[0].is_vector:
+        starts = [0] * (parts[0].shape[1] == names.size and not parts[0].columns)
+    elif all(part.values.dtype.kind in "iu" for part in parts):
+        least, most = min(p.values.min() for p in parts), max(p.values.max() for p in parts)
         starts = [start for start in (0, 1) if start <= least and most < names.size + start]
     else:
         starts = []

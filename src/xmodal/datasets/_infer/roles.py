@@ -10,6 +10,7 @@ from scipy import sparse
 from xmodal._core.labels import encode_labels
 from xmodal._core.on_disk import OnDisk, turn
 from xmodal.datasets._formats.arrays import listing
+from xmodal.datasets._formats.large import is_label_matrix, is_large
 from xmodal.datasets._infer.families import HOW_TO_NAME, Family, gather, view_name, with_role
 from xmodal.datasets._infer.variables import Variable
 from xmodal.datasets._labels import label_values
@@ -113,7 +114,9 @@ def choose_labels(candidates: list[Family], views: list[Family]) -> Family | Non
 
 
 def _listed(labels: Variable) -> Variable:
-    return replace(labels, value=label_values(labels), problem=None) if labels.lists else labels
+    if not labels.lists or (is_large(labels.value) and is_label_matrix(labels)):
+        return labels
+    return replace(labels, value=label_values(labels), problem=None)
 
 
 def _classes(family: Family) -> bytes | None:
