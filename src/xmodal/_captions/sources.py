@@ -93,7 +93,7 @@ class SourceReader:
                 if os.path.isfile(file := os.path.join(place, name)):
                     lines = read_text(Path(file), self.encoding).split("\n")
                     lines = [line for line in lines if line.strip()]
-                    if lines and all(map(_is_box, lines)):
+                    if lines and all(map(is_box, lines)):
                         boxes.append(name)
                     else:
                         entries.append(CaptionEntry(photo, lines or [""]))
@@ -183,7 +183,7 @@ def _text(caption: Any) -> Any:
     return storable(caption) if isinstance(caption, str | float) else caption
 
 
-def _is_box(line: str) -> bool:
+def is_box(line: str) -> bool:
     """YOLO, KITTI and DOTA write a class and at least four coordinates."""
     words = line.replace(",", " ").split()
     n_numbers = sum(bool(_NUMERAL.fullmatch(word)) for word in words)

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import zlib
 from collections.abc import Iterator
@@ -39,10 +40,23 @@ def check_encoding(encoding: Any) -> str | None:
     return encoding
 
 
+def _codec(encoding: str | None) -> str:
+    name = codecs.lookup(check_encoding(encoding) or "utf-8").name
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def decoded(data: bytes, encoding: str | None) -> str | None:
+    """What `read_text` gives for a file of these bytes, or None if they are not such text."""
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), _codec(encoding)).read()
+    except UnicodeError:
+        return None
+    return None if "\0" in text else text.removeprefix("\ufeff")
+
+
 def _open(path: Path, encoding: str | None, errors: str = "strict") -> IO[str]:
-    is_utf8 = codecs.lookup(check_encoding(encoding) or "utf-8").name == "utf-8"
     opener = COMPRESSED.get(path.suffix.lower(), open)
-    return opener(path, "rt", encoding="utf-8-sig" if is_utf8 else encoding, errors=errors)
+    return opener(path, "rt", encoding=_codec(encoding), errors=errors)
 
 
 @contextmanager

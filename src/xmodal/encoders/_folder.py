@@ -10,6 +10,7 @@ import numpy as np
 from xmodal._captions.captions import Captions, read_captions, skip_notes
 from xmodal._core.files import PathLike
 from xmodal._core.pictures import scan_folder
+from xmodal._core.pictures.listing import Listing
 from xmodal._core.work import Work
 from xmodal._tables.names import plain
 from xmodal.encoders._encoder import Encoder
@@ -21,7 +22,7 @@ from xmodal.encoders._protocol import (
     image_batches,
 )
 
-_LABELS = ("label", "class", "category")
+LABELS = ("label", "class", "category")
 
 
 def encode_folder(
@@ -47,11 +48,8 @@ def encode_folder(
         "encoder" is the encoder's identity, as JSON.
     """
     encoder = Encoder() if encoder is None else as_encoder(encoder)
-    listing = scan_folder(folder)
-    for name, reason in listing.unreadable.items():
-        raise OSError(f"The folder {Path(folder, name)} cannot be read: {reason}.")
-    if not (names := listing.pictures) and not listing.unsupported:
-        raise ValueError(f"{folder} holds no pictures.")
+    listing = checked_listing(folder)
+    names = listing.pictures
     if not isinstance(captions, Captions):
         captions = read_captions(captions, folder, _photos=names)
         for note in captions.notes:
@@ -75,13 +73,23 @@ def encode_folder(
         features["text"] = checked_rows(encoder, "encode_texts", [text for _, text in pairs])
         features["owner"] = np.array([row for row, _ in pairs], np.int32)
     metadata = [captions.metadata.get(name, {}) for name in kept]
-    return features | _columns(metadata) | {"encoder": np.array(identity)}
+    return features | columns_of(metadata) | {"encoder": np.array(identity)}
 
 
-def _columns(metadata: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+def checked_listing(folder: PathLike) -> Listing:
+    """The pictures of a folder that has some, and whose subfolders can all be read."""
+    listing = scan_folder(folder)
+    for name, reason in listing.unreadable.items():
+        raise OSError(f"The folder {Path(folder, name)} cannot be read: {reason}.")
+    if not (listing.pictures or listing.unsupported):
+        raise ValueError(f"{folder} holds no pictures.")
+    return listing
+
+
+def columns_of(metadata: list[dict[str, Any]]) -> dict[str, np.ndarray]:
     """The split and the class, with "" where a photo has none."""
     present = dict.fromkeys(key for values in metadata for key in values)
-    label = next((key for name in _LABELS for key in present if plain(key) == name), None)
+    label = next((key for name in LABELS for key in present if plain(key) == name), None)
     return {
         variable: np.array([str(values.get(key, "")) for values in metadata])
         for variable, key in (("part", "split"), ("label", label))
