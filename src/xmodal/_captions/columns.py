@@ -18,8 +18,8 @@ _CAPTION = (
     *("caption", "captions", "text", "comment", "description", "sentence", "sentences"),
     *("alttext", "tags", "keywords"),
 )
-#: Taken for the caption where no other column is.
-_RADIOLOGY = "report"
+#: Each is taken for the caption only if there is no other. Radiology tables have a report.
+_RADIOLOGY, _TITLE = "report", "title"
 #: Columns that describe a photo, and are never taken for its caption unasked.
 _NOT_CAPTIONS = ("label", "labels", "class", "category", *SPLIT_HEADINGS)
 
@@ -49,6 +49,8 @@ class CaptionColumns:
         image = self._image(table, path)
         captions = self._captions(table, path, image, required)
         others = {name: name for name in table.columns if name not in (image, *captions)}
+        if self.caption is None:  # a title that serves as the caption can still be filtered by
+            others |= {name: name for name in captions if plain(name) == _TITLE}
         if split := _split_column(table, others):
             others[split] = "split"
         return [
@@ -85,6 +87,7 @@ class CaptionColumns:
             return [_named(name, table, path) for name in several(self.caption)]
         others = [name for name in table.columns if name != image]
         kinds = _by_kind(others, _CAPTION) or _by_kind(others, [_RADIOLOGY])
+        kinds = kinds or _by_kind(others, [_TITLE])
         if "caption" in kinds or len(kinds) == 1:
             return kinds.get("caption") or next(iter(kinds.values()))
         if not kinds and (not required or all(plain(name) in _NOT_CAPTIONS for name in others)):
