@@ -73,8 +73,11 @@ def load(
         or a number of rows is drawn at random as the test set. A mask, or the name of one, is
         true for the training rows. False puts all the rows in ``train``. A random split keeps
         the rows of one item together, and counts photos where they have several captions.
+        Copies of a row count as one item if they are over 2% of the rows. Over a database and
+        queries, it draws from those two.
     top_labels : int, optional
-        Keep this many of the commonest labels, and the rows that have one of them.
+        Keep this many of the commonest labels, in their old order, and the rows that have one of
+        them. This comes before a random split.
     random_state : int or None, default 0
         The seed of a random split.
     owner : str or False, optional
@@ -89,7 +92,8 @@ def load(
         "parts", those are inferred with its other settings.
     partial : bool
         Ids may be missing from one side. A view that some items lack is then a `Partial`, and
-        an item that the labels lack has none.
+        an item that the labels lack has none. Photos with no caption, captions with no photo, and
+        nulls in a Parquet column of lists are kept in the same way.
     allow_leak : bool
         Accept a split that puts an item both in and out of training.
 
