@@ -29,8 +29,11 @@ cdef extern from *:
     #pragma omp simd
             for (int j = 0; j < LANES; j++) {
                 const float cost = half - a[j] * p - b[j] * q - c[j] * r - d[j] * s;
-                nearest[j] = cost < least[j] ? w : nearest[j];
-                least[j] = cost < least[j] ? cost : least[j];
+                /* Two different tests: GCC turns one into a branch, which NEON cannot mask. */
+                const float before = least[j];
+                const int32_t chosen = nearest[j];
+                nearest[j] = cost < before ? w : chosen;
+                least[j] = before < cost ? before : cost;
             }
         }
         memcpy(out, nearest, sizeof nearest);
