@@ -1,16 +1,21 @@
 import tracemalloc
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 import xmodal as xm
 from tests.samples import paired
+from xmodal._core.rows import Rows
+from xmodal._core.work import SERIAL
+from xmodal._models import steps
 
 VIEWS, LABELS = paired(noise=2)
 
@@ -112,3 +117,63 @@ def test_large_features_are_never_held(model, monkeypatch):
 def test_a_bad_pipeline_is_explained(transformers, model, message):
     with pytest.raises(ValueError, match=message):
         xm.ViewPipeline(transformers, model).fit(VIEWS, LABELS)
+
+
+@pytest.fixture
+def routes(monkeypatch, tmp_path):
+    """Ways to store a view, of which a transformer is given 40 rows. Reading more at once fails."""
+    monkeypatch.setattr(steps, "MOST_VALUES", 0)
+    monkeypatch.setattr(steps, "FEWEST_ROWS", 40)
+    monkeypatch.setattr(steps, "BLOCK_VALUES", 30)
+    monkeypatch.setattr("xmodal._core.rows.BLOCK_ROWS", 25)
+    monkeypatch.setattr(steps, "own_copy", lambda rows: rows.load().reshape(40, rows.shape[1]))
+
+    def on_disk(view):
+        np.save(tmp_path / "view.npy", view)
+        return np.load(tmp_path / "view.npy", "r")
+
+    return [np.asarray, on_disk, da.from_array, lambda view: da.from_array(view, (17, 5))]
+
+
+@pytest.mark.parametrize("step", [StandardScaler(), MinMaxScaler((-1, 2)), MaxAbsScaler()], ids=str)
+def test_scalers_learn_from_all_rows_of_a_large_view(step, routes):
+    image = VIEWS["image"] + 1e6 * (np.arange(VIEWS["image"].shape[1]) == 1)
+    image[:, 0] = 0.1
+    wanted = clone(step).fit(image)
+    for store in routes:
+        pipeline = xm.ViewPipeline({0: step}, "passthrough").fit([store(image), image])
+        assert pipeline.transformers_["view0"].n_samples_seen_ == len(image)
+        found = pipeline.transform(store(image), view=0)
+        assert hasattr(found, "dask") == hasattr(store(image), "dask")
+        assert_allclose(found, wanted.transform(image), atol=1e-8)
+
+
+def test_other_steps_get_one_sample_with_its_labels_by_every_route(routes):
+    labels, found = LABELS * (np.arange(len(LABELS)) % 4 > 0)[:, None], []
+    image = np.column_stack([np.arange(len(labels)), VIEWS["image"]])
+
+    def score(X, y):
+        assert_array_equal(y, labels[X[:, 0].astype(int)])
+        assert y.any(axis=1).all() and X[:, 0].max() > 0.8 * len(labels)
+        return X.mean(axis=0)
+
+    for store, y in zip(routes, [labels] * 3 + [da.from_array(labels, 30)], strict=True):
+        pipeline = xm.ViewPipeline({0: SelectKBest(score, k=5)}, xm.MDLL())
+        pipeline.fit([store(image), VIEWS["text"]], y)
+        found.append((pipeline.transformers_["view0"].scores_, pipeline.transform(image, view=0)))
+        assert_array_equal(found[-1][0], found[0][0])
+        assert_allclose(found[-1][1], found[0][1], atol=1e-7)
+
+
+def test_sparse_views_stay_sparse_and_their_zeros_do_not_count(monkeypatch):
+    tags = sparse.random_array((300, 2000), density=0.005, format="csr", random_state=0)
+    blocks = da.from_array(tags.toarray(), (70, -1)).map_blocks(sparse.csr_array)
+    monkeypatch.setattr(steps, "MOST_VALUES", 32 * 300)
+    monkeypatch.setattr(steps, "FEWEST_ROWS", 10)
+    for step in (TruncatedSVD(3, random_state=0), StandardScaler(with_mean=False), MaxAbsScaler()):
+        wanted, rows = clone(step).fit_transform(tags), Rows(blocks, "tags")
+        features = steps.fit_apply(clone(step), rows, None, None, SERIAL)
+        assert features.sparse == sparse.issparse(wanted)
+        assert_allclose(np.asarray(features), np.asarray(Rows(wanted, "tags")), atol=1e-12)
+    with pytest.raises(ValueError, match="Cannot center sparse"):
+        xm.ViewPipeline({0: StandardScaler()}, "passthrough").fit([blocks, blocks])

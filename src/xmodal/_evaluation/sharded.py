@@ -40,7 +40,7 @@ MOST_FOR_THREADS = 128
 #: A query has few relevant items if its labels have at most so many in all.
 FEW_RELEVANT = 1024
 #: A round has at most so many queries, and each shard returns about so many bytes at most.
-ROUND_QUERIES, ROUND_BYTES = 4096, 64 << 20
+ROUND_QUERIES, ROUND_BYTES = 4096, 32 << 20
 #: A task that merges gets about so many bytes at most, or else those of one query.
 MERGE_BYTES = 256 << 20
 

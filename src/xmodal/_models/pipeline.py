@@ -7,17 +7,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import indexable
 from sklearn.utils.metaestimators import available_if
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities, Estimator
-from xmodal._core.copies import first_rows
 from xmodal._core.groups import selected
 from xmodal._core.labels import Labels
 from xmodal._core.rows import Rows, dense
 from xmodal._core.views import view_position
-from xmodal._models.estimators import embed_rows, own_copy, plain_labels
+from xmodal._models import steps
+from xmodal._models.estimators import embed_rows
 from xmodal._models.kernel_map import KernelMap
 from xmodal._models.wrapper import Wrapper
 
@@ -37,6 +36,13 @@ class ViewPipeline(Wrapper):
 
     The pipeline has the model's `agreement`, `predict_proba`, `packed` and `real_queries`, if the
     model has them. With no transformers it gives exactly the model's results.
+
+    A view is large if it has over 20,000 rows and over 2²⁵ values (zeros of a sparse view aside).
+    ``StandardScaler``, ``MinMaxScaler`` and ``MaxAbsScaler`` then still learn from all its rows,
+    block by block. Any other scikit-learn transformer is fitted on a seeded sample of that size,
+    the same for memory, disk and Dask. To choose its rows yourself, fit it first and wrap it in
+    ``FrozenEstimator``. Large views and Dask arrays are transformed block by block, so a
+    transformer's result for a row must not depend on the other rows.
 
     Parameters
     ----------
@@ -191,14 +197,14 @@ class ViewPipeline(Wrapper):
                 step._fit_labelled(stored, None if self.capabilities.unlabelled_rows else known)
                 features[position] = self._features(rows, position)
             else:
-                features[position] = _fit_apply(step, rows, y, labels)
+                features[position] = steps.fit_apply(step, rows, y, labels, self._work)
         return features
 
     def _partial_labels(self, labels: Labels | None) -> Labels | None:
         """A supervised model's labels, if some rows lack one. Transformers learn from the rest."""
         if labels is None or self.capabilities.labels != "required":
             return None
-        return labels if (labels.index < 0).any() else None
+        return None if labels.labelled.all() else labels
 
     def _check_one_width(self, features: Sequence[Rows]) -> None:
         widths = {
@@ -211,7 +217,7 @@ class ViewPipeline(Wrapper):
         step = self.transformers_.get(self.view_names_[position])
         if isinstance(step, KernelMap):
             return step._features(rows.stored).among(rows.present)
-        return rows if step is None else rows.by_item(partial(_apply, step))
+        return rows if step is None else rows.by_item(partial(steps.apply, step))
 
     def _one_view(self, X: Any, view: int | str) -> tuple[Rows, int]:
         self._check_fitted()
@@ -229,40 +235,8 @@ class ViewPipeline(Wrapper):
         return embed_rows(self.model_, features, position)
 
 
-def _fit_apply(step: Any, rows: Rows, y: Any, labels: Labels | None) -> Rows:
-    """Fit another library's transformer on each item once: with `labels`, each labelled one."""
-    y = plain_labels(y)
-    used = rows.mask if labels is None else rows.mask & (labels.index >= 0)
-    if used.all() and rows.index is None and hasattr(step, "fit_transform"):
-        return Rows(step.fit_transform(own_copy(rows), y), rows.what)
-    kept = np.flatnonzero(used)
-    if rows.index is not None:
-        kept = kept[first_rows(rows.index[kept])]
-    step.fit(own_copy(rows.take(kept)), None if y is None else _take(y, kept))
-    return rows.by_item(lambda items: step.transform(own_copy(items)))
-
-
-def _apply(step: Any, rows: Rows) -> Rows:
-    """Another library's transformer may refuse no rows, or change their float type."""
-    if not len(rows):
-        trial = step.transform(Rows([[0.0] * rows.shape[1]], rows.what).load())
-        return Rows(Rows(trial, rows.what)[:0].astype(rows.dtype), rows.what)
-    features = Rows(step.transform(own_copy(rows)), f"{rows.what}, once transformed,")
-    if features.dtype == rows.dtype:
-        return features
-    return Rows(features.load().astype(rows.dtype), features.what)
-
-
 def _skipped(step: Any) -> bool:
     return step is None or (isinstance(step, str) and step == "passthrough")
-
-
-def _take(y: Any, rows: np.ndarray) -> Any:
-    """Some rows of labels, in the form that they were given in."""
-    y = indexable(y)[0]
-    if hasattr(y, "iloc"):
-        return y.iloc[rows]
-    return [y[row] for row in rows] if isinstance(y, Sequence) else y[rows]
 
 
 def _by_position(name: str, position: Any) -> str:
