@@ -27,7 +27,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 #: A path, or a binary file that its owner opened and will close.
 PathOrFile: TypeAlias = PathLike | IO[bytes]
 
-#: That of models. Another kind of archive counts its own versions.
+#: The format version of models. Another kind of archive counts its own versions.
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 #: Archives are written uncompressed. One that was zipped again may unpack to this many times its

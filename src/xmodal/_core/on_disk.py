@@ -1,4 +1,4 @@
-"""Matrices that stay in their files, however they are turned and whichever rows are kept."""
+"""Matrices that stay in their files, even when they are transposed or some rows are picked."""
 
 from bisect import bisect
 from contextlib import nullcontext
@@ -19,7 +19,7 @@ from xmodal._core.rows import block_rows
 
 #: Rows picked from a memory map, and MATLAB 7.3 variables, are copied if they take fewer bytes.
 IN_MEMORY = 64 << 20
-#: Reading this many values in vain takes as long as starting another read.
+#: Reading this many unwanted values takes as long as starting another read.
 _SKIPPED = 1 << 14
 
 

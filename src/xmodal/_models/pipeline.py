@@ -59,6 +59,12 @@ class ViewPipeline(Wrapper):
     model_ : model or None
         The fitted copy of the model.
 
+    Notes
+    -----
+    Large `KernelMap` features are computed as the model reads them, so a linear model never holds
+    them all. If the model skips unlabelled rows, so do the transformers. An item that repeats is
+    fitted and transformed once.
+
     Examples
     --------
     >>> import xmodal as xm

@@ -133,7 +133,7 @@ class Folder:
         return stamp
 
     def stamp(self) -> str:
-        """That of the last commit."""
+        """The stamp of the last commit."""
         return self._manifest()[0]
 
     def read(
@@ -278,7 +278,7 @@ def _check_size(entry: ArrayEntry, size: int) -> None:
 
 
 def _entry_of(array: np.ndarray) -> ArrayEntry | None:
-    """For an array that is a whole file."""
+    """The manifest's entry for an array that is a whole file."""
     whole = isinstance(array.base, _Mapping) and array.base.entry.shape == array.shape
     return array.base.entry if whole else None  # type: ignore[union-attr]
 
