@@ -23,7 +23,7 @@ class Captions:
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
     absent: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: The same, as each file gave it.
+    #: The captions and metadata again, listed by the file that they came from.
     sources: list[CaptionSource] = field(default_factory=list, repr=False)
 
 
@@ -89,7 +89,7 @@ def read_captions(
 
 
 def skip_notes(skipped: Mapping[str, str]) -> list[str]:
-    """From each unread file's reason to a sentence for each reason, naming the first files."""
+    """One sentence for each reason for skipping files, which names the first few of them."""
     by_reason = defaultdict(list)
     for name, reason in skipped.items():
         by_reason[reason].append(name)
@@ -103,7 +103,7 @@ def _require_a_match(
     *,
     may_be_emptied: bool,
 ) -> None:
-    """`may_be_emptied` lets a table have no rows, as when its last one was deleted."""
+    """Refuse captions that match no photo. With `may_be_emptied`, a table may have no rows."""
     if any(source.texts for source in sources):
         return
     first = next((name for source in sources for name in source.absent), None)

@@ -26,7 +26,7 @@ _NOT_CAPTIONS = ("label", "labels", "class", "category", *SPLIT_HEADINGS)
 
 @dataclass
 class CaptionEntry:
-    """What a row of any layout says of one photo."""
+    """One row of a caption file: a photo's name, its captions and its other columns."""
 
     name: str
     captions: list[Any]
@@ -45,7 +45,7 @@ class CaptionColumns:
         return {*_IMAGE, *_CAPTION, _RADIOLOGY, *(plain(name) for name in asked if name)}
 
     def entries(self, table: CaptionTable, path: Path, *, required: bool) -> list[CaptionEntry]:
-        """`required` says that the table was named as captions, and not just found."""
+        """The table's rows. `required` is True if the user named the table as the captions."""
         image = self._image(table, path)
         captions = self._captions(table, path, image, required)
         others = {name: name for name in table.columns if name not in (image, *captions)}
@@ -98,7 +98,7 @@ class CaptionColumns:
 
 
 def _by_kind(columns: list[str], wanted: Sequence[str]) -> dict[str, list[str]]:
-    """caption_1, caption_2 and so on are of one kind."""
+    """Group the wanted columns by heading, so that caption_1 and caption_2 go together."""
     kinds = defaultdict(list)
     for name in columns:
         if (kind := plain(name).rstrip("0123456789")) in wanted:
@@ -107,7 +107,7 @@ def _by_kind(columns: list[str], wanted: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _names(cell: Any) -> list[str]:
-    """A cell may list several photos. Hugging Face's Parquet has a path beside the bytes."""
+    """The photo names in a cell. Hugging Face's Parquet stores a path beside the bytes."""
     names = [each.get("path") if isinstance(each, dict) else each for each in several(cell)]
     return [as_typed(name) for name in names] or [""]
 
@@ -132,7 +132,7 @@ def _unclear(
 
 
 def _split_column(table: CaptionTable, others: Iterable[str]) -> str | None:
-    """The column named split, or one of a like name that marks training photos."""
+    """The column named "split", or else one such as "subset" that holds the word "train"."""
     named = [name for kind in SPLIT_HEADINGS for name in others if plain(name) == kind]
     for name in named:
         values = {str(row.get(name)) for row in table.rows}

@@ -1,4 +1,4 @@
-"""The layouts of captions in JSON, and of records from any typed file."""
+"""Reading captions from JSON, and from the records of Parquet and Excel files."""
 
 from collections import defaultdict
 from pathlib import Path

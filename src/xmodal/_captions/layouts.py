@@ -1,4 +1,4 @@
-"""The layouts of caption files: where the header is, if there is one, and what the rows say."""
+"""Reading a caption file as a table, with or without a header."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ from xmodal._tables.text import read_text, suffix_of
 #: A header may stand below this many lines of titles.
 _TITLE_LINES = 20
 _SUFFIX = "(?:" + "|".join(map(re.escape, SUFFIXES)) + ")"
-#: A picture's name, Flickr8k's "#0", what parts them from the caption or tags, and those.
+#: Matches a picture's name, Flickr8k's "#0", a separator, and then the caption or tags.
 _NAMED = re.compile(
     rf'\s*"?([^\t"]+?{_SUFFIX})({NUMBERING})?"?(?: *([,\t;|])|:? |$)(.*)', re.IGNORECASE
 )
@@ -37,7 +37,7 @@ _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
 
 @dataclass
 class Landmarks:
-    """What tells a header from a row: `plain` headings, and the names of the photos."""
+    """The known headings and the photos' names, which tell a header from a row of data."""
 
     headings: set[str]
     names_photo: Callable[[str], bool]
@@ -53,7 +53,7 @@ class Landmarks:
         return plain(cells[0]) not in self.headings and self.names_photo(cells[0])
 
     def swallows(self, lines: Sequence[str], separator: str, width: int) -> bool:
-        """Whether the later lines of a quoted record are photos' rows, after a stray quote."""
+        """Whether a stray quote has pulled other photos' rows into this quoted record."""
         first, *later = ([cell.strip('" ') for cell in line.split(separator)] for line in lines)
         if any(
             self.names_photo(name) and is_picture(name) == is_picture(own) and self.is_row([own])
@@ -146,7 +146,7 @@ def _from_text(path: Path, lines: list[str], landmarks: Landmarks) -> CaptionTab
 
 
 def _rejoin(cells: list[str], last: int, line: str, separator: str) -> None:
-    """Make the rest of its line one cell, if a row goes on beyond the last column."""
+    """Join the extra cells into the last column, if a row has more cells than the header."""
     overflows = "".join(cells[last + 1 :]).strip()
     if overflows and "\n" not in "".join(cells) and separator not in "".join(cells[:last]):
         cells[last:] = [line.split(separator, last)[last].rstrip(f"{separator} ")]
@@ -218,7 +218,7 @@ def _from_lines(
 
 
 def _separator_after_names(lines: list[str], landmarks: Landmarks) -> str | None:
-    """What follows the first name that is a photo's."""
+    """The separator that follows the first name of a known photo."""
     for line in lines:
         for separator in (*SEPARATORS, " "):
             name, found, _ = line.strip(" ").partition(separator)
@@ -230,9 +230,9 @@ def _separator_after_names(lines: list[str], landmarks: Landmarks) -> str | None
 def _long_captions(
     path: Path, lines: list[str], separator: str | None, landmarks: Landmarks
 ) -> dict[int, list[str]]:
-    """The rows of two cells whose quoted caption has several lines, by the first of those."""
+    """Find quoted captions that span several lines, keyed by the line where each starts."""
     if separator in SEPARATORS:
-        with suppress(ValueError):  # then its quotes enclose nothing beyond a line
+        with suppress(ValueError):  # then no quoted caption spans several lines
             rows = records(path, lines, separator, quoted=True, swallows=landmarks.swallows)
             return {line - 1: cells for line, cells in rows if len(cells) == 2 and "\n" in cells[1]}
     return {}
@@ -254,11 +254,11 @@ def _split_line(line: str, separator: str | None) -> _Line | None:
 
 
 def _split_named(line: str) -> _Line | None:
-    """A line that starts with a picture's suffix or a caption's number."""
+    """Split a line whose name ends in a picture's suffix or in a caption's number."""
     if found := _NAMED.match(line):
         name, numbering, separator, rest = found.groups()
         if numbering and separator in ("\t", None) and not line.startswith('"'):
-            return name, rest, 1  # Flickr8k's, in which a quote is a word
+            return name, rest, 1  # in Flickr8k's file, a quote mark is part of the text
         return name, *_caption(rest, separator or " ")
     if found := _NUMBERED.match(line):
         return found[1], found[2], 1

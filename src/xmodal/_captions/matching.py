@@ -1,4 +1,4 @@
-"""From the names in a caption file to the photos that they mean. Position never counts."""
+"""Matching the names in a caption file to photos. The order of the rows is never used."""
 
 import os
 import posixpath
@@ -23,7 +23,7 @@ _Spellings = dict[str, list[str]]
 
 
 class PhotoNames:
-    """The photos of a folder, by every name that a caption file may give them.
+    """Looks up a folder's photos by any name that a caption file may give them.
 
     `gone` are photos that the folder once had. They keep their names, so that their captions do
     not pass to a namesake.
@@ -79,7 +79,7 @@ class PhotoNames:
         return self._written_elsewhere(relative, notes)
 
     def _written_elsewhere(self, paths: dict[str, str], notes: list[str]) -> dict[str, str]:
-        """The file may have a folder of its own before every name."""
+        """Match names that all start with a folder which does not exist here."""
         shared = posixpath.commonpath([posixpath.dirname(path) for path in paths.values()])
         top = shared.partition("/")[0]
         if not shared or any(_folded(photo).startswith(f"{top}/") for photo in self.known):
@@ -92,7 +92,7 @@ class PhotoNames:
     def _candidates(
         self, paths: dict[str, str], spellings: _Spellings, matched: dict[str, str]
     ) -> dict[str, list[str]]:
-        """The photos that each name may mean, among those that have no closer name."""
+        """The photos that each name could mean, leaving out those that another name fits better."""
         found: dict[str, list[str]] = {}
         taken = set(matched.values())
         for key_of in _text_key, _number_key:
@@ -124,7 +124,7 @@ class PhotoNames:
         return {clean_name(photo): photo for photo in self.known}
 
     def _inner(self, name: str) -> str:
-        """A name in lower case, without this folder's own path or the end of that before it."""
+        """A name in lower case, with any leading part of this folder's own path removed."""
         path = _folded(name)
         if "/" in path and path not in self._whole:
             return next((path[len(top) :] for top in self._tops if path.startswith(top)), path)
@@ -146,7 +146,7 @@ class PhotoNames:
 
     @cached_property
     def _endings(self) -> _Spellings:
-        """Each photo's path, from any of its subfolders."""
+        """Each photo's path, starting from each of the folders in it."""
         spellings = defaultdict(list)
         for photo in self.known:
             path = _folded(photo)
@@ -172,5 +172,5 @@ def _text_key(path: str) -> str:
 
 
 def _number_key(path: str) -> str:
-    """A key that no path has, and that all spellings of one number share."""
+    """One key for all spellings of a number, such as 7 and 007. No path can equal it."""
     return "\0" + (path.lstrip("0") if path.isdecimal() else "none")

@@ -1,4 +1,4 @@
-"""Each place that captions come from, read on its own: a table, text files, a list or a dict."""
+"""Reading one source of captions: a table, text files, a split's list or a dict."""
 
 import os
 import re
@@ -22,11 +22,11 @@ _NUMERAL = re.compile(r"[-+]?\d*\.?\d+(?:e[-+]?\d+)?", re.IGNORECASE)
 
 @dataclass
 class CaptionSource:
-    """What one source says. Each photo that it has a row for is a key of `texts`."""
+    """The captions and metadata of one source. `texts` has a key for each photo in it."""
 
     #: The same in every run: a file's real path, a folder's with "/*.txt", or "dict".
     name: str
-    #: Whether it was read whole, so that what it said before and does not say now was deleted.
+    #: True if the source is complete, so that a row which it no longer has was deleted.
     whole: bool = True
     texts: dict[str, list[str]] = field(default_factory=dict)
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class SourceReader:
         return self._joined(CaptionSource("dict", whole=False), entries, matched)
 
     def table(self, path: Path, subfolder: str | None = None) -> CaptionSource:
-        """`subfolder` is where the table was found, if the user did not name it."""
+        """Read a table. `subfolder` is where it was found, if the user did not name it."""
         landmarks = Landmarks(self.columns.headings(), self.photos.names_one)
         table = read_table(path, self.encoding, landmarks)
         entries = self.columns.entries(table, path, required=subfolder is None)
@@ -105,7 +105,7 @@ class SourceReader:
         return self._joined(source, entries, {entry.name: entry.name for entry in entries})
 
     def _match(self, names: list[str], path: Path, subfolder: str | None) -> dict[str, str]:
-        """A file in a subfolder speaks of the photos there, unless it writes another's path."""
+        """Match names to photos. A file in a subfolder refers first to the photos there."""
         found, place, top = subfolder, path.parent.resolve(), self.photos.folder.resolve()
         if subfolder is None:
             subfolder = place.relative_to(top).as_posix() if top in place.parents else "."
@@ -147,7 +147,7 @@ class SourceReader:
         return source
 
     def _add_column(self, source: CaptionSource, column: str, rows: dict[str, list[Any]]) -> None:
-        """A photo whose rows differ gets all their values, unless the column is the captions'."""
+        """Store a column as metadata, unless its value varies within half of the photos."""
         if column == "split":
             rows = {photo: [one_split(photo, each, source)] for photo, each in rows.items()}
         values = {photo: _distinct(each) for photo, each in rows.items()}
@@ -162,7 +162,7 @@ class SourceReader:
 
 
 def one_split(photo: str, words: list[Any], source: CaptionSource) -> Any:
-    """The first of a photo's words for its part, which must all mean the same."""
+    """A photo's part of the split. It is an error if its rows name different parts."""
     parts = {part_named(str(word)) or str(word): word for word in words}
     if len(parts) > 1:
         first, second, *_ = parts.values()
@@ -179,12 +179,12 @@ def _name(key: Any) -> str:
 
 
 def _text(caption: Any) -> Any:
-    """Anything but text and NaN stays as it is, to be refused."""
+    """Clean text and NaN. Other values are left alone, and are refused later."""
     return storable(caption) if isinstance(caption, str | float) else caption
 
 
 def is_box(line: str) -> bool:
-    """YOLO, KITTI and DOTA write a class and at least four coordinates."""
+    """Whether a line is a bounding box, as YOLO, KITTI and DOTA write them."""
     words = line.replace(",", " ").split()
     n_numbers = sum(bool(_NUMERAL.fullmatch(word)) for word in words)
     return len(words) >= 5 and n_numbers >= len(words) - 1

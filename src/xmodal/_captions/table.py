@@ -1,4 +1,4 @@
-"""What every layout of caption file is read as: a table with a row for a photo or a caption."""
+"""The table that every caption file is read into, with a row for each photo or caption."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ Row = dict[str, Any]
 
 @dataclass
 class CaptionTable:
-    """`fixed` says that the layout itself gave the columns "image" and "caption"."""
+    """A table. `fixed` is True if the format defines its columns "image" and "caption"."""
 
     columns: list[str]
     rows: list[Row]

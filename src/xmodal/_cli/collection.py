@@ -11,7 +11,7 @@ from xmodal._cli import options, photo_options
 from xmodal._cli.console import examples, note, notes, printable, show, show_json, show_table, warn
 from xmodal._cli.outputs import check_outputs
 
-#: The letters of a caption in a table.
+#: The most characters of a caption that a table shows.
 CAPTION_WIDTH = 70
 #: The changes that `index` prints. With --verbose or --json it gives them all.
 SHOWN = 10
@@ -102,7 +102,7 @@ def index(photos: Path, output: Path, as_json: bool, threads: int | None, **give
 
 
 def _show_changes(details: dict[str, list[str]]) -> None:
-    """What was removed goes first."""
+    """Print the changes to existing items, with removals first."""
     changes = [(name, change) for name, its in details.items() for change in its]
     changes.sort(key=lambda each: "removed" not in each[1].partition(":")[0])
     for name, change in changes if notes().verbose else changes[:SHOWN]:

@@ -1,4 +1,4 @@
-"""From DATA and the reading options to the rows that a command works on."""
+"""Reading DATA with a command's options, and choosing the rows to work on."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xmodal.datasets._dataset import Dataset, Part
 
 
-#: The options that a layout stands in for, and all that a model remembers.
+#: The options that a layout replaces, and all the options that a model remembers.
 _NAMING = ("views", "labels", "ids", "owner")
 _OPTIONS = (*_NAMING, "split", "top_labels", "seed", "encoding", "layout", "partial", "allow_leak")
 
@@ -45,7 +45,7 @@ def placed(part: Part, client: Any) -> Any:
 
 
 def options_for(path: Path, reading: dict[str, Any], model: Any) -> dict[str, Any]:
-    """Those that were typed, and those that the model remembers for this data."""
+    """The reading options that were typed, added to those the model remembers for this data."""
     options = given(reading)
     earlier = {} if model is None else source.remembered(model, path) or {}
     outdated = _NAMING if "layout" in options else ("layout",) * bool(options.keys() & _NAMING)
@@ -128,7 +128,7 @@ def items_of(view: Any, ids: Any = None) -> tuple[Any, Any]:
 
 
 def labels_of(part: Any, view: str) -> Any:
-    """The labels of the items in `listing`, to code them from. None if the part has none."""
+    """The labels of the items in `listing`, for making codes. None if the part has none."""
     from xmodal._core.labels import encode_labels
     from xmodal._evaluation.distinct import item_labels
 

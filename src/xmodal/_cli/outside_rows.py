@@ -1,4 +1,4 @@
-"""What `xmodal search` reads beside a data set: new queries, and a lone folder of images."""
+"""Other inputs of `xmodal search`: new queries, and a folder that holds only images."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,7 +39,7 @@ def new_queries(path: Path, encoding: str | None, model: "Model", view: str, dat
 
 
 def _images(files: list[Path], model: "Model", view: str, like: Path | None) -> Any:
-    """A picture on its side has as many pixels, so its shape is held against that of `like`."""
+    """Read images as rows. Their shape must equal that of `like`, so a rotated one is refused."""
     import numpy as np
 
     from xmodal.datasets._formats.images import read_pixels

@@ -170,7 +170,7 @@ def _direction(model: "Model", source: str | None, target: str | None) -> tuple[
 
 
 def _chosen(ids: list[Any], wanted: tuple[str, ...], rows: tuple[int, ...]) -> list[int]:
-    """The rows that query: those asked for, or else all."""
+    """The query rows: those that were asked for, or else all."""
     if not ids:
         raise ValueError("There are no queries.")
     if outside := [row for row in rows if not 0 <= row < len(ids)]:
@@ -190,7 +190,7 @@ def _chosen(ids: list[Any], wanted: tuple[str, ...], rows: tuple[int, ...]) -> l
 def _results(
     queries: Any, items: Any, chosen: list[int], scores: Any, places: Any, by_pairs: bool
 ) -> Iterator[dict[str, Any]]:
-    """Each query with its hits. They are relevant by label or, failing that, `by_pairs`."""
+    """Each query with its hits. Relevance is by label or, with `by_pairs`, by pairing."""
     ids, item_ids = data.ids_of(queries), data.ids_of(items)
     for row, values, found in zip(chosen, scores, places, strict=True):
         own, hits = queries.labels[row] if queries.labels else None, []

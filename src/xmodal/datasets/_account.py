@@ -1,4 +1,4 @@
-"""What became of everything that was found: each array has a role, or is listed as ignored."""
+"""The notes that say which role each array was given, and which arrays were ignored."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -14,7 +14,7 @@ _MOST_LISTED = 200
 
 
 def account(contents: Contents, layout: Layout) -> list[str]:
-    """A line for each role, one for the rest, and what was done to the tables."""
+    """A line for each role, for what was ignored, and for skipped lines of tables."""
     parts = list(map(PartLayout.of, layout["parts"].values()))
     entries = [found for part in parts for found in part.entries()]
     if named := layout.get("label_names"):

@@ -1,4 +1,4 @@
-"""Which row of each source every row of a part takes, as its layout says."""
+"""Aligning a part's sources: which row of each source belongs to each row of the part."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""From a layout to the parts of a data set. Nothing here guesses: what does not fit is an error."""
+"""Building a data set's parts from a layout. Nothing is guessed: a mismatch is an error."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -164,7 +164,7 @@ def _masks(aligned: Alignment, split: Mapping[str, Entry]) -> dict[str, np.ndarr
 
 
 def marked(marker: Array, key: str) -> dict[str, np.ndarray]:
-    """The rows of each part, from words; or of the part `key`, from a mask."""
+    """A mask for each part that the words name, or a 0/1 vector as the mask of part `key`."""
     if marker.numeric:
         if not np.isin(marker.values, (0, 1)).all():
             raise ValueError(f"{marker} is neither a mask nor words such as train and test.")

@@ -1,4 +1,4 @@
-"""From ids and row numbers to the rows that they mean."""
+"""Turning ids and row numbers into row indexes."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ PARTIAL = "Pass partial=True if items may be missing from one side."
 
 
 def matched_rows(ours: Array, theirs: Array, partial: bool = False) -> np.ndarray:
-    """Our row for each of theirs. Unless `partial`, the two must name the same items."""
+    """For each id of `theirs`, its row in `ours`. Unless `partial`, both need the same ids."""
     a, b = ours.names, theirs.names
     if a.dtype.kind == b.dtype.kind and np.array_equal(a, b):
         return np.arange(len(a))

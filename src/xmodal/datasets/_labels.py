@@ -1,4 +1,4 @@
-"""Labels as files spell them."""
+"""Parsing labels from the forms in which files store them."""
 
 import re
 import unicodedata
@@ -58,7 +58,7 @@ def _checked(values: np.ndarray, origin: str) -> np.ndarray:
 
 
 def label_values(array: Array) -> np.ndarray:
-    """The values; or the list of each row, unless those are one class or indicators."""
+    """The label values. Rows stored as lists become sets, unless they are classes or 0/1."""
     is_matrix = array.numeric and not array.problem
     is_plain = is_matrix and (array.is_vector or np.abs(array.values).max(initial=0) <= 1)
     if array.lists is None or is_plain:
@@ -67,7 +67,7 @@ def label_values(array: Array) -> np.ndarray:
 
 
 def _cells(array: Array, missing: Sequence[str]) -> np.ndarray:
-    """With None for no label, which arrays write as NaN or the empty string."""
+    """The label values, with None where the file has NaN or an empty string."""
     values = label_values(array)
     if values.ndim != 1 or values.dtype.kind not in "fUO":
         return values
@@ -87,7 +87,7 @@ def texts_in(values: np.ndarray) -> set[str]:
 
 
 def _meanings(cells: set[str], separators: str) -> dict[str, Any]:
-    """Each cell as one class, or as a list or a set of labels."""
+    """Parse each distinct cell as one class, or as a list or set of labels."""
     names = {cell: unicodedata.normalize("NFC", cell) for cell in cells}
     if all(map(LIST.fullmatch, cells)):
         return {cell: _items(name) for cell, name in names.items()}
@@ -117,7 +117,9 @@ def _from_rows(rows: list[list[Any]]) -> np.ndarray:
     """A list for each item, as a matrix if they are its indicators, and otherwise as sets."""
     is_binary = {item for row in rows for item in row} <= {-1, 0, 1}
     widths = {len(row) for row in rows}
-    if any(len(set(row)) < len(row) for row in rows):  # no set; so an empty list is a gap
+    if any(
+        len(set(row)) < len(row) for row in rows
+    ):  # a row repeats a value, so rows are indicators and [] is a gap
         widths.discard(0)
     if is_binary and len(widths) == 1 and (width := widths.pop()) > 1:
         absent = min(min(row, default=0) for row in rows)

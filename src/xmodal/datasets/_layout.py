@@ -39,7 +39,7 @@ class Entry(NamedTuple):
         return self.counts_from is not None or self.ids is not None
 
     def sources(self) -> list[Names]:
-        """All that it names."""
+        """Every source that this entry refers to."""
         return [self.source, *(self.match or ()), *filter(None, [self.ids])]
 
 

@@ -65,7 +65,7 @@ def _split_step(step: str) -> tuple[str, str | None]:
 
 
 def role_named(stem: str) -> str | None:
-    """What a stem is by its name: a key of `_ROLE_WORDS`, "label names", "view names" or None."""
+    """The role that a stem suggests: a key of `_ROLE_WORDS`, "label names" or "view names"."""
     last = stem.rpartition("/")[2]
     if last.lower() in _ROLE:
         return _ROLE[last.lower()]
@@ -88,19 +88,19 @@ def role_named(stem: str) -> str | None:
 
 
 def role_of(name: str) -> str | None:
-    """What a whole name, which may hold a part, makes of its bearer."""
+    """The role that a name suggests, ignoring a part such as "train" in it."""
     return role_named(split_name(name)[0])
 
 
 def side_of(name: str) -> str | None:
-    """The side, "image" before "text", that a name such as photo_id or caption_features tells."""
+    """The side, "image" or "text", if a name such as photo_id or caption_features suggests one."""
     words = {word.lower() for word in _WORD.findall(name)}
     named = role_of(name)
     return next((side for side, own in _SIDES.items() if words & own or named == side), None)
 
 
 def column_role(name: str) -> str | None:
-    """What a heading makes of its column: "ids", "labels", "split", "owner" or None."""
+    """The role that a heading suggests: "ids", "labels", "split", "owner" or None."""
     if _ID_HEADING.fullmatch(name):
         return "ids"
     return None if name[-1].isdigit() else _COLUMN_ROLES.get(role_of(name) or "")

@@ -1,4 +1,4 @@
-"""The arguments of `load`, checked, and the small language in which they name variables."""
+"""Checking the arguments of `load`, and parsing the source names in them."""
 
 import re
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ class ReadRequest:
 
 
 def parse_source(source: str) -> list[list[str]]:
-    """Commas part the train, test and gallery sources; plus signs join matrices side by side."""
+    """Commas separate the train, test and gallery sources. Plus signs join matrices."""
     return [[atom.strip() for atom in piece.split("+")] for piece in source.split(",")]
 
 

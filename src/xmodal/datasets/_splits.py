@@ -32,7 +32,7 @@ _HEAD = 1 << 20
 def choose_rows(
     found: Assembled, request: ReadRequest, random_state: Any, allow_leak: bool, notes: list[str]
 ) -> tuple[dict[str, Part], dict[int, str] | None]:
-    """The parts that were asked for. A validation part that has its own variables stays apart."""
+    """Apply the requested split and labels. A separately stored validation part is kept."""
     parts, names, split = dict(found.parts), found.label_names, request.split
     apart = {"validation": parts.pop("validation")} if {"train", "validation"} <= {*parts} else {}
     masks = found.masks if request.keeps_split or isinstance(split, str) else {}
@@ -61,7 +61,7 @@ def choose_rows(
 
 
 def _given_masks(split: np.ndarray, n_rows: int, items: Any) -> dict[str, np.ndarray]:
-    """With several captions, a mask may be of the photos."""
+    """Turn the user's mask into masks of rows. It may have an entry for each photo instead."""
     masks = marked(Array("split", split, "split"), "all")
     if len(split) != n_rows and (items is None or not items.max() < len(split) < n_rows):
         raise ValueError(f"split has {len(split):,} values, and is no mask of the {n_rows:,} rows.")
@@ -69,7 +69,7 @@ def _given_masks(split: np.ndarray, n_rows: int, items: Any) -> dict[str, np.nda
 
 
 def _marked_rows(masks: dict[str, np.ndarray], notes: list[str]) -> dict[str, np.ndarray]:
-    """One mask leaves the other rows to the other part. Words have a mask "" for no part."""
+    """The rows of each part. One mask implies its opposite, and the key "" means no part."""
     if len(masks) == 1:
         masks = masks | {"train" if "test" in masks else "test": ~next(iter(masks.values()))}
     rows = {key: np.flatnonzero(mask) for key, mask in masks.items() if key and mask.any()}
@@ -83,7 +83,7 @@ def _marked_rows(masks: dict[str, np.ndarray], notes: list[str]) -> dict[str, np
 
 
 def _require_whole_items(part: Part, rows: dict[str, np.ndarray]) -> None:
-    """Items are declared, or else have ids that repeat within the training rows."""
+    """Refuse a split that divides an item, as known from `Repeated` or from repeated ids."""
     train, items = rows["train"], _declared(part)
     held_out = np.concatenate([rows.get(key, []) for key in ("test", "validation")]).astype(int)
     if items is None and (by_id := _by_id(part)) is not None:
@@ -148,7 +148,7 @@ def subset(part: Part, rows: np.ndarray) -> Part:
 
 
 def _pool(parts: dict[str, Part], notes: list[str]) -> Part:
-    """All the items. A training set beside a database is taken to be drawn from it."""
+    """Join all the parts. A training set is left out if there is a gallery that contains it."""
     keys = [key for key in parts if key != "train" or "gallery" not in parts]
     first, *others = pieces = [parts[key] for key in sorted(keys, key="test".__eq__)]
     if not others:

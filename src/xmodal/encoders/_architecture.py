@@ -60,7 +60,7 @@ class Architecture:
             raise ValueError(f"The encoder {self.source.name} lacks weights, such as {name}.")
         file = self._files[name]
         if file.get_slice(name).get_dtype() == "BF16":
-            import_module("ml_dtypes")  # teaches NumPy the type
+            import_module("ml_dtypes")  # registers bfloat16 with NumPy
         return file
 
     @cached_property

@@ -32,7 +32,7 @@ _LIBRARIES = ("PIL", "onnx", "onnxruntime", "safetensors", "sentencepiece", "tok
 
 
 class ImageTower(Protocol):
-    """Pictures to vectors of any length. Threads `prepare` them, and a call finishes a batch."""
+    """Encodes pictures, without normalising. Threads `prepare` each, and a call ends a batch."""
 
     def prepare(self, source: Any) -> Any: ...
 
@@ -40,7 +40,7 @@ class ImageTower(Protocol):
 
 
 class TextTower(Protocol):
-    """Texts of at most `limit` tokens to vectors of any length."""
+    """Encodes texts of at most `limit` tokens, without normalising the vectors."""
 
     limit: int
 
@@ -90,7 +90,7 @@ class Encoder:
         The photos or texts encoded at once.
     n_threads : int, optional
     verbose : bool, optional
-        Whether to show progress. By default it appears on a terminal, for long work.
+        Whether to show progress. By default it is shown for long work.
 
     Notes
     -----
@@ -145,7 +145,7 @@ class Encoder:
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The settings alone. A model that was found is pinned, so that a worker runs the same."""
+        """Pickle only the settings, with the revision fixed so that a worker loads the same."""
         loaded = ("_sources", "_networks", "_images", "_texts", "_lock")
         with self._lock:
             pins = {asked: (found.name, found.revision) for asked, found in self._sources.items()}
@@ -158,7 +158,7 @@ class Encoder:
 
     @classmethod
     def from_identity(cls, identity: Identity, **options: Any) -> Self:
-        """The very encoder that had this `identity`. `options` are the device and the like."""
+        """The encoder with this `identity`. `options` are settings such as the device."""
         image, text = (identity[kind] for kind in KINDS)
         if not image["revision"]:
             raise ValueError(

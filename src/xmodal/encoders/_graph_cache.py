@@ -18,7 +18,7 @@ Session = TypeVar("Session")
 #: Part of each graph's name, so that one built by another version of `_graphs` is not used.
 FORMAT = 1
 GRAPH, WEIGHTS = "graph.onnx", "weights.bin"
-#: What a cache that cannot be written is replaced with, until the process ends.
+#: Temporary folders that stand in for a cache that cannot be written, until the process ends.
 _temporary: list[TemporaryDirectory[str]] = []
 
 

@@ -50,7 +50,7 @@ def _model(whole: onnx.GraphProto) -> bytes:
 
 
 def _image_tower(graph: "_Graph", levels: int) -> str:
-    """From one photo's patches, each as rows × columns × colours, and their position embeddings."""
+    """Build the image tower. Its inputs are one photo's patches and position embeddings."""
     tower, embeddings = graph.tower, "vision_model.embeddings"
     kernel = tower.weight(f"{embeddings}.patch_embedding.weight")
     if kernel.ndim == 4:  # a convolution whose stride is its size
@@ -79,7 +79,7 @@ def _image_tower(graph: "_Graph", levels: int) -> str:
 
 
 def _text_tower(graph: "_Graph", levels: int) -> str:
-    """From texts of equal length, as the sums of their token and position embeddings."""
+    """Build the text tower. Its input is the token plus position embeddings of the texts."""
     is_clip = graph.tower.family == "clip"
     x = graph.blocks("tokens", levels, position=-1, causal=is_clip)
     x = graph.norm(x, "text_model.final_layer_norm")
@@ -89,7 +89,7 @@ def _text_tower(graph: "_Graph", levels: int) -> str:
 
 
 class _Graph:
-    """Nodes in the making. A value is known by its name, and is batch × tokens × channels."""
+    """An ONNX graph being built. Values are named, and are batch × tokens × channels."""
 
     def __init__(self, tower: Architecture, weights: IO[bytes], location: str) -> None:
         self.tower, self.weights, self.location = tower, weights, location
@@ -124,7 +124,7 @@ class _Graph:
                 x, normed = (
                     self.op("Gather", v, np.array([position]), axis=1) for v in (x, normed)
                 )
-                causal = False  # the last token sees all
+                causal = False  # the last token may attend to every token
             queries = self.linear(normed, f"{name}.self_attn.q_proj", levels)
             attended = self.attention(queries, keys, values, causal)
             x = self.op("Add", x, self.linear(attended, f"{name}.self_attn.out_proj", levels))

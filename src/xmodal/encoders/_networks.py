@@ -1,4 +1,4 @@
-"""Any other model, or device, through torch and transformers. Importing this imports both."""
+"""Running other models and devices with torch and transformers, which this module imports."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -143,7 +143,7 @@ class TextTower:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether it has the instructions. Without them bfloat16 is far slower than float32."""
+    """Whether the device has bfloat16 instructions. Without them, float32 is much faster."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():  # as on a Mac
@@ -179,7 +179,7 @@ def _device(name: str) -> torch.device:
 
 
 def _pooling(source: Source) -> tuple[str, bool]:
-    """How a sentence encoder pools, and whether over its prompt too. Any other takes the mean."""
+    """A sentence encoder's pooling, and whether it includes the prompt. The default is the mean."""
     modes, config = ["mean"], {}
     for module in settings(source.folder, "modules.json"):
         kind = module["type"].rpartition(".")[2]

@@ -1,4 +1,4 @@
-"""A picture as the patches that an image tower takes, prepared as the model's processor does."""
+"""Cutting a picture into an image tower's patches, as the model's own processor does."""
 
 import math
 from pathlib import Path
@@ -12,12 +12,12 @@ from xmodal.encoders._sources import settings
 
 #: Scaling a thinner strip by its short side would fill the memory, only to crop it afterwards.
 _MAX_ASPECT = 50
-#: A model sees finer differences than the eye does, so its JPEGs are decoded larger by this factor.
+#: Models are sensitive to JPEG scaling, so pictures are decoded this much larger than for display.
 _MARGIN = 1.5
-#: Asked to be exact, only a JPEG with both sides several times this long is decoded at a fraction.
+#: In exact mode, a JPEG is decoded at a reduced size only if both sides are several times this.
 _EXACT_SIDE = 2048
 
-# What transformers' processors do where a model's file is silent.
+# The defaults of transformers' processors, for settings that a model's file leaves out.
 _SIGLIP: dict[str, Any] = {
     **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
     "size": {"height": 224, "width": 224},
@@ -56,7 +56,7 @@ def processor_settings(folder: Path) -> dict[str, Any] | None:
 
 
 def open_for(source: Any, size: dict[str, int], exact: bool) -> Image.Image:
-    """A picture that will be scaled to a processor's `size`, no larger than that needs."""
+    """Decode a picture at no higher resolution than the processor's `size` needs."""
     needed = int(_MARGIN * max(filter(None, size.values()), default=0))
     image = open_picture(source, max(needed, _EXACT_SIDE) if exact else needed)
     if size.get("shortest_edge") and max(image.size) > (most := _MAX_ASPECT * min(image.size)):

@@ -119,7 +119,7 @@ def query_vector(encoder: EncoderLike, kind: str, query: Any) -> np.ndarray:
 
 
 def _own_batch(encoder: EncoderLike, paths: dict[int, Path]) -> ImageBatch:
-    """Only the encoder knows what it can read. If it fails, damaged files are left out."""
+    """Encode a batch with a user's encoder. If that fails, try again without damaged files."""
     try:
         return ImageBatch(
             list(paths), checked_rows(encoder, "encode_images", [*paths.values()]), {}

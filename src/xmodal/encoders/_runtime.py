@@ -112,7 +112,7 @@ def text_tower(source: Source, precision: str, n_threads: int | None) -> TextTow
 
 
 def _levels(tower: Architecture, precision: str) -> int:
-    """The largest integer of the graph to use, or 0 for float32."""
+    """The largest integer that quantised weights may have, or 0 for a float32 graph."""
     if precision == "auto":
         simd = np.show_config("dicts")["SIMD Extensions"]
         found = {*simd.get("baseline", ()), *simd.get("found", ())}

@@ -15,7 +15,7 @@ from xmodal.encoders._identity import DIGEST
 
 #: Weights as safetensors, settings and vocabularies: never a pickle, and never code.
 _PATTERNS = ["model*.safetensors", "*.json", "*.model", "vocab.txt", "merges.txt"]
-#: What a model needs, each as the files of which any one will do.
+#: The files that a model needs. Any one file of each tuple is enough.
 _ALWAYS = (("config.json",), ("model.safetensors", "model.safetensors.index.json"))
 _BY_KIND = {
     "image": ("preprocessor_config.json", "processor_config.json"),
@@ -40,7 +40,7 @@ class Source:
 
 
 def locate(name: str, revision: str | None, kinds: tuple[str, ...]) -> Source:
-    """The model that encodes these kinds, "image" or "text". The network is the last resort."""
+    """Find a model for these kinds, "image" or "text". It is downloaded only if necessary."""
     if os.path.isdir(name):
         folder = Path(name).resolve()
         _require(folder, name, kinds)
@@ -109,7 +109,7 @@ def _incomplete(name: str) -> ValueError:
 
 
 def _may_lack_settings(name: str, folder: Path, kinds: tuple[str, ...]) -> bool:
-    """transformers alone caches a sentence encoder without the files that say how it pools."""
+    """Whether pooling files may be missing, as they are if transformers did the download."""
     if kinds != ("text",) or "text_config" in settings(folder, "config.json"):
         return False
     from huggingface_hub import errors, get_cached_repo_tree

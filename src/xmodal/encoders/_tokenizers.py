@@ -1,4 +1,4 @@
-"""Text to the tokens that transformers' tokenizers give, from the same files."""
+"""Tokenizers that give the same tokens as transformers, from the same files."""
 
 import string
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class Tokenizer(NamedTuple):
 
 
 def readable(text: str, limit: int) -> str:
-    """As much as can matter for `limit` tokens, without the lone surrogates that none accepts."""
+    """Cut a text to what `limit` tokens can cover, and drop lone surrogates."""
     return text[: _TOKEN_CHARACTERS * limit].encode(errors="replace").decode()
 
 
@@ -54,7 +54,7 @@ def load_tokenizer(tower: Architecture, file: Path) -> Tokenizer:
         if file.suffix == ".json":
             return _from_json(file, limit, pad)
         return _from_sentencepiece(file, limit, pad, config)
-    except Exception as error:  # tokenizers raises nothing narrower
+    except Exception as error:  # tokenizers raises plain Exception
         raise ValueError(f"{file} cannot be loaded: {error}") from error
 
 

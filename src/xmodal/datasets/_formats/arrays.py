@@ -1,4 +1,4 @@
-"""The named arrays that every format is read into. Nothing changes them, or gives them a role."""
+"""The named arrays that every format is read into, before they are given a role."""
 
 import os
 import re
@@ -93,7 +93,7 @@ class Array:
 
     @cached_property
     def n_named(self) -> int:
-        """How many rows ids would name."""
+        """The number of items, which is how many ids the array needs."""
         if self.runs is not None or (self.value is None and self.lists):
             return len(self.runs if self.runs is not None else self.lists())  # type: ignore[misc]
         return self.shape[0] if self.shape else 0
@@ -112,7 +112,7 @@ class Array:
 
     @cached_property
     def names(self) -> np.ndarray:
-        """The values as ids, among which 1.10 is not 1.1."""
+        """The values as ids, spelled as in the file, so that 1.10 differs from 1.1."""
         return self.values if self.spelled is None else _cells(pd.Series(self.spelled))
 
     @cached_property
@@ -150,7 +150,7 @@ def _blocks(column: pd.Series) -> Iterator[np.ndarray]:
 
 
 def _cells(column: pd.Series) -> np.ndarray:
-    """The same in one array: as integers if nothing is lost by that."""
+    """A text column as one array, of integers if that loses nothing."""
     lengths = column.astype("string").str.len()
     if column.hasnans or 4 * lengths.max() * len(column) > max(_WIDE_STRINGS, 8 * lengths.sum()):
         return np.concatenate(list(_blocks(column)))
@@ -191,6 +191,6 @@ def listing(items: Any, most: int = 12) -> str:
 
 
 def visible(folder: Path) -> list[Path]:
-    """What a folder holds, in order, without the leavings of operating systems and editors."""
+    """A folder's entries in order, without hidden files and editors' temporary files."""
     names = sorted(os.listdir(folder))  # as text: paths sort in another order on Windows
     return [folder / name for name in names if not name.startswith((".", "__MACOSX", "~$"))]

@@ -1,4 +1,4 @@
-"""All that a file or a folder holds, each file read once, and found by a layout's sources."""
+"""The arrays of a file or folder, looked up by source name. Each file is read once."""
 
 import re
 import sys
@@ -37,7 +37,7 @@ _ARCHIVES = (".zip", ".rar", ".7z", ".tgz", ".tar", *COMPRESSED)
 
 
 def is_readable(path: Path) -> bool:
-    """Whether a path is one file of arrays or one table, which a folder may be too."""
+    """Whether a path can be read as one file of arrays or one table. Some folders can."""
     if is_zarr(path):
         return True
     if not path.is_file():
@@ -143,7 +143,7 @@ class Contents:
             return Table(**read_frame(path, self.encoding, self.dialects[file]))
 
     def _labelled(self, content: Content, file: str) -> Content:
-        """With the name of their file in them."""
+        """Record the file's name in each of its arrays."""
         if isinstance(content, Table):
             apart = [self._as_column(array, content, file) for array in content.apart]
             return replace(content, file=file, apart=apart)
@@ -160,7 +160,7 @@ class Contents:
         return f"{file}/{name}" if self.is_folder and file and name else name or file
 
     def array(self, source: str | Sequence[str]) -> Array:
-        """What a source names. Several names are matrices side by side."""
+        """The array that a source names. Several names are joined side by side."""
         names = (source,) if isinstance(source, str) else tuple(source)
         if names not in self._arrays:
             blocks = list(self._blocks([self.place(name) for name in names]))
@@ -168,7 +168,7 @@ class Contents:
         return self._arrays[names]
 
     def ids(self, source: str | Sequence[str]) -> Array:
-        """A vector that names rows. Several, such as the levels of an index, name them together."""
+        """The ids that a source names. Several vectors, such as index levels, are combined."""
         if isinstance(source, str) or len(source) == 1:
             array = self.array(source)
             if not array.is_vector:

@@ -126,7 +126,7 @@ def _is_unfinished(dataset: Any) -> bool:
 
 
 def _missing_source(name: str, dataset: Any, path: Path) -> str | None:
-    """HDF5 reads the rows of a source that it cannot find as the fill value, without a word."""
+    """Check a virtual data set's sources, since HDF5 silently fills in missing ones."""
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(path.parent))
     folders = [*filter(None, prefixes.split(os.pathsep)), str(path.parent), "."]
     for file, member in sorted({(s.file_name, s.dset_name) for s in dataset.virtual_sources()}):

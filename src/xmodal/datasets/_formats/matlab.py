@@ -13,7 +13,7 @@ from xmodal.datasets._formats.arrays import Array, Unreadable
 from xmodal.datasets._formats.matlab5 import read_version5
 from xmodal.datasets._formats.matlab73 import read_version73
 
-#: A cell array with more members than this has one an item, not one a view.
+#: A cell array longer than this has a member for each item, and not for each view.
 _MOST_VIEWS = 32
 _DEPTH = 3
 

@@ -66,7 +66,7 @@ def read_parquet(path: Path, files: dict[Path, int]) -> Table:
 
 
 def _survey(files: list[Path]) -> tuple[list[RowGroup], Any, set[str]]:
-    """From the files' metadata: their row groups, their columns, and those of long bytes."""
+    """Read from the metadata the row groups, the schema, and the columns of large binary data."""
     from pyarrow.parquet import ParquetFile
 
     groups, schemas, n_bytes = [], [], Counter[str]()
@@ -94,7 +94,7 @@ def _survey(files: list[Path]) -> tuple[list[RowGroup], Any, set[str]]:
 
 
 def _read_piece(path: Path, whole: Path, names: list[str]) -> tuple[Any, list[str], range | None]:
-    """Some columns, the names of those of the index, and an unnamed index that only counts."""
+    """Read some columns. Also return the index columns' names, and an unnamed range index."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
@@ -156,7 +156,7 @@ def _values(column: Any) -> Any:
 
 
 def _apart(name: str, column: Any) -> list[Array]:
-    """The arrays of a column that holds no single number or word in each row."""
+    """The arrays of a column of lists, maps or structs. Empty for a plain column."""
     import pyarrow as pa
 
     if pa.types.is_map(column.type):
@@ -195,7 +195,7 @@ def _spark_vectors(name: str, column: Any) -> Array:
 
 
 def _lists(name: str, column: Any) -> Array:
-    """A matrix, perhaps with faults; or, for strings or lists of many lengths, only the lists."""
+    """A list column as a matrix if possible. Strings and ragged lists stay as lists."""
     import pyarrow as pa
 
     lengths, inner = list_lengths(column), plain_arrow(column.flatten())

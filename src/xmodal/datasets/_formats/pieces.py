@@ -1,4 +1,4 @@
-"""Files in numbered pieces, such as img_emb_0.npy and img_emb_1.npy, which hold one file's rows."""
+"""Numbered files (shards), such as img_emb_0.npy and img_emb_1.npy, that are read as one."""
 
 import re
 from contextlib import suppress
@@ -29,7 +29,7 @@ _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.jso
 
 
 class Piece(NamedTuple):
-    """`whole` is the name of the file that the pieces stand for. `sure` names are no views'."""
+    """One numbered file. `whole` names the joined file. `sure` if it cannot be a view instead."""
 
     path: Path
     whole: str
@@ -50,7 +50,7 @@ def piece_of(path: Path) -> Piece | None:
 
 
 def pieces(path: Path) -> list[Piece]:
-    """In order, the pieces that a folder holds alone, or that a file which is not there has."""
+    """The pieces, in order, of a folder that holds nothing else, or of a joined file's name."""
     found: list[Any] = []
     with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
         if path.is_dir():
@@ -110,7 +110,7 @@ def require_all(found: list[Piece]) -> None:
 
 
 def joined(found: list[Piece], contents: list[Any]) -> Content:
-    """What the pieces hold, one below another."""
+    """Concatenate the rows of the pieces."""
     odd = [p for p, c in zip(found, contents, strict=True) if form(c) != form(contents[0])]
     if odd:
         names = f"{found[0].path.name} and {odd[0].path.name}"

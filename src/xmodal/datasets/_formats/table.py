@@ -78,7 +78,7 @@ class Table:
         return [i for i, name in enumerate(self.names) if fnmatchcase(name, pattern)]
 
     def ranges(self, columns: list[int]) -> list[str]:
-        """The reverse of `select`."""
+        """Names and ranges for some columns, which `select` would turn back into them."""
         runs = np.split(columns, np.flatnonzero(np.diff(columns) != 1) + 1)
         return [":".join(self.addresses[i] for i in sorted({run[0], run[-1]})) for run in runs]
 
@@ -113,7 +113,7 @@ class Table:
         )
 
     def problem(self, columns: list[int], gaps: bool = False) -> str | None:
-        """Where the first cell that is not a number stands. With `gaps`, it may be empty."""
+        """Describe the first cell that is not a number. With `gaps`, empty cells are allowed."""
         block = self.frame.iloc[:, columns]
         bad = block.isna().to_numpy().copy()
         floats = [place for place, dtype in enumerate(block.dtypes) if dtype.kind == "f"]

@@ -72,7 +72,7 @@ def _lost_chunks(array: Any, value: Any, folder: Path) -> str | None:
 
 
 def _may_be_fill(value: Any, stored: np.ndarray, sides: tuple[int, ...], fill: Any) -> bool:
-    """By chance; or in a matrix of mostly fill; or as one run among sorted classes."""
+    """Whether the missing chunks could hold only the fill value, judging by the others."""
     bands = stored.reshape(len(stored), -1).any(axis=1)
     rows = np.flatnonzero(np.repeat(bands, sides[0])[: len(value)])
     sample = value[rows[: max(_SAMPLE // prod(value.shape[1:]), 1)]]
@@ -93,7 +93,7 @@ def _may_be_fill(value: Any, stored: np.ndarray, sides: tuple[int, ...], fill: A
 
 
 def _arrays(folder: Path, depth: int) -> Iterator[Path]:
-    """The folders of the arrays. Their codecs are looked at before Zarr is given the chance."""
+    """The arrays' folders. Pickle codecs are refused here, before Zarr can run them."""
     is_array = (folder / ".zarray").is_file()
     for file in (folder / name for name in _METADATA):
         if file.is_file():

@@ -1,4 +1,4 @@
-"""Which columns of a table are its ids, labels, split and owner, and no features."""
+"""Finding the columns of a table that hold ids, labels, the split or owners."""
 
 import re
 from pathlib import Path
@@ -62,7 +62,7 @@ def _text_roles(table: Table, roles: dict[int, str], is_labels: bool) -> dict[in
 
 
 def _holds_numbers(table: Table, i: int) -> bool:
-    """Text that is meant as numbers: mostly so, or as f17 between the numbers f16 and f18."""
+    """Whether a text column is really numeric: most cells are, or its numbered neighbours are."""
     if table.regrouped:  # the column that it is partitioned by comes back as text
         return False
     prefix = table.names[i].rstrip("0123456789")
@@ -83,7 +83,7 @@ def _beside(table: Table, i: int) -> list[int]:
 
 
 def _is_feature_after_all(table: Table, i: int) -> bool:
-    """A coordinate called y; or a word such as "class" or "key" in a vocabulary."""
+    """Whether a column with a role's name is a feature, such as a coordinate y or a word."""
     name, beside = table.names[i], _beside(table, i)
     if i in table.text or not (i or name):  # the latter is an index, whatever it holds
         return False
@@ -113,7 +113,7 @@ def _distinct_integers(table: Table, i: int) -> bool:
 def doubt_about(
     table: Table, columns: list[int], request: ReadRequest, has_labels: bool
 ) -> str | None:
-    """Why the first or last of these features may be ids or classes, which would spoil a model."""
+    """Why the first or last feature column may really be ids or classes, if it may."""
     for i in (i for i in (columns[0], columns[-1]) if table.array([i]).value.dtype.kind in "iu"):
         n_values, n_rows = table.frame.iloc[:, i].nunique(), len(table.frame)
         others = [j for j in columns if j != i]

@@ -1,4 +1,4 @@
-"""From the columns of a table to variables: features apart from ids, labels and the split."""
+"""Grouping a table's columns into variables: features, ids, labels and the split."""
 
 import re
 from collections import defaultdict
@@ -61,7 +61,7 @@ class TableVariables:
         return i not in self.claimed, not self.names[i], is_index, i
 
     def _others(self, whole: bool) -> list[Variable]:
-        """The columns with a role but ids, the matrices, and what else is asked for."""
+        """The variables other than ids: columns with a role, matrices, and requested columns."""
         wide = [self.asked.get(atom, []) for atom in self.request.atoms("labels")]
         several = {i for columns in wide if len(columns) > 1 for i in columns}
         single = [i for i, role in self.roles.items() if role != "ids" and i not in several]
@@ -106,7 +106,7 @@ class TableVariables:
         return ({"": rest} if rest else {}) | labels
 
     def _by_prefix(self, columns: list[int]) -> dict[str, list[int]]:
-        """The columns by their headings, less the number or the category at the end."""
+        """Group columns by their heading without its final number or category."""
         groups = defaultdict(list)
         for i in columns:
             dummy = _DUMMY.fullmatch(self.names[i]) if i not in self.table.text else None
@@ -139,7 +139,7 @@ class TableVariables:
                 "give each number a column, or name the other views with views=."
             )
             return replace(variable, value=None, role="view", problem=problem)
-        # Whether the whole of a long column is distinct is seen only if it comes to pair rows.
+        # A long column is checked in full for repeats only if it is used to pair rows.
         is_key = role == "other" and i in table.text and table.frame.iloc[:4096, i].is_unique
         return replace(variable, naming="text") if is_key else variable
 

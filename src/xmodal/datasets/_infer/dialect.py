@@ -1,4 +1,4 @@
-"""The dialect of a text table, given what its file and its headings are called."""
+"""Inferring a text table's dialect, helped by its file name and headings."""
 
 import re
 from pathlib import Path

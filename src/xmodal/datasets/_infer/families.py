@@ -95,7 +95,7 @@ def _role_by_shape(main: Variable, named: str | None) -> tuple[str | None, bool]
 
 
 def find(contents: Contents, source: str, variables: list[Variable], argument: str) -> list[Family]:
-    """The family that an argument names, or one for each member if it names a cell array."""
+    """The family that an argument names. A cell array gives one for each member."""
     pieces = parse_source(source)
 
     def named(atom: str) -> list[Family]:
@@ -123,7 +123,7 @@ def find(contents: Contents, source: str, variables: list[Variable], argument: s
 
 
 def _names(variable: Variable) -> list[list[str]]:
-    """What a variable may be called, from the strictest."""
+    """The names that refer to a variable, from the strictest match to the loosest."""
     loose = [variable.name, variable.stem, view_name(variable.stem)]
     loose += [variable.cell, split_name(variable.cell)[0]] if variable.cell else []
     loose += [name.rpartition("/")[2] for name in loose]

@@ -59,7 +59,7 @@ def _variables(
 
 
 def _after_file(variable: Variable, file: Path) -> Variable:
-    """The name of a file that is given alone stands in for a name that its variable lacks."""
+    """Name an unnamed variable after its file, when only that file is read."""
     if not variable.name:
         return replace(variable, name=bare_name(file), aliases=(file.name,))
     if variable.stem or variable.is_vector:
@@ -98,7 +98,7 @@ def _in_folder(variable: Variable, all_: list[Variable], short: str, repeated: b
 
 
 def _stands_for_file(variable: Variable, all_: list[Variable]) -> bool:
-    """A file may be named for its only matrix or, if it has none, its only column of labels."""
+    """Whether the file's name refers to this variable: its only matrix, or only labels."""
     matrices = [v for v in all_ if not v.name or not (v.is_vector or v.role)]
     return (matrices or [v for v in all_ if v.role == "labels"]) == [variable]
 

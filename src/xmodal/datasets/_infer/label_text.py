@@ -1,4 +1,4 @@
-"""How the cells of a column of labels are to be read, and which label has which name."""
+"""Inferring how to parse label text, and which name belongs to which label."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _MISSING = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>"}
 
 
 def infer_label_text(parts: Sequence[Array]) -> dict[str, Any]:
-    """The cells of all the parts decide together."""
+    """Infer the separators and the missing-value words from the cells of all the parts."""
     cells = set().union(*(texts_in(part.values) for part in parts if not part.numeric))
     if all(map(LIST.fullmatch, cells)):
         return {}

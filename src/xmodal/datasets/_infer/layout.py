@@ -1,4 +1,4 @@
-"""From the variables of some files to their layout."""
+"""Inferring a layout from the variables of some files."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -67,7 +67,7 @@ class _PartInference:
         self.ids = self._ids(_vectors(selection.ids, key), lengths)
         self.sources += filter(None, [self.ids])
         self.owner = selection.owner and selection.owner.members.get(key)
-        #: Those that may name items; and those that may at least show the order of the rows.
+        #: The vectors that may identify items, and below, all that may reveal the order of rows.
         free = [family for family in selection.others if family.role not in ("labels", "split")]
         self.vectors = [v for v in _vectors(selection.ids + free, key) if v not in rows + masks]
         self.all_vectors = _vectors([*selection.others, selection.labels, selection.split], key)
@@ -75,7 +75,7 @@ class _PartInference:
         self.matches = self._matches("item") | self._matches("pair")
 
     def _ids(self, found: list[Variable], lengths: list[int]) -> Variable | None:
-        """The photos' ids before the captions'. Where items may be missing, the first view's."""
+        """Choose the ids, preferring the photos'. With missing items, prefer the first view's."""
         if self.request.partial and all(vector.is_distinct for vector in found):
             lengths = [self.sources[0].n_named, *lengths]
         ids = next((vector for n in lengths for vector in found if vector.size == n), None)
@@ -97,7 +97,7 @@ class _PartInference:
         return "pair" if source.n_named == n_pairs else "item"
 
     def _matches(self, per: str) -> dict[Variable, Match]:
-        """An owner or ids that stand alone are in step with the rows that they are for."""
+        """Match the sources of one level by their ids. A lone owner or id vector is in step."""
         told = [self.link.vector] if self.link and self.link.vector else []
         level = [s for s in self.sources + told if s.keys or s not in (self.ids, *told)]
         level = [source for source in level if self._per(source) == per]
@@ -149,7 +149,7 @@ class _PartInference:
         }
 
     def _list_fields(self, lists: list[Variable]) -> dict[str, Any]:
-        """Lists of ids; or of the photos' rows if they can be, and otherwise of the captions'."""
+        """Read split lists as ids, or else as photo rows if possible, or else as caption rows."""
         if self.ids and all(not m.numeric or role_of(m.name) == "ids" for m in lists):
             lead = self.matches.get(self.ids, (None, self.ids))[1]
             return {"per": self._per(self.ids), "ids": lead.source}

@@ -1,4 +1,4 @@
-"""Several captions a photo: what tells each one's photo. Either view may play either part."""
+"""Inferring each caption's photo when photos have several. Either view may be the photos."""
 
 import re
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ def _names_items(vector: Variable) -> bool:
 def infer_link(
     views: Variables, sources: Variables, vectors: Variables, asked: Any, request: ReadRequest
 ) -> Link | None:
-    """`vectors` are all that have no other use, or hold ids. `asked` is what owner= names."""
+    """Infer the link. `vectors` are the unused and id vectors, and `asked` is from owner=."""
     counts = {view.shape[0] for view in views}
     if request.owner is False or len(views) < 2:
         return None
@@ -79,7 +79,7 @@ def _argument(link: Link) -> str:
 
 
 def _by_id(vector: Variable, views: Variables, sources: Variables) -> list[Link]:
-    """The vector read as each key of the photos, however well that fits."""
+    """A candidate link for each id vector of the photos, whether or not it fits well."""
     captions = _captions(vector, views)
     n_photos = next(view.n_named for view in views if view not in captions)
     keyed = [s.keys for s in sources if s.key and s not in captions and s.n_named == n_photos]
@@ -104,7 +104,7 @@ def _links_by_names(vectors: Variables, views: Variables, sources: Variables) ->
 def _links(
     vector: Variable, views: Variables, sources: Variables, request: ReadRequest
 ) -> list[Link]:
-    """The ways to read a vector. If it must be an owner and is none, `assemble` will say why."""
+    """The links that a vector could mean. `assemble` reports a named owner that fits none."""
     is_firm = isinstance(request.owner, str) or role_of(vector.name) == "owner"
     if vector.is_distinct and not is_firm:
         return []
@@ -128,7 +128,7 @@ def _as_rows(by_id: list[Link], by_number: list[Link]) -> list[Link]:
 
 
 def _misses(by_id: list[Link]) -> list[Link]:
-    """Ids that lack some of the values. Numbers that match no name may still be row numbers."""
+    """Links to ids that miss some values. Numbers that match no id may be row numbers."""
     named = [link for link in by_id if link.key.naming not in ("index", "text")]
     return [k for k in named if k.rows.max() >= 0 or k.key.numeric or not k.vector.numeric][:1]
 
@@ -171,7 +171,7 @@ def _are_pairs(vector: Variable, views: Variables, photos: Variable, fits: bool)
 
 
 def possible_starts(values: np.ndarray, n_rows: int, partial: bool = False) -> list[int]:
-    """From what the values may count, if they are row numbers."""
+    """The bases, 0 or 1, for which the values are valid row numbers."""
     values = values[values >= 0] if partial and values.dtype.kind in "if" else values
     if values.dtype.kind not in "iuf" or not len(values) or (values != np.round(values)).any():
         return []
@@ -179,7 +179,7 @@ def possible_starts(values: np.ndarray, n_rows: int, partial: bool = False) -> l
 
 
 def _in_order(views: Variables, vectors: Variables, request: ReadRequest) -> Link | None:
-    """Equally many rows an item, one after another: if they are text, or five, or so declared."""
+    """Link by position, if the longer view is text, has five rows an item, or is so declared."""
     photos, longest = (pick(views, key=lambda view: view.shape[0]) for pick in (min, max))
     each, rest = divmod(longest.shape[0], photos.shape[0])
     side = side_of(longest.title) or side_of(longest.name)
@@ -196,7 +196,7 @@ def _in_order(views: Variables, vectors: Variables, request: ReadRequest) -> Lin
 
 
 def _out_of_turn(captions: Variable, photos: Variable, vectors: Variables) -> str | None:
-    """A vector may group them otherwise; or all first captions may come before all second ones."""
+    """A sign that captions do not follow their photos in order, if there is one."""
     if photos.pieces and photos.pieces == captions.pieces[: len(photos.pieces)]:
         return f"{photos.origin} may only lack its last pieces"
     n_photos = photos.shape[0]

@@ -1,4 +1,4 @@
-"""Which ids pair the rows of two sources; and signs that position would pair them wrongly."""
+"""Pairing two sources' rows by id, and checking that pairing by position is safe."""
 
 import re
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ def _is_for(key: Variable, source: Variable) -> bool:
 def infer_matches(
     sources: list[Variable], vectors: list[Variable], request: ReadRequest
 ) -> dict[Variable, Match]:
-    """The keys by which sources are put in the order of the first that names its rows."""
+    """The ids that put each source in the order of the first source that has ids."""
     lead = next((source for source in sources if source.key), sources[0])
     found: dict[Variable, Match | None] = dict.fromkeys(lead.keys[:1])
     for source in (s for s in sources if s.keys and s.keys[0] not in found):
@@ -76,7 +76,7 @@ def infer_matches(
 
 
 def _require_in_step(sources: list[Variable], lead: Variable, matches: dict, vectors: list) -> None:
-    """Sources that only position pairs must show no sign of another order."""
+    """Refuse to pair by position if anything suggests that the orders differ."""
     loose = [s for s in sources if s not in matches and not set(s.keys[:1]) & set(lead.keys)]
     loose = [source for source in loose if source != lead and source.n_named == lead.n_named]
     apart = [source for source in loose if source.file != lead.file]
@@ -93,7 +93,7 @@ def _require_in_step(sources: list[Variable], lead: Variable, matches: dict, vec
 
 
 def _match(source: Variable, lead: Variable, request: ReadRequest) -> Match | None:
-    """Every data frame has an index, so one that was not even written says nothing about ids."""
+    """Find the ids that pair two sources. A data frame's default index is not used as ids."""
     pairs = sorted(product(source.keys, lead.keys), key=_rank)
     kinds = [{key.naming for key in pair} - {"index"} for pair in pairs]
     pairs = [p for p, k in zip(pairs, kinds, strict=True) if "implied" not in k or len(k) == 1]
@@ -118,7 +118,7 @@ def _match(source: Variable, lead: Variable, request: ReadRequest) -> Match | No
 
 
 def _rank(pair: Match) -> tuple:
-    """Surer keys first, and among those the ones that are called alike, then any but text_id."""
+    """Sort key: more certain ids first, then those with equal names, and text_id last."""
     own = any(side_of(key.heading) == "text" for key in pair)
     return sum(NAMINGS.index(key.naming) for key in pair), len({key.heading for key in pair}), own
 
@@ -134,7 +134,7 @@ def _is_fresh(key: Variable) -> bool:
 
 
 def _order(ours: Array, theirs: Array) -> np.ndarray | None:
-    """Our row for each of theirs, if the two have the same distinct names, spelled alike."""
+    """For each id of `theirs`, its row in `ours`, if both have the same distinct ids."""
     if ours.size != theirs.size or not (ours.is_distinct and theirs.is_distinct):
         return None
     order = places_of(*numbered(ours.names, theirs.names))
@@ -142,7 +142,7 @@ def _order(ours: Array, theirs: Array) -> np.ndarray | None:
 
 
 def _share_ids(ours: Variable, theirs: Variable) -> bool:
-    """One file's image_id and text_id may be two series of numbers, which meet by chance."""
+    """Whether two id vectors name the same items, and do not just overlap by chance."""
     shared = n_shared(best_numbered(ours.names, theirs.names))
     are_series = ours.numeric and theirs.numeric and ours.size == theirs.size
     if are_series and ours.file == theirs.file:
@@ -166,7 +166,7 @@ def _require_agreement(chosen: Match, order: np.ndarray, pairs: list[Match]) -> 
 
 
 def _require_same_numbers(ours: Variable, theirs: Variable) -> None:
-    """Both have ids, which do not pair them. img_7 may still stand beside txt_7."""
+    """Check ids that do not match: img_7 beside txt_7 is fine, but not in another order."""
     a, b = numbered(ours.names, theirs.names, _numbers_in)
     if "implied" in (ours.naming, theirs.naming) or np.array_equal(a, b):
         return

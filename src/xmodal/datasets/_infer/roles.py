@@ -36,7 +36,7 @@ def with_titles(variables: list[Variable]) -> list[Variable]:
 
 
 def _cell_titles(views: list[Family], lists: list[Family]) -> dict[Family, str]:
-    """From a list of names, or from copies that stand beside the cell array."""
+    """Name a cell array's views from a list of names, or from named copies of them."""
     titles = {}
     for members in _cells(views):
         for view, copy in ((view, copy) for view in members for copy in views):
@@ -92,7 +92,7 @@ def choose_views(families: list[Family], wants_labels: bool) -> list[Family]:
 
 
 def _without_answers(views: list[Family], families: list[Family], wants_labels: bool) -> list:
-    """Similarities between the items, and classes under an unknown name, give the answers away."""
+    """Drop similarity matrices and unnamed one-hot labels, which would leak the answers."""
     one_hot = [view for view in views if not view.firm and _indicators(view.main)[1]]
     regular = [v for v in views if v.firm or not (v in one_hot or _symmetric(v.main))]
     refuse_unsettled(one_hot * (wants_labels and len(regular) > 1), families)

@@ -76,7 +76,7 @@ def select(contents: Contents, variables: list[Variable], request: ReadRequest) 
 
 
 def _rows(views: list[Family], labels: Family | None) -> list[Family]:
-    """Those that say which rows there are."""
+    """The families that define the rows: the views, or else the labels."""
     return views or list(filter(None, [labels]))
 
 
@@ -175,7 +175,7 @@ def _ways(
 
 
 def _require_sound(views: list[Family], labels: Family | None, parts: tuple) -> None:
-    """A fault within a file says more than the shapes would, so it is raised first."""
+    """Raise any fault within a file first, as it explains more than a shape mismatch."""
     for view in (view for view in views if view.firm):
         for member in view.at(parts) or [view.main]:
             member.require_numbers()
@@ -207,7 +207,7 @@ def _named(views: list[Family]) -> dict[str, Family]:
 
 
 def _ids(others: list[Family], first: Family) -> list[Family]:
-    """Those of the first view's table before others."""
+    """The candidate ids, starting with those in the first view's table."""
     found = [_following(family, first) for family in with_role(others, "ids")]
     if all(v.keys and v.keys[0].name == "header" for v in first.members.values()):
         found.append(Family("header", {part: v.keys[0] for part, v in first.members.items()}))

@@ -47,7 +47,7 @@ def orient(views: list[Family], labels: Family | None, parts: tuple) -> dict[Fam
 
 
 def _fitting(options: dict[Family, dict[bool, Counts]]) -> dict[Family, list[bool]]:
-    """The ways in which each family can have the numbers of items that most agree on."""
+    """For each family, the orientations that give the most common number of items."""
     votes: Counter[Counts] = Counter()
     for family, choices in options.items():
         votes.update(dict.fromkeys(choices.values(), 100 if family.firm else 1))
@@ -90,7 +90,7 @@ def _options(family: Family, parts: tuple[str, ...], is_labels: bool) -> dict[bo
 
 
 def _is_upright(variable: Variable) -> bool:
-    """Its headings, ids or lists say so, or the user has."""
+    """Whether its rows are known to be the items, from headings, ids, lists or the user."""
     is_told = variable.joined or variable.source[0].endswith(".T") or variable.runs is not None
     return bool(is_told or variable.columns or variable.key or variable.lists)
 

@@ -12,7 +12,7 @@ from xmodal.datasets._formats.contents import Contents, is_readable
 from xmodal.datasets._formats.pieces import Piece, form, piece_of, pieces
 from xmodal.datasets._names import role_of
 
-#: Beside other data, these are more often what it was made from.
+#: Next to other data, files of these kinds are usually its raw input.
 _RAW = (".mtx", ".arff", *COMPRESSED, *JSON_LINES, *SPREADSHEET)
 _PROSE = ("readme", "license", "licence", "copying", "citation", "changelog", "requirements")
 
@@ -57,7 +57,7 @@ def _with_pieces_joined(contents: Contents, files: list[Path], atoms: list[str])
 
 
 def _are_pieces(contents: Contents, found: list[Piece], others: list[Path]) -> bool:
-    """feat_1.npy and feat_2.npy may as well be two views."""
+    """Whether numbered files are pieces. feat_1.npy and feat_2.npy could be two views."""
     numbers = sorted(piece.number for piece in found)
     if numbers[0] > 1 and numbers[-1] - numbers[0] >= len(numbers):  # resnet_50 and resnet_101
         return False

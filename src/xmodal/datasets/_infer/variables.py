@@ -1,4 +1,4 @@
-"""Arrays under the names by which inference, and the arguments of `load`, know them."""
+"""Variables: arrays with the names that inference and the arguments of `load` use."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""CUFS's photos and sketches: how their names pair, and the split that they tell."""
+"""CUFS: pairing photos with sketches by name, and the official split that the names give."""
 
 import re
 from pathlib import Path

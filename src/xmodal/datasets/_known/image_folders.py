@@ -80,7 +80,7 @@ def _paired(first: list[Path], files: list[Path]) -> list[Path]:
 
 
 def _without_affixes(sides: list[list[Path]]) -> Key:
-    """The key that drops the words which all of a folder's names have: photo_01 and 01_sketch."""
+    """A key without the words that all of a folder's names share, as in photo_01, 01_sketch."""
     words = {file: re.findall(r"[^\W\d_]+|\d+", file.stem.lower()) for s in sides for file in s}
     common = {
         side[0].parent: set.intersection(*({w for w in words[f] if w.isalpha()} for f in side))

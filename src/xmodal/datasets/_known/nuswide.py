@@ -143,7 +143,7 @@ def _parts(
     request: ReadRequest,
     has_features: bool,
 ) -> tuple[str, ...]:
-    """The official split or all the rows: what suits the request, of what is there in full."""
+    """The official split or all the rows, whichever is complete and suits the request."""
     choices: list[tuple[str, ...]] = [("train", "test"), ("all",)]
     if "parts" in request.layout:
         choices = [tuple(request.layout["parts"])]
