@@ -1,5 +1,7 @@
 """Labels that stay on Dask are the labels that one process reads."""
 
+from dataclasses import replace
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -9,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from xmodal._core.labels import encode_labels
-from xmodal._core.partitioned_labels import PartitionedLabels, read_labels
+from xmodal._core.partitioned_labels import PartitionedLabels, lazy_labels
 
 N = 60
 RANDOM = np.random.default_rng(0)
@@ -44,7 +46,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_whole_in_part_and_by_partition(form):
     y, expected = FORMS[form], encode_labels(FORMS[form])
-    labels = read_labels(da.from_array(y, (11, 2)[: y.ndim], asarray=False), N)
+    labels = lazy_labels(da.from_array(y, (11, 2)[: y.ndim], asarray=False), N)
     assert isinstance(labels, PartitionedLabels)
 
     kept, bounds = np.arange(N) % 3 > 0, [slice(0, 25), slice(25, 26), slice(26, N)]
@@ -55,17 +57,18 @@ def test_every_form_whole_in_part_and_by_partition(form):
         assert_same(part, expected[rows])
     assert "index" not in vars(labels)
     assert_same(labels, expected)
+    assert_same(replace(labels, index=labels.index[::-1]), expected[::-1])
 
 
 def test_data_frames_and_unknown_lengths():
     frame = pd.DataFrame(MATRIX, columns=list("edcba"))
-    assert_same(read_labels(dd.from_pandas(frame, 4), N), encode_labels(frame))
+    assert_same(lazy_labels(dd.from_pandas(frame, 4), N), encode_labels(frame))
     names = pd.Series(["dog", "cat", "ant"] * 20)
-    assert_same(read_labels(dd.from_pandas(names, 4), N), encode_labels(names))
+    assert_same(lazy_labels(dd.from_pandas(names, 4), N), encode_labels(names))
     ids = da.arange(2 * N, chunks=17)
-    assert_same(read_labels(ids[ids % 2 == 0], N), encode_labels(np.arange(0, 2 * N, 2)))
+    assert_same(lazy_labels(ids[ids % 2 == 0], N), encode_labels(np.arange(0, 2 * N, 2)))
 
 
 def test_the_wrong_number_of_rows_is_refused():
     with pytest.raises(ValueError, match=r"y has 5 rows.*transposed"):
-        read_labels(da.from_array(MATRIX.T), N)
+        lazy_labels(da.from_array(MATRIX.T), N)

@@ -12,7 +12,7 @@ from xmodal._core.partitions import compress, constant, each_block, row_blocks, 
 from xmodal._core.work import SERIAL, Work
 
 
-def read_labels(y: Any, n_rows: int, work: Work = SERIAL) -> Labels:
+def lazy_labels(y: Any, n_rows: int, work: Work = SERIAL) -> Labels:
     """As `encode_labels`, but the labels of a Dask array or series stay on the workers."""
     if hasattr(y, "to_dask_array") and y.ndim == 1:
         y = (y if isinstance(y.dtype, np.dtype) else y.astype(object)).to_dask_array(lengths=True)
@@ -33,6 +33,10 @@ class PartitionedLabels(Labels):
     A pass over the partitions encodes each one's labels on its worker. Reading `index` brings four
     bytes a row to this process, so a fit that needs only sums never reads it.
     """
+
+    def __new__(cls, *args: Any, **fields: Any) -> Any:
+        """`dataclasses.replace` passes every field, `index` too, so its result is local."""
+        return Labels(**fields) if "index" in fields else super().__new__(cls)
 
     def __init__(self, array: Any, work: Work, vocabulary: Labels | None = None) -> None:
         known = constant(vocabulary)

@@ -18,7 +18,7 @@ from xmodal._core.labels import Labels
 from xmodal._core.outliers import without_outliers
 from xmodal._core.params import check_int
 from xmodal._core.partial import Partial
-from xmodal._core.partitioned_labels import read_labels
+from xmodal._core.partitioned_labels import lazy_labels
 from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, single_threaded_blas
 from xmodal._core.views import Views, matched, view_position
@@ -300,7 +300,7 @@ class Model(BaseEstimator):
             )
         if y is None or self.capabilities.labels == "ignored":
             return None
-        return read_labels(y, n_rows, self._work)
+        return lazy_labels(y, n_rows, self._work)
 
     def _check_label_sets(self, n_sets: int) -> None:
         if n_sets < 2:
