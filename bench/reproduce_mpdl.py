@@ -123,7 +123,7 @@ def table_1(output, split, n_seeds, methods):
     if "CCA" in runs:
         ours["Random"] = [[runs["CCA"][0][0][pair].chance for pair in DIRECTIONS]] * 2
     rows = [
-        [name, *(" / ".join(f"{x:.3f}" for x in four) for four in (TABLE_I[name], *forms))]
+        [name, *("/".join(f"{x:.3f}" for x in four) for four in (TABLE_I[name], *forms))]
         for name, forms in ours.items()
     ]
     write_table(output, "MPDL table I", rows)
