@@ -17,6 +17,7 @@ from xmodal._core.labels import Labels
 from xmodal._core.memory import require_memory
 from xmodal._core.rows import Matrix, Rows
 from xmodal._core.work import Work
+from xmodal._kernels import row_scan
 
 #: Rows with fewer values than this that are not zero can be equal by chance.
 RICH = 4
@@ -109,8 +110,8 @@ def _probe(view: Rows, work: Work) -> bool:
         drawn = np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)
         items = items.take(np.sort(drawn) if items.resident else np.arange(size))
     keys = fingerprints(items, Work(work.n_threads, False))
-    keys = keys[keys & np.uint64(1) > 0]
-    return len(keys) - len(np.unique(keys)) > MATERIAL * size * size / max(n, 1)
+    keys = np.sort(keys[keys & np.uint64(1) > 0])
+    return np.count_nonzero(keys[1:] == keys[:-1]) > MATERIAL * size * size / max(n, 1)
 
 
 def _may_be_material(views: Sequence[Rows], work: Work) -> bool:
@@ -152,22 +153,21 @@ def _hashes(
 ) -> list[np.ndarray]:
     (view,) = views
     width = view.shape[1]
-    words = dtype.itemsize // 4
+    words, least = dtype.itemsize // 4, min(RICH, width)
 
     def hash_block(rows: slice) -> np.ndarray:
         with np.errstate(over="ignore"):
             block: Matrix = view[rows].astype(dtype, copy=False)
-        if sparse.issparse(block):
-            values = block.data.view(np.uint32).reshape(-1, words)
-            terms = (values * _keys(block.indices, words)).sum(axis=1)
-            sums, counts = (_row_sums(part, block.indptr) for part in (terms, block.data != 0))
-        else:
-            keys = _keys(np.arange(width), words).ravel()
-            sums = np.einsum("ij,j->i", block.view(np.uint32), keys)
-            counts = np.count_nonzero(block, axis=1)
-        return sums << np.uint64(1) | (counts >= min(RICH, width))
+        if not sparse.issparse(block):
+            out = np.empty(len(block), np.uint64)
+            row_scan.fingerprints(block, _keys(np.arange(width), words).ravel(), least, out)
+            return out
+        values = block.data.view(np.uint32).reshape(-1, words)
+        terms = (values * _keys(block.indices, words)).sum(axis=1)
+        sums, counts = (_row_sums(part, block.indptr) for part in (terms, block.data != 0))
+        return sums << np.uint64(1) | (counts >= least)
 
-    return work.map(hash_block, view.blocks(1 if view.sparse else 4 * width))
+    return work.map(hash_block, view.blocks(1 if view.sparse else 8 * words * width))
 
 
 def _keys(columns: np.ndarray, words: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from xmodal._core.blocks import reduce_partitions
 from xmodal._core.labels import Labels
 from xmodal._core.rows import BLOCK_VALUES, Matrix, Rows, dense
 from xmodal._core.work import Work
+from xmodal._kernels import row_scan
 
 #: Among fewer rows than this, none can be called an outlier.
 MIN_ROWS = 8
@@ -61,9 +62,11 @@ class RobustScale:
         """Each row's squared distance from the centre, in spreads."""
         with np.errstate(over="ignore"):
             if not sparse.issparse(block):
-                gaps = block - self.centre.astype(block.dtype)
-                gaps /= np.maximum(self.spread.astype(block.dtype), np.finfo(block.dtype).tiny)
-                return np.einsum("ij,ij->i", gaps, gaps).astype(np.float64)
+                centre, spread = self.centre.astype(block.dtype), self.spread.astype(block.dtype)
+                spread, out = np.maximum(spread, np.finfo(block.dtype).tiny), np.empty(len(block))
+                assert centre.shape == spread.shape == block.shape[1:]
+                row_scan.squares(np.ascontiguousarray(block), centre, spread, out)
+                return out
             # The columns whose centre is not zero are mostly filled, and so few.
             filled = np.flatnonzero(self.centre)
             weights = np.where(self.centre == 0, 1 / self.spread, 0)

@@ -71,8 +71,10 @@ class Batches:
             rows, keys = _pair_keys(views, labels, work)
             distinct, first = np.unique(keys, return_index=True)
             copied[rows] = True
-            copied[rows[first]] = np.isin(distinct, self.seen, assume_unique=True)
-            self.seen = np.union1d(self.seen, distinct[:REMEMBERED_PAIRS])
+            places = self.seen.searchsorted(distinct)
+            copied[rows[first]] = known = self.seen.searchsorted(distinct, "right") > places
+            new = np.flatnonzero(~known[:REMEMBERED_PAIRS])
+            self.seen = np.insert(self.seen, places[new], distinct[new])
         self.n_copies += int(copied.sum())
         return copied
 

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xmodal._kernels import load
+
+pytestmark = [
+    pytest.mark.parametrize("dtype", [np.float32, np.float64]),
+    pytest.mark.parametrize("width", [1, 32, 77]),
+]
+
+
+def test_fingerprints_equal_their_statement(variant, dtype, width):
+    random = np.random.default_rng(0)
+    # Some of the zeros are negative: they change the hash, but not the count.
+    rows = (random.normal(size=(40, width)) * (random.random((40, width)) < 0.05)).astype(dtype)
+    words = rows.view(np.uint32).astype(np.uint64)
+    keys, out = np.random.PCG64(0).random_raw(words.shape[1]), np.empty(40, np.uint64)
+    load(variant, "row_scan").fingerprints(rows, keys, 3, out)
+    assert_array_equal(out, (words @ keys) << np.uint64(1) | (np.count_nonzero(rows, axis=1) >= 3))
+
+
+def test_squares_equal_their_statement(variant, dtype, width):
+    centre, spread, *rows = 1 + np.random.default_rng(0).random((9, width), dtype)
+    out = np.empty(7)
+    load(variant, "row_scan").squares(np.array(rows), centre, spread, out)
+    assert_allclose(out, (((rows - centre) / spread) ** 2).sum(axis=1), rtol=1e-5)
