@@ -152,7 +152,8 @@ class Rows:
         else:
             values = block = np.ascontiguousarray(block, dtype=self.dtype)
         with np.errstate(all="ignore"):
-            suspect = not np.isfinite(values.ravel() @ values.ravel())
+            # Unlike `@` between two vectors, `dot` lets other threads run.
+            suspect = not np.isfinite(np.dot(values.ravel(), values.ravel()))
         if suspect:
             self._refuse_non_finite(block, rows)
         return block

@@ -15,6 +15,8 @@ from xmodal._solvers.set_sums import membership
 SPARSE_DENSITY = 0.03
 #: A float32 column whose sum of squares is outside this range is rescaled before any product.
 SAFE_SQUARES = (1e-24, 1e30)
+#: A block of this size is still in the cache when it is read again.
+CACHED_BYTES = 1 << 23
 
 #: A function applied to each block of a view before it is summed, and the width of its result.
 Projection = tuple[Callable[[Matrix], np.ndarray], int]
@@ -99,6 +101,15 @@ class ViewReader:
         if len(sample):
             shifted = sample.all(axis=0) if self.sparse else slice(None)
             self.shift[shifted] = sample[:, shifted].mean(axis=0, dtype=np.float64)
+
+    @property
+    def block_rows(self) -> int:
+        """Few enough rows to stay in the cache, but enough to outweigh adding their product."""
+        fitting = block_rows(self.held // 2)
+        if self.view.sparse:
+            return fitting
+        cached = CACHED_BYTES // (self.held * self.view.dtype.itemsize)
+        return min(fitting, max(cached, 256 if self.sparse else 4 * self.width))
 
     def read(self, rows: slice | np.ndarray, kept: np.ndarray) -> Matrix:
         block = self._block(rows)

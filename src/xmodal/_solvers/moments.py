@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dger
 
 from xmodal._core.blocks import reduce_partitions
 from xmodal._core.copies import MATERIAL
 from xmodal._core.groups import item_groups, shuffled
 from xmodal._core.labels import Labels, concatenate
 from xmodal._core.memory import require_memory
-from xmodal._core.rows import Rows, block_rows
+from xmodal._core.rows import Rows
 from xmodal._core.threads import resolve_threads, split
 from xmodal._core.work import Work
 from xmodal._solvers.block_reader import SAFE_SQUARES, Factor, PairReader, Projection
@@ -67,9 +68,8 @@ class Moments:
         gaps = [b - a for a, b in zip(self.means, other.means, strict=True)]
         products = {}
         for i, j in (key for key in self.products if key in other.products):
-            products[i, j] = np.outer(self.count * share * gaps[i], gaps[j])
-            products[i, j] += self.products[i, j]
-            products[i, j] += other.products[i, j]
+            products[i, j] = np.add(self.products[i, j], other.products[i, j], dtype=np.float64)
+            products[i, j] = _plus_outer(products[i, j], self.count * share * gaps[i], gaps[j])
         total = replace(
             self,
             count=count,
@@ -297,7 +297,7 @@ def _accumulate(
         for adder in adders:
             adder()
 
-    size = block_rows(max(each.held for each in reader.views) // 2)
+    size = min(each.block_rows for each in reader.views)
     work.each(block_terms, split(n_rows, size), add, "Reading rows")
 
     count = n_rows if labels is None else int(counts.sum())
@@ -335,11 +335,16 @@ def _centre(
     for (i, j), product in products.items():
         if not np.isfinite(product).all():
             raise ValueError(f"{views[i].what} has values whose squares overflow: rescale it.")
-        product -= np.outer(count * gaps[i], gaps[j])
+        products[i, j] = _plus_outer(product, -count * gaps[i], gaps[j])
     for i, gap in enumerate(gaps):
         # What centring leaves of a constant column that could not be shifted is rounding error.
         constant = np.diag(products[i, i]) < 5e-13 * count * gap**2
         products[i, i][constant] = products[i, i][:, constant] = 0
+
+
+def _plus_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """``matrix + outer(left, right)``, written over the matrix."""
+    return dger(1.0, right, left, a=matrix.T, overwrite_a=True).T
 
 
 def _adder(total: np.ndarray, a: Factor, b: Factor) -> Callable[[], Any]:

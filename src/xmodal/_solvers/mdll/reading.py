@@ -5,9 +5,8 @@ axes of one, which no two threads can share, are then found while the other thre
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from threading import Semaphore
 from typing import Any
 
 from xmodal._core.labels import Labels
@@ -22,14 +21,13 @@ from xmodal._solvers.summary import Summary, summarize
 class _SharedWork(Work):
     """Work that takes turns with other work for its threads."""
 
-    turns: Semaphore = field(default_factory=Semaphore)
+    pool: Executor = field(kw_only=True)
 
-    def in_turn(self, function: Callable[..., Any], *args: Any) -> Any:
-        with self.turns, single_threaded_blas():
-            return function(*args)
+    def start(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        return self.pool.submit(single_threaded_blas()(function), *args)
 
     def each(self, function: Callable[..., Any], *args: Any, **options: Any) -> None:
-        super().each(lambda item: self.in_turn(function, item), *args, **options)
+        super().each(lambda item: self.start(function, item).result(), *args, **options)
 
 
 def summarize_in_turn(
@@ -42,10 +40,11 @@ def summarize_in_turn(
     order = 1 if views[0].shape[1] >= views[1].shape[1] else -1
     wide, narrow = views[::order]
     first = summarize([wide], labels, work, cross=False, standardize=standardize)
-    with ThreadPoolExecutor(1) as pool:
-        if (n_threads := resolve_threads(work.n_threads)) > 1:
-            work = _SharedWork(n_threads, work.verbose, Semaphore(n_threads))
-            pool.submit(work.in_turn, lambda: first.views[0].axes)
+    n_threads = resolve_threads(work.n_threads)
+    with ThreadPoolExecutor(n_threads) as pool:
+        if n_threads > 1:
+            work = _SharedWork(n_threads, work.verbose, pool=pool)
+            work.start(lambda: first.views[0].axes)
         second = summarize([narrow], labels, work, cross=False, standardize=standardize)
     both = [*first.views, *second.views][::order]
     for view in both:
