@@ -46,7 +46,9 @@ def relative_error(core, expected):
 def test_the_measured_error_is_near_the_true_one(summary, spread, dtype):
     sides, points, expected = problem(summary, spread, dtype)
     errors = []
-    for core, error in landmarks.Landmarks(sides, SERIAL).cores(points, [20, 50, 120]):
+    for core, error in landmarks.Landmarks(sides, summary.sets, SERIAL).cores(
+        points, [20, 50, 120]
+    ):
         assert 0.5 < error / relative_error(core, expected) < 2
         errors.append(error)
     assert errors[2] < errors[0] / 5
@@ -59,10 +61,19 @@ def test_the_measured_error_is_near_the_true_one(summary, spread, dtype):
 )
 def test_auto_is_within_the_tolerance_or_exact(summary, spread, weighting, exact, dtype):
     sides, points, expected = problem(summary, spread, dtype)
-    cores = landmarks.Cores(sides, "auto", 15 if weighting == 0 else 4, weighting, SERIAL)
+    cores = landmarks.Cores(
+        sides, summary.sets, "auto", 15 if weighting == 0 else 4, weighting, SERIAL
+    )
     error = relative_error(cores.at(points) * summary.count**2, expected)
     assert (cores.error is None) == exact
     assert error < (1e-5 if exact else 2 * landmarks.TOLERANCE)
+
+
+def test_a_rare_label_gets_an_early_landmark():
+    sets = sparse.csr_array(np.c_[np.ones(500, bool), np.arange(500) == 7])
+    counts = np.where(np.arange(500) == 7, 1, 1000)
+    order = landmarks._landmark_order(sets, counts, np.random.default_rng(0))
+    assert 7 in order[:6] and sorted(order) == list(range(500))
 
 
 @pytest.mark.parametrize("form", [sparse.csr_array, lambda tags: tags.toarray() + 1])

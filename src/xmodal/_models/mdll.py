@@ -31,7 +31,8 @@ from xmodal._solvers.totals import Totals
 from xmodal._validation.balance import worth_using
 
 MAX_COMPONENTS = 100
-#: Retrieval likes a little more ridge than label prediction does.
+#: Retrieval likes a little more ridge than label prediction does. No fixed ridge would do: the best
+#: ranges from 0.01 to 16 mean eigenvalues on the measured sets.
 RIDGE_FACTOR = 1.5
 #: Above this many label sets, float32 features get a float32 label similarity: twice as quick.
 FLOAT32_SETS = 2000
@@ -69,12 +70,12 @@ class MDLL(LinearModel):
     mu : float or "auto"
         The penalty on the label projection. "auto" weighs it like an average label's rows.
     max_iter : int
-        The most rounds. With 1, the second layer has no effect on the embeddings.
+        The maximum number of rounds. With 1, the second layer has no effect on the embeddings.
     tol : float
         Stop once the label projection changes by less than this share. 0 runs every round.
     ridge : float, "auto" or None
         Whiten each view with this ridge, in units of its mean eigenvalue. "auto" chooses one for
-        each view by generalised cross-validation. None: no whitening.
+        each view by generalised cross-validation. With None, views are not whitened.
     weighting : float
         Scale each component by its singular value to this power.
     anchor : float or None
@@ -87,11 +88,12 @@ class MDLL(LinearModel):
     n_landmarks : int, "auto" or None
         Approximate the label similarity through this many label sets. Above 2,000 distinct sets,
         "auto" takes as many as bring the measured error below 0.001, and is exact where that would
-        be no quicker, as with a small `sigma`. None: always exact.
+        be no quicker, as with a small `sigma`. With None it is always exact.
     pair_weight : float or "auto"
-        Where some pairs have no label: the weight, from 0 to 1, of every pair's similarity to
-        itself, beside the similarity of labels. "auto" chooses it by validation. 0 leaves
-        unlabelled pairs out, as the paper does.
+        If some pairs have no label, the weight from 0 to 1 that the pairing itself gets beside the
+        labels. "auto" chooses it by validation. It skips unlabelled pairs if they are under 20 or
+        under a tenth of the items, or if over 10,000 items have labels. 0 leaves unlabelled pairs
+        out, as the paper does.
     random_state : ignored
         The fit is deterministic.
     n_threads : int, optional
@@ -130,7 +132,7 @@ class MDLL(LinearModel):
 
     _saved = "label_projection_ classes_ history_ n_iter_ ridges_ similarity_error_ pair_weight_"
     _needs_cross = False
-    #: For models saved before there was a `pair_weight`.
+    #: The default for models that were saved before `pair_weight` existed.
     pair_weight: float | Literal["auto"] = 0.0
     pair_weight_ = 0.0
 
@@ -291,11 +293,11 @@ class MDLL(LinearModel):
         if not self.deflate:
             within_rank = min(within_rank, len(summary.counts) - 1)
         find_pairs = deflated_pairs if self.deflate else leading_pairs
-        cores = Cores(sides, self.n_landmarks, within_rank, self.weighting, work)
+        cores = Cores(sides, summary.sets, self.n_landmarks, within_rank, self.weighting, work)
 
         projection = labels.start(wanted)
         history = []
-        with work.bar("MDLL rounds", self.max_iter) as step:
+        with work.bar("MDLL rounds", None if self.tol else self.max_iter) as step:
             for number in range(1, self.max_iter + 1):
                 core = cores.at(labels.points(projection) / np.sqrt(self.sigma))
                 pairs, values = find_pairs(sides, core, within_rank)

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from scipy import linalg
 
+from xmodal._core.rows import Matrix
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._solvers.label_similarity import similarity_tile
@@ -48,6 +49,7 @@ class Cores:
     def __init__(
         self,
         sides: list[Side],
+        sets: Matrix,
         n_landmarks: int | Literal["auto"] | None,
         n_components: int,
         weighting: float,
@@ -57,16 +59,16 @@ class Cores:
         self.n_components, self.weighting = n_components, weighting
         self.automatic = n_landmarks == "auto"
         self.error: float | None = None
-        n_sets = len(sides[0].sums.counts)
+        n_sets = sets.shape[0]
         self.ranks: list[int] = []
         if n_landmarks != "auto":
             self.ranks = [n_landmarks] if n_landmarks and n_landmarks < n_sets else []
         elif n_sets > FEW_SETS:
-            rank = max(LEAST_RANK, 2 * n_components)
-            while rank <= min(n_sets // 4, MOST_RANK):
-                self.ranks.append(rank)
+            rank, most = max(LEAST_RANK, 2 * n_components), min(n_sets // 4, MOST_RANK)
+            while rank < 1.5 * most:
+                self.ranks.append(min(rank, most))
                 rank *= 2
-        self.landmarks = Landmarks(sides, work) if self.ranks else None
+        self.landmarks = Landmarks(sides, sets, work) if self.ranks else None
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """ψ in the sides' bases, for label points already divided by √σ."""
@@ -91,16 +93,13 @@ class Cores:
 
 
 class Landmarks:
-    """Landmark sets, and probe sets on which the error is measured. Both serve every round.
+    """Landmark sets, and probe sets on which the error is measured. Both serve every round."""
 
-    Landmarks are drawn in proportion to the sets' rows, and probes to the roots of those counts.
-    """
-
-    def __init__(self, sides: Sequence[Side], work: Work) -> None:
+    def __init__(self, sides: Sequence[Side], sets: Matrix, work: Work) -> None:
         self.sides, self.work, self.dtype = sides, work, sides[0].dtype
         self.sums = [side.sums.astype(self.dtype) for side in sides]
         counts, random = self.sums[0].counts, np.random.default_rng(0)
-        self.order = np.argsort(random.exponential(size=len(counts)) / counts)
+        self.order = _landmark_order(sets, counts, random)
 
         chances = np.minimum(N_PROBES * np.sqrt(counts) / np.sqrt(counts).sum(), 1)
         self.probes = np.flatnonzero(random.random(len(counts)) < chances)
@@ -164,3 +163,17 @@ class Landmarks:
         weights, own = 1 / self.chances, np.diag(terms)
         between = weights @ terms @ weights - own @ weights**2
         return float(np.sqrt(own @ weights + max(between, 0)))
+
+
+def _landmark_order(sets: Matrix, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """All the sets, drawn one by one in proportion to their rows.
+
+    The first two sets that hold each label are moved forward, into every other place. A rare label
+    with no landmark would cause an error that the probes can miss.
+    """
+    order = np.argsort(random.exponential(size=len(counts)) / counts)
+    by_label = sets[order].tocsc()
+    earlier = np.arange(by_label.nnz) - np.repeat(by_label.indptr[:-1], np.diff(by_label.indptr))
+    moved, places = np.unique(by_label.indices[earlier < 2]), np.arange(len(order))
+    places[moved] = np.arange(len(moved))
+    return order[np.argsort(places, kind="stable")]
