@@ -126,6 +126,16 @@ def test_classes_are_learned_with_no_captions(model):
     assert collection.suggest("river-1.png", "kind")[0].text == "river"
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_photos_of_a_small_class_are_not_taken_for_one_item():
+    def kind(name):
+        return subject_of(name) * (int(name[:-4].split("-")[1]) < 8)
+
+    collection = aerial(lambda name: False, kind=kind)
+    assert collection.learn(xm.SemanticMatching(), labels="kind").kept
+    assert gain(collection, AERIAL, among=lambda name: not kind(name)) > 0.1
+
+
 def test_validation_chooses_the_method(monkeypatch):
     collection = aerial(lambda name: False, kind=subject_of)
     methods = [xm.Adapter(m) for m in (xm.baselines.CCA(1), xm.MDLL(), xm.baselines.PLS(1))]

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from xmodal._core.blocks import map_rows
 from xmodal._core.contract import Capabilities, Estimator, capabilities_of, check_estimator
-from xmodal._core.groups import complete_pairs
+from xmodal._core.groups import complete_pairs, item_groups
 from xmodal._core.labels import Labels
 from xmodal._core.matrices import squared_lengths
 from xmodal._core.params import check_float, check_int
@@ -161,7 +161,7 @@ class Adapter(Model):
             expansions, items = fit_kernel_ridge(fades[0], fades[1], links, self.n_components, seed)
             queries = expansions[QUERIES](fades[QUERIES].cosines(banks[QUERIES][:N_PROBES]))
         else:
-            named = dict(zip(self.view_names_, views, strict=True))
+            named = dict(zip(self.view_names_, _for_model(views, labels), strict=True))
             self.model_ = fit_rows(clone(self.model), named, labels_for(self.model, labels))
             items = self._learned(banks[GALLERY][:N_SAMPLED], GALLERY)
             queries = self._learned(banks[QUERIES][:N_PROBES], QUERIES)
@@ -197,6 +197,18 @@ class Adapter(Model):
         # The model has threads of its own, and a user's may not be safe to call from two.
         work = self._work if self.model_ is None else replace(self._work, n_threads=1)
         return map_rows(embed, rows, adaptation.width, work, "Embedding", size=256)
+
+
+def _for_model(views: Sequence[Rows], labels: Labels | None) -> list[Rows]:
+    """The views, without the queries' index if there is just one query for each class.
+
+    Such a query names its class. A model would take a small class for one item with several pairs,
+    and could then hold none of its gallery items out to validate on.
+    """
+    gallery, queries = views
+    if labels is not None and item_groups([queries], labels) is None:
+        queries = queries.with_index(None)
+    return [gallery, queries]
 
 
 def _banks(
