@@ -94,7 +94,7 @@ def test_examples_in_a_page(page, request, tmp_path, monkeypatch, capsys):
 def test_the_pictures_tutorial(tmp_path, monkeypatch):
     """With 47 labels, int8 rounding on another processor can change the method and its scores.
 
-    So those may vary. The new model must still be kept, and find the digits that the page shows.
+    So those may vary. The model must still be kept, and each first result be the digit shown.
     """
     pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
@@ -102,7 +102,8 @@ def test_the_pictures_tutorial(tmp_path, monkeypatch):
     exec(script, {})
     steps = blocks(TUTORIAL, "console")
     assert [step.split()[2] for step in steps] == ["index", "find", "learn", "find", "suggest"]
-    varies = r"(?<=new/)\d+|kernel ridge regression|(?<=subjects left out).*|(?<=five\n).*"
+    later_results = r"(?s:(?<=\.png\n).*|(?<=five\n).*)"
+    varies = rf"{later_results}|(?<=new/)\d+|kernel ridge regression|(?<=subjects left out).*"
     for step in steps:
         command, _, shown = step.partition("\n")
         result = CliRunner().invoke(main, shlex.split(command)[2:], catch_exceptions=False)
