@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import xmodal as xm
+from tests.platforms.conftest import WINE
 from tests.samples import paired
 from xmodal._core import paths
 from xmodal._core.files import read_archive, write_archive
@@ -38,6 +39,8 @@ def test_a_write_waits_for_a_reader_to_close_the_file(monkeypatch):
 
 @pytest.mark.parametrize("cause", ["open", "read-only"])
 def test_a_file_that_cannot_be_replaced_is_named_and_kept(cause):
+    if cause == "read-only" and WINE:
+        pytest.skip("Wine lets root replace a read-only file")
     write_archive("file", "test", "old")
     with open("file", "rb") as reader, pytest.raises(PermissionError, match="has it open: 'file'"):
         if cause == "read-only":

@@ -13,6 +13,7 @@ import pytest
 
 import xmodal as xm
 from tests.collection.standin import StandIn, draw
+from tests.platforms.conftest import WINE
 from xmodal._collection import store
 from xmodal._core import paths
 
@@ -34,9 +35,13 @@ def use_everything(folder):
     assert xm.load(folder / "index.xmodal").ids.tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("name", ["Zoë 猫 100%41 #1 & [a]", "/".join(["long" * 20] * 3)])
-def test_odd_and_long_names(tmp_path, name):
-    use_everything(tmp_path / name)
+def test_an_odd_name(tmp_path):
+    use_everything(tmp_path / "Zoë 猫 100%41 #1 & [a]")
+
+
+@pytest.mark.skipif(WINE, reason="Wine cannot resolve a path of more than 260 characters")
+def test_a_long_path(tmp_path):
+    use_everything(tmp_path.joinpath(*["long" * 20] * 3))
 
 
 def test_the_other_form_of_an_absolute_path(tmp_path):
