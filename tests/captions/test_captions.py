@@ -242,6 +242,17 @@ def test_records_under_the_names_of_parts_may_list_several_photos(read):
     assert [values["split"] for values in found.metadata.values()] == ["train", "train", "test"]
 
 
+def test_a_title_is_the_caption_only_if_there_is_no_other(read):
+    found = read("image,Title,year\na.jpg,Sunflowers,1888", "c.csv")
+    assert found.texts == {"a.jpg": ["Sunflowers"]}
+    assert found.metadata == {"a.jpg": {"Title": "Sunflowers", "year": "1888"}}
+    found = read("image,title,description\na.jpg,Sunflowers,A vase", "c.csv")
+    assert (found.texts, found.metadata) == (
+        {"a.jpg": ["A vase"]},
+        {"a.jpg": {"title": "Sunflowers"}},
+    )
+
+
 def test_nan_is_missing_and_everything_can_be_stored(read):
     found = read(
         '{"image": "a.jpg", "text": "cut \\ud83d", "year": NaN, "zoom": Infinity}\n'
