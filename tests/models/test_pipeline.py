@@ -129,8 +129,9 @@ def routes(monkeypatch, tmp_path):
     monkeypatch.setattr(steps, "own_copy", lambda rows: rows.load().reshape(40, rows.shape[1]))
 
     def on_disk(view):
-        np.save(tmp_path / "view.npy", view)
-        return np.load(tmp_path / "view.npy", "r")
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.npy"  # earlier ones may be mapped
+        np.save(path, view)
+        return np.load(path, "r")
 
     return [np.asarray, on_disk, da.from_array, lambda view: da.from_array(view, (17, 5))]
 

@@ -222,7 +222,7 @@ class Folder:
             )
 
     def _mapped(self, entry: ArrayEntry, small: int = 0) -> np.ndarray:
-        with open(self.path / entry.file, "rb") as file:
+        with patiently(lambda: open(self.path / entry.file, "rb")) as file:
             _check_size(entry, os.fstat(file.fileno()).st_size)
             if entry.size <= small:
                 file.readinto(mapping := _Mapping(-1, entry.size))
