@@ -1,7 +1,7 @@
-"""One number for each dense row, in a single pass: a fingerprint, or a distance from the centre."""
+"""Single passes over dense rows: fingerprints, distances from a centre, and compression."""
 
 from cython cimport floating
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 cdef enum:
     #: Running sums that are kept side by side, so that the loop vectorises.
@@ -54,3 +54,33 @@ def squares(
             out[i] = 0
             for j in range(LANES):
                 out[i] += totals[j]
+
+
+def compress(
+    const floating[:, ::1] rows, int32_t[::1] starts, int32_t[::1] columns, double[::1] values
+):
+    """Write the rows' CSR arrays. Return the number of entries, or −1 if `values` is too short."""
+    cdef Py_ssize_t width = rows.shape[1], size = 0, i, j, first, stop
+    cdef int count
+    starts[0] = 0
+    with nogil:
+        for i in range(rows.shape[0]):
+            first = 0
+            while first < width:
+                stop, count = min(first + LANES, width), 0
+                if stop - first == LANES:  # a loop of fixed length is a few vector instructions
+                    for j in range(LANES):
+                        count += rows[i, first + j] != 0
+                    if count == 0:
+                        first = stop
+                        continue
+                for j in range(first, stop):
+                    if rows[i, j] != 0:
+                        if size == values.shape[0]:
+                            with gil:
+                                return -1
+                        columns[size], values[size] = j, rows[i, j]
+                        size += 1
+                first = stop
+            starts[i + 1] = size
+    return size

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from xmodal._kernels import load
 
@@ -25,3 +26,14 @@ def test_squares_equal_their_statement(variant, dtype, width):
     out = np.empty(7)
     load(variant, "row_scan").squares(np.array(rows), centre, spread, out)
     assert_allclose(out, (((rows - centre) / spread) ** 2).sum(axis=1), rtol=1e-5)
+
+
+def test_compression_equals_scipy_s_or_says_that_it_lacks_room(variant, dtype, width):
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(300, width)) * (random.random((300, width)) < 0.03)).astype(dtype)
+    expected, compress = sparse.csr_array(rows), load(variant, "row_scan").compress
+    parts = np.empty(301, np.int32), np.empty(expected.nnz, np.int32), np.empty(expected.nnz)
+    assert compress(rows, *parts) == expected.nnz
+    for part, wanted in zip(parts, (expected.indptr, expected.indices, expected.data), strict=True):
+        assert_array_equal(part, wanted)
+    assert compress(rows, parts[0], parts[1][1:], parts[2][1:]) == -1

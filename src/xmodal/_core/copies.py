@@ -154,20 +154,21 @@ def _hashes(
     (view,) = views
     width = view.shape[1]
     words, least = dtype.itemsize // 4, min(RICH, width)
+    keys = _keys(np.arange(0 if view.sparse else width), words).ravel()
 
     def hash_block(rows: slice) -> np.ndarray:
         with np.errstate(over="ignore"):
             block: Matrix = view[rows].astype(dtype, copy=False)
         if not sparse.issparse(block):
             out = np.empty(len(block), np.uint64)
-            row_scan.fingerprints(block, _keys(np.arange(width), words).ravel(), least, out)
+            row_scan.fingerprints(block, keys, least, out)
             return out
         values = block.data.view(np.uint32).reshape(-1, words)
         terms = (values * _keys(block.indices, words)).sum(axis=1)
         sums, counts = (_row_sums(part, block.indptr) for part in (terms, block.data != 0))
         return sums << np.uint64(1) | (counts >= least)
 
-    return work.map(hash_block, view.blocks(1 if view.sparse else 8 * words * width))
+    return work.map(hash_block, view.blocks(1 if view.sparse else 4 * words * width))
 
 
 def _keys(columns: np.ndarray, words: int) -> np.ndarray:

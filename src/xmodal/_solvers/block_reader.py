@@ -9,6 +9,7 @@ from scipy import sparse
 from xmodal._core.labels import Labels
 from xmodal._core.matrices import near_one
 from xmodal._core.rows import Matrix, Rows, block_rows, dense
+from xmodal._kernels import row_scan
 from xmodal._solvers.set_sums import membership
 
 #: Below this share of non-zeros, sparse products beat BLAS, however the rows are stored.
@@ -188,9 +189,9 @@ def _compressed(block: Matrix) -> Matrix | None:
     most = 3 * SPARSE_DENSITY * block.shape[0] * block.shape[1]
     if sparse.issparse(block):
         return block.astype(np.float64, copy=False) if block.nnz <= most else None
-    places = np.flatnonzero(block != 0)
-    if len(places) > most:
+    starts, columns = np.empty(len(block) + 1, np.int32), np.empty(int(most), np.int32)
+    values = np.empty(len(columns))
+    size = row_scan.compress(np.ascontiguousarray(block), starts, columns, values)
+    if size < 0:
         return None
-    starts = np.searchsorted(places, np.arange(len(block) + 1) * block.shape[1])
-    values = block.ravel()[places].astype(np.float64, copy=False)
-    return sparse.csr_array((values, places % block.shape[1], starts), shape=block.shape)
+    return sparse.csr_array((values[:size].copy(), columns[:size].copy(), starts), block.shape)
