@@ -7,89 +7,87 @@ of the first view followed by those of the next.
 import numpy as np
 
 from cython cimport floating
-from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memchr, memcpy, memset
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t
 
-from blas cimport gemm
-
-cdef extern from "shrink.h" nogil:
-    void shrink_float(
-        const float*, const float*, const float*, const float*, float*, float*, double*,
-        Py_ssize_t, float, float, float, float,
-    )
-    void shrink_double(
-        const double*, const double*, const double*, const double*, double*, double*, double*,
-        Py_ssize_t, double, double, double, double,
-    )
-
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define prefetch(address) __builtin_prefetch(address)
-    #else
-    #define prefetch(address) ((void) 0)
-    #endif
-    """
-    void prefetch(const void* address) noexcept nogil
+cdef extern from "fista.h" nogil:
+    enum: LINE, TILE_ROWS, VECTOR_BYTES
+    void PREFETCH(const void* address)
+    # The fields of `row_float` and `row_double`, as `step` sets them.
+    ctypedef struct row_float:
+        const float* point
+        const float* product
+        const float* target
+        const float** neighbours
+        const float* weights
+        float* code
+        float* following
+        Py_ssize_t n_links
+        float total, curvature, penalty, momentum
+    ctypedef struct row_double:
+        const double* point
+        const double* product
+        const double* target
+        const double** neighbours
+        const double* weights
+        double* code
+        double* following
+        Py_ssize_t n_links
+        double total, curvature, penalty, momentum
+    void shrink_float(const row_float*, Py_ssize_t, float*)
+    void shrink_double(const row_double*, Py_ssize_t, double*)
+    void products_float(const float**, const float*, Py_ssize_t, float*, Py_ssize_t)
+    void products_double(const double**, const double*, Py_ssize_t, double*, Py_ssize_t)
 
 cdef enum:
-    TILE_ROWS = 256
-    CACHE_LINE = 64
+    # The rows whose sums are taken in the codes' own type, before they are added in float64.
+    SUMMED_ROWS = 64
     # How many edges ahead a neighbour's code is asked for.
-    LOOK_AHEAD = 12
+    LOOK_AHEAD = 16
 
 
-cdef inline floating add_laplacian(
-    floating* out, const floating* own, const floating* codes, Py_ssize_t n_atoms,
-    const int32_t* neighbours, const floating* weights, Py_ssize_t count, Py_ssize_t left,
-    floating factor,
+def aligned(shape, dtype):
+    """An empty array that starts at a cache line, so that fewer rows straddle one."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + LINE, np.uint8)
+    cdef uint8_t[::1] view = memory
+    start = -<intptr_t> &view[0] & (LINE - 1)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def in_panels(matrices):
+    """A stack of matrices as `step` reads them: matrices × panels × rows × a panel's columns."""
+    count, depth, width = matrices.shape
+    columns = 2 * VECTOR_BYTES // matrices.itemsize
+    padded = np.zeros((count, depth, -(-width // columns) * columns), matrices.dtype)
+    padded[:, :, :width] = matrices
+    panels = aligned((count, padded.shape[2] // columns, depth, columns), matrices.dtype)
+    panels[:] = padded.reshape(count, depth, -1, columns).transpose(0, 2, 1, 3)
+    return panels
+
+
+cdef inline void prefetch_row(const floating* row, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t at = 0, line = LINE // sizeof(floating)
+    while at < n:
+        PREFETCH(row + at)
+        at += line
+
+
+cdef inline void next_products(
+    const floating* point, const uint8_t* selected, Py_ssize_t n_rows, Py_ssize_t n,
+    const floating* panels, floating* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """out += factor Σ w (own − neighbour's code), over `count` of the `left` edges that remain.
-
-    Returns Σ w.
-    """
-    cdef Py_ssize_t e, k, line = CACHE_LINE // sizeof(floating)
-    cdef floating degree = 0, w0, w1, w2, w3
-    cdef const floating *a
-    cdef const floating *b
-    cdef const floating *c
-    cdef const floating *d
-    for e in range(LOOK_AHEAD, min(count + LOOK_AHEAD, left)):
-        a = codes + neighbours[e] * n_atoms
-        for k in range((n_atoms + line - 1) // line):
-            prefetch(a + k * line)
-    for e in range(0, count - 3, 4):
-        w0, w1, w2, w3 = weights[e], weights[e + 1], weights[e + 2], weights[e + 3]
-        a, b = codes + neighbours[e] * n_atoms, codes + neighbours[e + 1] * n_atoms
-        c, d = codes + neighbours[e + 2] * n_atoms, codes + neighbours[e + 3] * n_atoms
-        degree += (w0 + w1) + (w2 + w3)
-        for k in range(n_atoms):
-            out[k] -= factor * ((w0 * a[k] + w1 * b[k]) + (w2 * c[k] + w3 * d[k]))
-    for e in range(count - count % 4, count):
-        w0, a = factor * weights[e], codes + neighbours[e] * n_atoms
-        degree += weights[e]
-        for k in range(n_atoms):
-            out[k] -= w0 * a[k]
-    w0 = factor * degree
-    for k in range(n_atoms):
-        out[k] += w0 * own[k]
-    return degree
-
-
-cdef inline void gram_products(
-    const floating* point, const floating* gram, const uint8_t* selected, Py_ssize_t rows,
-    Py_ssize_t n, floating* packed, floating* out,
-) noexcept nogil:
-    """The selected rows of point @ gram, one after another."""
-    cdef Py_ssize_t r, count = 0
-    cdef floating one = 1, zero = 0
-    if memchr(selected, 0, rows):
-        for r in range(rows):
-            if selected[r]:
-                memcpy(packed + count * n, point + r * n, n * sizeof(floating))
-                count += 1
-        point, rows = packed, count
-    gemm(False, False, rows, n, n, one, point, n, gram, n, zero, out, n)
+    """point @ panels for the first TILE_ROWS rows that are selected. The very first one is."""
+    cdef const floating* rows[TILE_ROWS]
+    cdef Py_ssize_t r, row = 0
+    for r in range(TILE_ROWS):
+        while row < n_rows and not selected[row]:
+            row += 1
+        rows[r] = point + row * n if row < n_rows else point
+        row += 1
+    if floating is float:
+        products_float(rows, panels, n, out, stride)
+    else:
+        products_double(rows, panels, n, out, stride)
 
 
 def step(
@@ -97,7 +95,7 @@ def step(
     floating[:, :, ::1] codes,
     floating[:, :, ::1] following,
     const floating[:, :, ::1] correlations,
-    const floating[:, :, ::1] grams,
+    const floating[:, :, :, ::1] grams,
     const floating[::1] curvatures,
     const uint8_t[::1] selected,
     tuple graph,
@@ -114,7 +112,8 @@ def step(
         Σₙ vₙ (sₙ Gᵢ sₙᵀ − 2 sₙ·correlationsₙ) + α‖Sᵢ‖₁ + β tr(Sᵢᵀ Lᵢ Sᵢ)
 
     plus γ Σₙ vₙ ‖sₙⁱ − sₙʲ‖² for each two views. A row's step is 1 / 2c, where
-    c = v curvatures[i] + 2β degree; `curvatures[i]` must reach ‖Gᵢ‖ + γ × views.
+    c = v curvatures[i] + 2β degree; `curvatures[i]` must reach ‖Gᵢ‖ + γ × views. `grams`
+    holds the Gᵢ as `in_panels` gives them.
 
     The result replaces `codes`, and result + momentum (result − codes) goes to `following`.
     Returns Σ c‖point − result‖², Σ c (point − result)·(result − codes) and Σ c‖result‖².
@@ -122,59 +121,68 @@ def step(
     cdef const int64_t[::1] indptr = graph[0]
     cdef const int32_t[::1] indices = graph[1]
     cdef const floating[::1] weights = graph[2]
-    cdef floating penalty = penalties[0] / 2, beta = penalties[1], gamma = penalties[2]
+    cdef floating beta = penalties[1], gamma = penalties[2], least = 1e-12, degree
     cdef Py_ssize_t n_views = point.shape[0], n_rows = point.shape[1], n = point.shape[2]
-    cdef Py_ssize_t first = start, rows, i, j, k, row, edge, count, end
-    cdef floating two = 2, least = 1e-12, curvature
-    cdef floating* slope
-    cdef floating* product
-    cdef const floating* own
-    cdef const floating* target
-    cdef const floating* other
+    cdef Py_ssize_t stride = grams.shape[1] * grams.shape[3], width = grams.shape[3] // 2
+    cdef Py_ssize_t i, j, k, at, edge, last, count, used, most = 0
+    for i in range(n_views):
+        for at in range(i * n_rows + start, i * n_rows + stop):
+            most = max(most, indptr[at + 1] - indptr[at])
     dtype = np.float32 if floating is float else np.float64
-    cdef floating[:, :, ::1] tiles = np.empty((2, TILE_ROWS, n), dtype)
-    # The slope of a row that is not selected, and its target of zeros.
-    cdef floating[:, ::1] spare = np.zeros((2, n), dtype)
+    # After the products comes a row of zeros: the product and target of a row that is not selected.
+    cdef floating[:, ::1] products = aligned((TILE_ROWS + 1, stride), dtype)
+    cdef floating[:, ::1] lanes = np.zeros((3, width), dtype)
+    cdef floating[::1] link_weights = np.empty(most + n_views, dtype)
+    cdef intptr_t[::1] addresses = np.empty(most + n_views, np.intp)
+    cdef const floating** neighbours = <const floating**> &addresses[0]
     cdef double[3] totals = [0, 0, 0]
+    cdef row_float row_of_floats
+    cdef row_double row_of_doubles
     if floating is float:
-        shrink = shrink_float
+        row, shrink = &row_of_floats, shrink_float
     else:
-        shrink = shrink_double
+        row, shrink = &row_of_doubles, shrink_double
+    products[TILE_ROWS] = 0
+    row.neighbours, row.weights = neighbours, &link_weights[0]
+    row.penalty, row.momentum = penalties[0] / 2, momentum
     with nogil:
-        while first < stop:
-            rows = min(<Py_ssize_t> TILE_ROWS, stop - first)
-            for i in range(n_views):
-                end, product = indptr[(i + 1) * n_rows], &tiles[0, 0, 0]
-                gram_products(
-                    &point[i, first, 0], &grams[i, 0, 0], &selected[first], rows, n,
-                    &tiles[1, 0, 0], product,
-                )
-                for row in range(first, first + rows):
-                    own = other = &point[i, row, 0]
-                    if selected[row]:
-                        slope, curvature, target = product, curvatures[i], &correlations[i, row, 0]
-                        product += n
-                        # The coupling with the last of the other views is left to `shrink`.
-                        for j in range(n_views):
-                            if j != i:
-                                for k in range(n if other != own else 0):
-                                    slope[k] += gamma * (own[k] - other[k])
-                                other = &point[j, row, 0]
-                    else:
-                        slope, curvature, target = &spare[0, 0], 0, &spare[1, 0]
-                        memset(slope, 0, n * sizeof(floating))
-                    edge = indptr[i * n_rows + row]
-                    count = indptr[i * n_rows + row + 1] - edge
-                    if count:
-                        curvature += two * beta * add_laplacian(
-                            slope, own, &point[i, 0, 0], n,
-                            &indices[edge], &weights[edge], count, end - edge, beta,
+        for i in range(n_views):
+            used, last = TILE_ROWS, indptr[i * n_rows + stop]
+            for at in range(start, stop):
+                count, degree = 0, 0
+                for edge in range(indptr[i * n_rows + at], indptr[i * n_rows + at + 1]):
+                    if edge + LOOK_AHEAD < last:
+                        prefetch_row(&point[i, indices[edge + LOOK_AHEAD], 0], n)
+                    neighbours[count] = &point[i, indices[edge], 0]
+                    link_weights[count] = beta * weights[edge]
+                    degree += link_weights[count]
+                    count += 1
+                row.total, row.curvature = degree, degree + degree
+                row.product = row.target = &products[TILE_ROWS, 0]
+                if selected[at]:
+                    if used == TILE_ROWS:
+                        next_products(
+                            &point[i, at, 0], &selected[at], stop - at, n, &grams[i, 0, 0, 0],
+                            &products[0, 0], stride,
                         )
-                    shrink(
-                        slope, target, other, own, &codes[i, row, 0], &following[i, row, 0],
-                        totals, n, gamma, max(curvature, least), penalty, momentum,
-                    )
-            first += rows
+                        used = 0
+                    row.product, row.target = &products[used, 0], &correlations[i, at, 0]
+                    row.curvature += curvatures[i]
+                    used += 1
+                    for j in range(n_views):
+                        if j != i:
+                            neighbours[count], link_weights[count] = &point[j, at, 0], gamma
+                            row.total += gamma
+                            count += 1
+                row.point, row.code = &point[i, at, 0], &codes[i, at, 0]
+                row.following, row.n_links = &following[i, at, 0], count
+                row.curvature = max(row.curvature, least)
+                shrink(row, n, &lanes[0, 0])
+                if at % SUMMED_ROWS == 0 or at == stop - 1:
+                    for j in range(3):
+                        for k in range(width):
+                            totals[j] += lanes[j, k]
+                            lanes[j, k] = 0
     return totals[0], totals[1], totals[2]
 
 
@@ -190,29 +198,30 @@ def penalty_terms(
     cdef const int32_t[::1] indices = graph[1]
     cdef const floating[::1] weights = graph[2]
     cdef Py_ssize_t n_views = codes.shape[0], n_rows = codes.shape[1], n = codes.shape[2]
-    cdef Py_ssize_t i, j, k, row, edge, count
-    cdef floating one = 1
+    cdef Py_ssize_t i, j, k, row, edge, last
+    cdef floating weight
     cdef const floating* own
     cdef const floating* other
-    cdef floating[::1] slope = np.empty(n, np.float32 if floating is float else np.float64)
+    cdef floating[::1] rough = np.empty(n, np.float32 if floating is float else np.float64)
     lanes = np.zeros((3, n))
     cdef double[:, ::1] sums = lanes
     with nogil:
         for i in range(n_views):
+            last = indptr[i * n_rows + stop]
             for row in range(start, stop):
                 own = &codes[i, row, 0]
-                edge = indptr[i * n_rows + row]
-                count = indptr[i * n_rows + row + 1] - edge
                 for k in range(n):
                     sums[0, k] += own[k] if own[k] > 0 else -own[k]
-                    slope[k] = 0
-                if count:
-                    add_laplacian(
-                        &slope[0], own, &codes[i, 0, 0], n, &indices[edge], &weights[edge],
-                        count, indptr[(i + 1) * n_rows] - edge, one,
-                    )
-                    for k in range(n):
-                        sums[1, k] += own[k] * slope[k]
+                    rough[k] = 0
+                for edge in range(indptr[i * n_rows + row], indptr[i * n_rows + row + 1]):
+                    if edge + LOOK_AHEAD < last and indices[edge + LOOK_AHEAD] < row:
+                        prefetch_row(&codes[i, indices[edge + LOOK_AHEAD], 0], n)
+                    if indices[edge] < row:  # the graph is symmetric, and an edge counts once
+                        other, weight = &codes[i, indices[edge], 0], weights[edge]
+                        for k in range(n):
+                            rough[k] += weight * (own[k] - other[k]) * (own[k] - other[k])
+                for k in range(n):
+                    sums[1, k] += rough[k]
                 for j in range(i if selected[row] else 0):
                     other = &codes[j, row, 0]
                     for k in range(n):

@@ -13,8 +13,8 @@ from tests.reference import mpdl as reference
 from xmodal._core.work import SERIAL
 from xmodal._kernels import fista, pacing
 from xmodal._solvers.mpdl.codes import Atoms
+from xmodal._solvers.mpdl.coordinates import N_LEADING
 from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph
-from xmodal._solvers.mpdl.whitening import N_LEADING
 
 ALPHA, GAMMA = 0.05, 0.2
 SOFT_THRESHOLD = "Soft-threshold step, 2 × 20,000 × 64"
@@ -92,7 +92,8 @@ def test_soft_threshold_step(race, step, who):
         sums = np.vdot(moved, moved), np.vdot(moved, change), np.vdot(new, new)
         return new, new + 0.5 * change, sums
 
-    fixed = (correlations, grams, curvatures, step.selected, no_graph(2 * step.n, np.float32))
+    graph = no_graph(2 * step.n, np.float32)
+    fixed = (correlations, step.atoms.panels, curvatures, step.selected, graph)
 
     def kernel():
         sums = fista.step(point, codes, following, *fixed, (ALPHA, 0, GAMMA), 0.5, 0, step.n)

@@ -18,7 +18,7 @@ from tests.reference import mpdl as reference
 from tests.samples import paired
 from xmodal._core.rows import Rows
 from xmodal._core.work import SERIAL
-from xmodal._solvers.mpdl import codes, dictionaries, whitening
+from xmodal._solvers.mpdl import codes, coordinates, dictionaries, whitening
 from xmodal._solvers.mpdl.dictionaries import spectral_atoms
 
 VIEWS, ONE_HOT = paired(200)
@@ -208,8 +208,8 @@ def test_blocks_and_threads_do_not_change_the_result(monkeypatch, pace):
         return model.set_params(code_iter=60, **FIXED).fit(views).transform(views)
 
     held = embeddings(1)
-    monkeypatch.setattr(whitening, "HELD_VALUES", 0)
-    monkeypatch.setattr(whitening, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(coordinates, "HELD_VALUES", 0)
+    monkeypatch.setattr(coordinates, "BLOCK_ROWS", 32)
     monkeypatch.setattr(codes, "BLOCK_VALUES", 1)
     streamed = embeddings(1)
     assert_allclose(streamed, held, atol=1e-4)
@@ -224,16 +224,24 @@ def test_a_graph_across_blocks_gives_one_result_on_any_number_of_threads(monkeyp
     assert_allclose(three.transform(VIEWS), whole, atol=1e-10)
 
 
-def test_products_through_the_raw_rows_are_those_of_the_whitened_ones():
+def test_products_through_the_raw_rows_are_those_of_the_whitened_ones(monkeypatch):
+    monkeypatch.setattr(coordinates, "HELD_VALUES", 0)
     random = np.random.default_rng(0)
-    X, left = random.normal(5, 1, (300, 40)), random.normal(size=(300, 3))
-    selected = (random.random(300) < 0.6).astype(np.uint8)
-    for view in (X, sparse.csr_array(X * (X > 6)), sparse.csr_array(X * (X > 7.2))):
+    X, left = random.normal(5, 1, (300, 80)), random.normal(size=(300, 3))
+    selected, matrix = (random.random(300) < 0.6).astype(np.uint8), random.normal(size=(80, 3))
+    far = (X + 1e4).astype(np.float32)
+    for view in (X, X - 4, far, sparse.csr_array(X * (X > 6)), sparse.csr_array(X * (X > 7))):
         _, (rows,), (space,) = whitening.whiten([Rows(view, "X")], True, [0.3], SERIAL, cross=False)
-        Z = space.whiten(rows[:])[0] * selected[:, None]
-        found = whitening.WhitenedRows(rows, space, 2, np.float64, SERIAL)
-        assert_allclose(found.scatter(selected, SERIAL), Z.T @ Z, atol=1e-9)
-        assert_allclose(found.against(left, selected, SERIAL), left.T @ Z, atol=1e-9)
+        Z, products = space.whiten(rows[:].astype(float)), np.empty((300, 3))
+        shared, atol = coordinates.Coordinates(rows, space, 3), 1e-4 if view is far else 1e-9
+        found = coordinates.WhitenedRows(rows, shared, np.float64, SERIAL).trimmed()
+        found.times(matrix, products, SERIAL)
+        assert_allclose(products, Z @ matrix, atol=atol)
+        Z *= selected[:, None]
+        assert_allclose(
+            shared.whitened_scatter(found.scatter(selected, SERIAL)), Z.T @ Z, atol=atol
+        )
+        assert_allclose(found.against(left, selected, SERIAL), left.T @ Z, atol=atol)
 
 
 def test_aligned_views_of_few_rows_share_their_encoders():
@@ -249,7 +257,7 @@ def test_aligned_views_of_few_rows_share_their_encoders():
 
 
 def test_memory_does_not_grow_with_the_width_of_a_view(monkeypatch):
-    monkeypatch.setattr(whitening, "HELD_VALUES", 0)
+    monkeypatch.setattr(coordinates, "HELD_VALUES", 0)
     views = [view.astype(np.float32) for view in paired(40_000, (400, 9))[0].arrays]
     tracemalloc.start()
     xm.MPDL(4, beta=0, pace=None, max_iter=2, n_threads=1, **FIXED).fit(views)

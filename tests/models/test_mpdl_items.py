@@ -47,8 +47,8 @@ def test_neighbours_belong_to_as_many_other_items():
     assert_allclose(copies.toarray(), expected, atol=1e-10)
 
 
-def test_each_dask_partition_knows_its_items(monkeypatch):
-    monkeypatch.setattr("xmodal._solvers.mpdl.pairs.MIN_PARTITION_ROWS", 1)
+def test_each_partition_knows_its_items(monkeypatch):
+    monkeypatch.setattr("xmodal._solvers.mpdl.pairs.PARTITION_ITEMS", 20)
     seen = []
     monkeypatch.setattr(
         fit, "neighbour_graph", lambda *a: seen.append(a[-1]) or neighbour_graph(*a)
@@ -57,7 +57,7 @@ def test_each_dask_partition_knows_its_items(monkeypatch):
     spread = xm.MPDL(**SHORT).fit(views)
     assert sum(map(len, seen)) == 2 * len(OWNER) and len(seen) > 2
     local = xm.MPDL(**SHORT).fit([xm.Repeated(PHOTOS, OWNER), CAPTIONS])
-    assert spread.ridges_ == pytest.approx(local.ridges_)
+    assert_allclose(spread.transform([PHOTOS, TEXT]), local.transform([PHOTOS, TEXT]), atol=1e-8)
     assert_allclose(local.agreement(views).compute(), local.agreement([PHOTOS[OWNER], CAPTIONS]))
 
 

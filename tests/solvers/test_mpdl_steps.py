@@ -1,12 +1,13 @@
 """MPDL's kernels and steps, against the formulas."""
 
-from itertools import product
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 from sklearn.linear_model import Lasso
 
@@ -19,7 +20,7 @@ from xmodal._solvers.mpdl.pacing import Sketch, matched_share
 
 ALPHA, BETA, GAMMA = PENALTIES = (0.7, 0.3, 1.5)
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-any_shape = pytest.mark.parametrize(("n_views", "n_atoms"), [(2, 1), (2, 37), (3, 7)])
+any_shape = pytest.mark.parametrize(("n_views", "n_atoms"), [(2, 1), (2, 37), (3, 7), (2, 211)])
 
 
 class Problem:
@@ -42,7 +43,8 @@ class Problem:
     def step(self, kernel, codes, penalties=PENALTIES, momentum=0.0):
         following = np.empty_like(codes)
         curvatures = (self.atoms.norms + GAMMA * len(codes)).astype(codes.dtype)
-        fixed = (self.correlations, self.atoms.grams, curvatures, self.v, self.graph, penalties)
+        panels = kernel.in_panels(self.atoms.grams)
+        fixed = (self.correlations, panels, curvatures, self.v, self.graph, penalties)
         halves = [(0, 3), (3, len(self.v))]
         sums = [kernel.step(self.S, codes, following, *fixed, momentum, *h) for h in halves]
         return following, np.sum(sums, axis=0)
@@ -130,9 +132,26 @@ def test_the_code_step_never_raises_the_objective(seed, max_iter, penalties):
         assert p.objective(p.S, penalties) <= before * (1 + 1e-12)
 
 
-def test_the_graph_has_gaussian_weights_between_neighbours():
-    points = np.random.default_rng(0).normal(size=(90, 6))
-    found = neighbour_graph(points, 4, "exact", SERIAL)
+@both_types
+@pytest.mark.parametrize(("n", "depth", "k"), [(2, 1, 1), (96, 3, 95), (333, 37, 4), (250, 2, 3)])
+def test_the_search_is_exact_where_float32_products_are_not(variant, dtype, n, depth, k):
+    random, kernel = np.random.default_rng(0), load(variant, "neighbours")
+    points = (random.integers(9, size=(n, depth)) + 1e5 * random.integers(2, size=(n, 1))) * 2.0**40
+    squares = cdist(points.astype(dtype), points.astype(dtype), "sqeuclidean")
+    np.fill_diagonal(squares, np.inf)
+    search = kernel.Search(points := points.astype(dtype), k)
+    blocks = [slice(at, min(at + kernel.BLOCK_UNIT, n)) for at in range(0, n, kernel.BLOCK_UNIT)]
+    for both in reversed(list(combinations_with_replacement(blocks, 2))):
+        search.compare(points, *both)
+    assert_array_equal(search.ids, np.argsort(squares, kind="stable")[:, :k])
+    assert_allclose(search.squares, np.sort(squares)[:, :k])
+
+
+@pytest.mark.parametrize("n", [380, 400])
+def test_the_graph_has_gaussian_weights_between_neighbours_in_any_blocks(monkeypatch, n):
+    monkeypatch.setattr("xmodal._solvers.mpdl.neighbours.SEARCH_ROWS", 96)
+    points = np.random.default_rng(0).normal(size=(n, 6))
+    found = neighbour_graph(points, 4, "exact", Work(3))
     assert_allclose(found.toarray(), reference.gaussian_graph(points, 4).toarray(), atol=1e-10)
 
 
@@ -148,6 +167,15 @@ def test_the_approximate_graph_is_near_the_exact_one_on_any_number_of_threads():
     one, three = (neighbour_graph(points, 5, "approximate", Work(n)) for n in (1, 3))
     assert (one != three).nnz == 0
     assert 0.9 < one.multiply(exact).nnz / exact.nnz < 1
+
+
+def test_the_approximate_graph_of_equal_rows_and_of_lone_ones():
+    points = np.zeros((9000, 2))
+    points[[0, 500, 1000]] = [[1e30, 0], [0, 1e30], [-1e30, 0]]
+    for rows in (points, points[1001:]):
+        graph = neighbour_graph(rows, 3, "approximate", SERIAL)
+        assert not graph.diagonal().any() and 0 < graph.data.min() <= graph.data.max() <= 1
+        assert (np.diff(graph.indptr)[~rows.any(axis=1)] >= 3).all()
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=5), st.floats(0.01, 1))

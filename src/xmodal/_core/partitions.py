@@ -47,6 +47,11 @@ def partitions(
         if end - cuts[-1] >= least and n_rows - end >= least:
             cuts.append(end)
     bounds = [slice(a, b) for a, b in pairwise([*cuts, n_rows]) if b > a]
+    return list(zip(bounds, local_rows(views, bounds), strict=True))
+
+
+def local_rows(views: Sequence[Any], bounds: Sequence[slice]) -> list[list[Any]]:
+    """For each of these consecutive slices, a delayed local `Rows` for each view."""
     columns = []
     for view in views:
         if view.distributed:
@@ -55,7 +60,7 @@ def partitions(
             blocks = [constant(view.data[rows]) for rows in bounds]
         parts = zip(blocks, bounds, strict=True)
         columns.append([task(type(view), block, view.what, rows.start) for block, rows in parts])
-    return [(rows, list(local)) for rows, *local in zip(bounds, *columns, strict=True)]
+    return [list(local) for local in zip(*columns, strict=True)]
 
 
 def row_blocks(array: Any, bounds: Sequence[slice] | None = None) -> list[Any]:

@@ -1,5 +1,7 @@
 import numpy as np
 
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray: ...
+def in_panels(matrices: np.ndarray) -> np.ndarray: ...
 def step(
     point: np.ndarray,
     codes: np.ndarray,

@@ -56,19 +56,24 @@ class MPDL(Model):
         What makes a pair easy: the paper's loss, or the cosine between the codes that its views
         get alone, which finds mismatched pairs. None trains on all the pairs from the start.
     keep : float or "auto"
-        The share of the pairs at which the pace stops. "auto" estimates the share that is matched.
+        The share of the pairs at which the pace stops. "auto" estimates the share of true pairs,
+        and keeps at least a tenth. When pacing by agreement leaves pairs out, the last rounds start
+        afresh without them.
     pace_rounds : int
         The rounds over which the selection grows.
     mu_step : float, optional
         Raise the threshold μ by this much a round, as in the paper, instead of by quantiles.
     inertia : float
-        How strongly atoms resist moving while most pairs are still waiting.
+        How strongly atoms resist moving while most pairs are still waiting. Without it they would
+        fit the first tenth of the pairs, and lose their start.
     n_groups : int, optional
         The pacing groups that k-means finds. By default 10 for "loss" and 1 for "agreement".
     n_neighbors : int
         The neighbours of each row in a view's graph.
     neighbors : {"auto", "exact", "approximate"}
-        How they are found. "auto" is approximate above 20,000 items.
+        How they are found. "auto" searches within each run of about 100,000 items (fewer if the
+        views are very wide), and is approximate above 20,000. The model is then the same in memory
+        and on Dask. The others search all the rows or, on Dask, each chunk.
     init : {"spectral", "joint", "separate"}
         Start from the directions in which the views covary, from one dictionary learned on the
         joined views, or from one learned on each.
@@ -82,17 +87,21 @@ class MPDL(Model):
         First scale each row to length 1. "auto" does so for views of over 1,000 features that are
         not standardised.
     max_iter : int
-        The most rounds, those of pacing included.
+        The maximum number of rounds, those of pacing included.
     tol : float
         With the final selection, stop once a round gains less than this share of the objective.
     code_iter : int
-        The most FISTA iterations in a round. They stop at steps of `tol` / 10 of the codes' size.
+        The maximum number of FISTA iterations in a round. They stop at steps of `tol` / 10 of the
+        codes' size.
     tie : "auto" or float from 0 to 0.5
         The share of each view's regression encoder that is taken from those of the others. It
         helps with few pairs of views that have the same features, such as the pixels of a sketch
         and a photo. "auto" finds such views, and gives them up to 0.2.
     checkpoint : path, optional
-        A folder in which the fit saves its state, and from which the same fit resumes.
+        A folder in which the fit saves its state, and from which the same call resumes after a
+        kill, to the same result. Saving takes about a tenth of the time. Other data or parameters
+        are refused, and the files are deleted when the fit ends. On a cluster, the client and every
+        worker must see the folder.
     random_state : int, RandomState or None, default 0
     n_threads : int, optional
         By default, all the cores that the process may use.
@@ -111,6 +120,19 @@ class MPDL(Model):
     n_components_ : int
     ridges_, standardize_, tie_
         The values used.
+
+    Notes
+    -----
+    If most codes come out zero, the fit is refused, and the error says what to change. On clean
+    pairs, ``pace=None`` is as accurate and quicker.
+
+    Copies of a whole pair count once. A row's neighbours belong to other items than its own. Pacing
+    goes by pair, so a wrong caption is left out while its photo stays.
+
+    Beyond the input, memory holds two arrays of rows × views × atoms and the graph: 1.2 kB a pair
+    for two views and 64 atoms. The partition that is being worked on needs about three times as
+    much. With Dask the workers hold these and the rows, and a lost worker changes nothing. Chunks
+    of 100,000 rows suit it best. Other chunks are cut and joined to that size.
 
     Examples
     --------
@@ -207,16 +229,14 @@ class MPDL(Model):
         """
         with self._fitting(views, y) as (rows, _):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-            paired = complete(rows)
-            groups = read_groups(pace_groups, paired)
+            groups = read_groups(pace_groups, complete(rows))
             rows = complete_pairs(rows, None, type(self).__name__)[0]
             settings = read_settings(self.get_params(), seed).for_views(rows)
             checkpoint = Checkpoint(
                 self.checkpoint, any_seed=not isinstance(self.random_state, Integral)
             )
             result = fit(rows, groups, settings, checkpoint, self._work)
-            self.dictionaries_, self.selected_ = result.dictionaries, paired.copy()
-            self.selected_[paired] = result.selected
+            self.dictionaries_, self.selected_ = result.dictionaries, result.selected
             self.history_, self.n_components_ = result.history, len(result.dictionaries[0])
             self.ridges_, self.standardize_ = result.choice.ridges, result.choice.standardize
             self.tie_ = result.choice.tie

@@ -8,6 +8,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ import numpy as np
 from scipy import sparse
 
 from xmodal._core.files import PathLike, read_archive, write_archive
+from xmodal._core.paths import patiently
 from xmodal._core.rows import Rows
 from xmodal._core.work import Work
 from xmodal._solvers.mpdl.algorithm import Progress
 from xmodal._solvers.mpdl.pairs import Partition, PartitionInput, TrainingPairs
 from xmodal._solvers.mpdl.settings import VERSION, MPDLSettings
-from xmodal._solvers.mpdl.whitening import WhitenedSpace
 
 KIND = "checkpoint"
 #: The fields saved of `Progress` and of a `Partition`. Settings go by their parameters' names.
@@ -59,7 +60,7 @@ class Checkpoint:
             path, {"data": (), "settings": tuple(n for n in vars(settings) if n not in ADDED)}
         )
         before = ADDED | saved["settings"]
-        if before["version"] in (1, 2):
+        if before["version"] in range(1, VERSION):
             settings = replace(settings, version=before["version"])
         if settings.version == 1:
             settings = replace(settings, tie=0.0 if settings.tie == "auto" else settings.tie)
@@ -75,28 +76,26 @@ class Checkpoint:
                 self._refuse("another random_state" if name == "seed" else differs)
         return settings
 
-    def restore(
-        self, pairs: TrainingPairs, spaces: list[WhitenedSpace], sizes: np.ndarray
-    ) -> Progress | None:
+    def restore(self, pairs: TrainingPairs) -> Progress | None:
         """Begin the next stage, and put its partitions back as they were if it was ever saved."""
         self.stage, self.due, self.written = self.stage + 1, 0.0, None
         if not self.folder or not (path := _file(self.folder, self.stage)).exists():
             return None
         saved = _read(path, {"axes": (), "progress": PROGRESS})
-        before, now = saved["axes"], _axes(spaces)
+        before, now = saved["axes"], _axes(pairs)
         if before.shape != now.shape or np.abs(before - now).max() > 1e-3:
             self._refuse("a numerical library that whitens the data differently")
         progress = Progress(**{name: saved["progress"][name] for name in PROGRESS})
-        pairs.step(_restore_partition, self.folder, self.stage, len(progress.history), sizes)
+        pairs.step(_restore_partition, self.folder, self.stage, len(progress.history))
         return progress
 
-    def save(self, pairs: TrainingPairs, spaces: list[WhitenedSpace], progress: Progress) -> None:
+    def save(self, pairs: TrainingPairs, progress: Progress) -> None:
         """Write the state after a round, unless the last save was too recent."""
         if not self.folder or (started := time.monotonic()) < self.due:
             return
         pairs.ask(_save_partition, self.folder, self.stage, len(progress.history))
         fields = {name: getattr(progress, name) for name in PROGRESS}
-        _write(_file(self.folder, self.stage), {"axes": _axes(spaces), "progress": fields})
+        _write(_file(self.folder, self.stage), {"axes": _axes(pairs), "progress": fields})
         # The round that a run resumed from stays: Dask may have to read it again.
         if self.written:
             self._delete(f"{self.stage}-*-{self.written}")
@@ -109,11 +108,11 @@ class Checkpoint:
             self._delete("fit")
             self._delete("*")
             for draft in self.folder.glob(".mpdl-*.checkpoint.*.part"):  # left by a kill
-                draft.unlink(missing_ok=True)
+                patiently(partial(draft.unlink, missing_ok=True))
 
     def _delete(self, pattern: str) -> None:
         for path in self.folder.glob(_file(self.folder, pattern).name):
-            path.unlink()
+            patiently(path.unlink)
 
     def _refuse(self, cause: str) -> None:
         raise ValueError(
@@ -145,8 +144,9 @@ def _read(path: Path, fields: dict[str, tuple[str, ...]]) -> Any:
     return read_archive(path, KIND, finish=whole, version=VERSION)
 
 
-def _axes(spaces: list[WhitenedSpace]) -> np.ndarray:
+def _axes(pairs: TrainingPairs) -> np.ndarray:
     """A few numbers that change if a coordinate does, as when an eigenvector changes sign."""
+    spaces = [coordinates.space for coordinates in pairs.coordinates]
     weights = [space.weights / np.linalg.norm(space.weights, axis=0) for space in spaces]
     return np.concatenate([np.cos(np.arange(len(w))) @ w for w in weights])
 
@@ -175,9 +175,9 @@ def _save_partition(state: Partition, folder: Path, stage: int, round_: int, wor
 
 
 def _restore_partition(
-    state: Partition, folder: Path, stage: int, round_: int, sizes: np.ndarray, work: Work
+    state: Partition, folder: Path, stage: int, round_: int, work: Work
 ) -> tuple[Partition, int]:
     graph = _read(_file(folder, stage, state.offset, "graph"), {})
     saved = _read(_file(folder, stage, state.offset, round_), dict.fromkeys(PARTITION, ()))
     fields = {name: saved[name] for name in PARTITION}
-    return replace(state, graph=graph, sizes=sizes[state.groups].astype(float), **fields), 0
+    return replace(state, graph=graph, **fields), 0

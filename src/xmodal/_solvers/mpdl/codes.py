@@ -11,10 +11,10 @@ from xmodal._core.threads import split
 from xmodal._core.work import SERIAL, Work
 from xmodal._kernels import fista, pacing
 from xmodal._solvers.lasso import solve_lasso
+from xmodal._solvers.mpdl.coordinates import add_up, among
 from xmodal._solvers.mpdl.graph import Graph, no_graph
 from xmodal._solvers.mpdl.pairs import Partition
 from xmodal._solvers.mpdl.settings import MPDLSettings
-from xmodal._solvers.mpdl.whitening import add_up, among
 
 #: The code values in one block of rows.
 BLOCK_VALUES = 1 << 18
@@ -26,17 +26,26 @@ def code_blocks(codes: np.ndarray, parts: int = 1) -> list[slice]:
     return split(n_rows, max(BLOCK_VALUES // (parts * n_views * n_atoms), 64))
 
 
+def aligned_copy(codes: np.ndarray) -> np.ndarray:
+    """A copy that the kernels read at full speed."""
+    copy = fista.aligned(codes.shape, codes.dtype)
+    copy[:] = codes
+    return copy
+
+
 @dataclass(frozen=True)
 class Atoms:
-    """What coding needs of the dictionaries: each D Dᵀ, and its largest eigenvalue."""
+    """What coding needs of the dictionaries: each D Dᵀ, also in panels, and its norm."""
 
     grams: np.ndarray
+    panels: np.ndarray
     norms: np.ndarray
 
     @classmethod
     def of(cls, dictionaries: list[np.ndarray], dtype: np.dtype) -> "Atoms":
         grams = np.array([dictionary @ dictionary.T for dictionary in dictionaries])
-        return cls(grams.astype(dtype), np.linalg.eigvalsh(grams)[:, -1])
+        rounded = grams.astype(dtype)
+        return cls(rounded, fista.in_panels(rounded), np.linalg.eigvalsh(grams)[:, -1])
 
 
 @dataclass(frozen=True)
@@ -70,14 +79,15 @@ def update_codes(
     state: Partition, dictionaries: list[np.ndarray], mu: float, settings: MPDLSettings, work: Work
 ) -> tuple[Partition, CodeSums]:
     """Select by eq. 14 if the pairs were just scored, then update the codes by eq. 10."""
-    codes, selected, blocks = state.codes.copy(), state.selected.copy(), code_blocks(state.codes)
-    correlations, trial = state.correlations, state.trial
-    if correlations is None or trial is None or state.scores is None:
-        correlations, trial = state.project(dictionaries, work), None
+    codes, selected = aligned_copy(state.codes), state.selected.copy()
+    correlations, trial = state.correlations, None if state.scores is None else state.trial
+    if correlations is None:
+        correlations = state.project(dictionaries, work)
+    if trial is None or state.scores is None:
         selected |= settings.pace is None
     else:
         scored = (state.scores, mu, trial, codes, selected)
-        work.map(lambda rows: pacing.admit(*scored, rows.start, rows.stop), blocks)
+        work.map(lambda rows: pacing.admit(*scored, rows.start, rows.stop), code_blocks(codes))
     atoms, graph = Atoms.of(dictionaries, codes.dtype), state.graph
     if settings.beta or settings.gamma:
         given = (correlations, atoms, selected, graph, settings.penalties, settings.stopping)
@@ -125,8 +135,8 @@ def solve_codes(
     """
     max_iter, tol = stopping
     curvatures = (atoms.norms + penalties[2] * len(codes)).astype(codes.dtype)
-    fixed = (correlations, atoms.grams, curvatures, selected, graph, penalties)
-    point, following = codes.copy(), np.empty_like(codes)
+    fixed = (correlations, atoms.panels, curvatures, selected, graph, penalties)
+    point, following = aligned_copy(codes), fista.aligned(codes.shape, codes.dtype)
     blocks, speed = code_blocks(codes), 1.0
 
     def step(rows: slice) -> tuple[float, float, float]:
@@ -159,7 +169,7 @@ def fit_each_pair(
     fitted, penalties = np.empty_like(start), (settings.alpha, 0.0, gamma)
 
     def solve(rows: slice) -> None:
-        codes, targets = start[:, rows].copy(), correlations[:, rows].copy()
+        codes, targets = aligned_copy(start[:, rows]), aligned_copy(correlations[:, rows])
         selected = np.ones(codes.shape[1], np.uint8)
         alone = no_graph(len(codes) * len(selected), codes.dtype)
         solve_codes(codes, targets, atoms, selected, alone, penalties, settings.stopping, SERIAL)

@@ -107,7 +107,9 @@ def spectral_atoms(summary: Summary, spaces: list[WhitenedSpace], n_atoms: int) 
             joint, n_atoms, which="LA", v0=np.random.default_rng(0).standard_normal(size), tol=1e-6
         )[1]
     else:
-        vectors = eigh(joint, subset_by_index=(size - n_atoms, size - 1))[1]
+        if summary.single:  # the covariances have no more digits, and float32 takes half the time
+            joint = (joint / np.abs(joint).max()).astype(np.float32)
+        vectors = eigh(joint, subset_by_index=(size - n_atoms, size - 1))[1].astype(np.float64)
     (vectors,) = fix_signs(vectors[:, ::-1])
     return _longest_to_one([vectors[part].T for part in parts])
 
@@ -120,7 +122,7 @@ def _learned_atoms(
     work: Work,
 ) -> list[np.ndarray]:
     """A dictionary learned on each view alone, or one on the joined views and then cut up."""
-    views = [space.whiten(block)[0] for space, block in zip(spaces, sample, strict=True)]
+    views = [space.whiten(block) for space, block in zip(spaces, sample, strict=True)]
     random = np.random.default_rng(settings.seed)
 
     def learn(rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Codes for new rows, predicted from one view alone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,24 +19,24 @@ MAX_TIE = 0.2
 
 def regression_encoders(pairs: TrainingPairs) -> list[np.ndarray]:
     """For each view, the atoms × coordinates matrix that predicts the other views' mean code."""
+    n_selected, *sums = pairs.ask(_normal_equations)
 
-    def solve(products: np.ndarray) -> np.ndarray:
-        scatter, targets = np.split(products, [products.shape[1]])
-        return np.linalg.solve(scatter, targets.T).T
+    def solve(view: int) -> np.ndarray:
+        coordinates, (scatter, targets) = pairs.coordinates[view], sums[view]
+        ridge = np.diag(n_selected * coordinates.space.penalty)
+        return np.linalg.solve(coordinates.whitened_scatter(scatter) + ridge, targets.T).T
 
-    return pairs.work.map(solve, pairs.ask(_normal_equations))
+    return pairs.work.map(solve, range(len(sums)))
 
 
 def _normal_equations(state: Partition, work: Work) -> Sums:
-    """For each view, ZᵀVZ and its ridge above TᵀVZ, where T is the mean of the others' codes."""
-
-    def products(view: int) -> np.ndarray:
-        features, targets = state.features[view], np.delete(state.codes, view, axis=0).mean(axis=0)
-        ridge = np.diag(int(state.selected.sum()) * features.space.penalty)
+    """The selected pairs, and each view's terms of ZᵀVZ and TᵀVZ. T is the others' mean code."""
+    sums: list[Any] = [int(state.selected.sum())]
+    for view, features in enumerate(state.features):
+        targets = np.delete(state.codes, view, axis=0).mean(axis=0)
         against = features.against(targets, state.selected, work)
-        return np.vstack([features.scatter(state.selected, work) + ridge, against])
-
-    return Sums(products(view) for view in range(len(state.features)))
+        sums.append(Sums([features.scatter(state.selected, work), against]))
+    return Sums(sums)
 
 
 def choose_tie(views: Sequence[Rows], settings: MPDLSettings) -> float:

@@ -14,27 +14,22 @@ from xmodal._core.work import Work
 from xmodal._solvers.mpdl import pacing
 from xmodal._solvers.mpdl.algorithm import Progress, learn, starts_afresh
 from xmodal._solvers.mpdl.checkpoint import Checkpoint
+from xmodal._solvers.mpdl.coordinates import Coordinates, WhitenedRows, held_width
 from xmodal._solvers.mpdl.dictionaries import first_dictionaries
 from xmodal._solvers.mpdl.encoders import choose_tie, regression_encoders, tied
 from xmodal._solvers.mpdl.graph import neighbour_graph, no_graph, stack
 from xmodal._solvers.mpdl.pairs import Partition, PartitionInput, TrainingPairs
 from xmodal._solvers.mpdl.ridges import Choice, choose
 from xmodal._solvers.mpdl.settings import DEFAULT_ATOMS, MPDLSettings
-from xmodal._solvers.mpdl.whitening import (
-    WhitenedRows,
-    WhitenedSpace,
-    held_width,
-    normalize,
-    whiten,
-)
+from xmodal._solvers.mpdl.whitening import WhitenedSpace, normalize, whiten
 from xmodal._solvers.summary import Summary
 
 #: The groups that k-means looks for when pacing by loss.
 DEFAULT_GROUPS = 10
 #: More code values than this are held in float32, whatever the input.
 DOUBLE_VALUES = 1 << 24
-#: The arrays of codes that are alive at once during the code step.
-CODE_COPIES = 6
+#: The arrays of codes that every partition keeps, and those that one has during its code step.
+KEPT_COPIES, STEP_COPIES = 2, 6
 
 
 @dataclass(frozen=True)
@@ -96,7 +91,7 @@ def _stages(
         done, kept = found.history, found.selected
         del found
         settings = replace(settings, pace=None, max_iter=settings.max_iter - len(done))
-        views = [_ready(view.take(np.flatnonzero(kept))) for view in views]
+        views = [_ready(view.where(kept)) for view in views]
         found = _stage(TrainingPairs(views, None, settings, work), checkpoint)
         later = [entry | {"round": len(done) + entry["round"]} for entry in found.history]
         found = replace(found, selected=kept, history=done + later)
@@ -124,17 +119,20 @@ def _stage(raw: TrainingPairs, checkpoint: Checkpoint) -> Solution:
     usual = 2 * DEFAULT_ATOMS if choice.tie else DEFAULT_ATOMS
     wanted = settings.n_components or min(usual, sorted(ranks)[-2])
     n_atoms = min(wanted, sum(ranks), pairs.n_rows - 1)
-    check_memory(pairs.views, n_atoms, _code_type(pairs, n_atoms).itemsize)
+    dtype, copies = _code_type(pairs, n_atoms), KEPT_COPIES + STEP_COPIES // pairs.n_partitions
+    check_memory(views, n_atoms, dtype.itemsize, min(copies, STEP_COPIES))
     dictionaries = first_dictionaries(pairs, summary, spaces, n_atoms)
-    sizes = _group(pairs, spaces, n_atoms)
-    progress = checkpoint.restore(pairs, spaces, sizes)
-    if progress is None:
-        pairs.step(_connect, sizes, settings)
-        progress = Progress(dictionaries, pacing=settings.pace is not None)
+    pairs.coordinates = [Coordinates(*both, n_atoms) for both in zip(views, spaces, strict=True)]
+    pairs.step(_whiten, pairs.coordinates, n_atoms, dtype, title="Whitening")
+    sizes = _find_groups(pairs)
+    progress = checkpoint.restore(pairs)
+    linked = progress is not None or not settings.beta
+    pairs.step(_connect, sizes, None if linked else settings, title="Finding neighbours")
+    progress = progress or Progress(dictionaries, pacing=settings.pace is not None)
     with work.bar("Learning", None) as step:
 
         def after_round() -> None:
-            checkpoint.save(pairs, spaces, progress)
+            checkpoint.save(pairs, progress)
             step()
 
         learn(pairs, progress, after_round)
@@ -146,50 +144,52 @@ def _ready(view: Rows) -> Rows:
     return view.held() if view.sparse else view
 
 
-def _group(pairs: TrainingPairs, spaces: list[WhitenedSpace], n_atoms: int) -> np.ndarray:
-    """Whiten each partition's rows and put them in groups. Returns the groups' sizes."""
-    settings, centres, dtype = pairs.settings, None, _code_type(pairs, n_atoms)
+def _whiten(
+    source: PartitionInput, coordinates: list[Coordinates], n_atoms: int, dtype: Any, work: Work
+) -> tuple[Partition, int]:
+    """A partition with no pair selected, no edges and codes of zeros."""
+    n_views, n = len(source.views), len(source.views[0])
+    each = zip(source.views, coordinates, strict=True)
+    state = Partition(
+        offset=source.offset,
+        features=[WhitenedRows(view, own, dtype, work) for view, own in each],
+        groups=np.zeros(n, np.int32) if source.groups is None else source.groups,
+        sizes=np.ones(n),
+        items=source.items,
+        graph=no_graph(n_views * n, dtype),
+        selected=np.zeros(n, np.uint8),
+        codes=np.zeros((n_views, n, n_atoms), dtype),
+    )
+    return state, 0
+
+
+def _find_groups(pairs: TrainingPairs) -> np.ndarray:
+    """Put the pairs in groups, unless they came with some. Returns the groups' sizes."""
+    settings, centres = pairs.settings, None
     count = settings.n_groups or (DEFAULT_GROUPS if settings.pace == "loss" else 1)
     if pairs.groups is not None:
         count = int(pairs.groups.max()) + 1
     elif settings.pace and count > 1:
-        rows = pairs.sample(pacing.GROUP_ROWS)
-        centres = pairs.on_rows(rows, pacing.find_centres, spaces, count, settings.seed)
-    widths = [held_width(pairs.n_rows, len(space.gains), n_atoms) for space in spaces]
+        centres = pacing.find_centres(pairs, count)
 
-    def prepare(source: PartitionInput, work: Work) -> tuple[Partition, np.ndarray]:
-        each = zip(source.views, spaces, widths, strict=True)
-        features = [WhitenedRows(view, space, width, dtype, work) for view, space, width in each]
-        n, n_views = len(source.views[0]), len(features)
-        groups = np.zeros(n, np.int32) if source.groups is None else source.groups
+    def assign(state: Partition, work: Work) -> tuple[Partition, np.ndarray]:
         if centres is not None:
-            groups = pacing.nearest_centres(features, centres, work)
-        graph, codes = no_graph(n_views * n, dtype), np.zeros((n_views, n, n_atoms), dtype)
-        state = Partition(
-            source.offset,
-            features,
-            groups,
-            np.ones(n),
-            source.items,
-            graph,
-            np.zeros(n, np.uint8),
-            codes,
-        )
-        return state, np.bincount(groups, minlength=count)
+            state = replace(state, groups=pacing.nearest_centres(state, centres, work))
+        return state, np.bincount(state.groups, minlength=count)
 
-    return pairs.step(prepare)
+    return pairs.step(assign)
 
 
 def _connect(
-    state: Partition, sizes: np.ndarray, settings: MPDLSettings, work: Work
+    state: Partition, sizes: np.ndarray, settings: MPDLSettings | None, work: Work
 ) -> tuple[Partition, int]:
-    """Note the groups' sizes, and link each row to its neighbours in this partition."""
-    state = replace(state, sizes=sizes[state.groups].astype(np.float64))
-    if settings.beta:
+    """Note the groups' sizes. With `settings`, link each row to its neighbours in the partition."""
+    if settings:
         k, method = settings.n_neighbors, settings.neighbors
         graphs = [neighbour_graph(f.leading, k, method, work, state.items) for f in state.features]
         state = replace(state, graph=stack(graphs, state.codes.dtype))
-    return state, 0
+    features = [each.trimmed() for each in state.features]
+    return replace(state, features=features, sizes=sizes[state.groups].astype(np.float64)), 0
 
 
 def _code_type(pairs: TrainingPairs, n_atoms: int) -> np.dtype:
@@ -198,7 +198,9 @@ def _code_type(pairs: TrainingPairs, n_atoms: int) -> np.dtype:
     return np.dtype(np.float64 if double and small else np.float32)
 
 
-def check_memory(views: Sequence[Rows], n_atoms: int, itemsize: int = 4) -> None:
+def check_memory(
+    views: Sequence[Rows], n_atoms: int, itemsize: int = 4, copies: int = KEPT_COPIES
+) -> None:
     """Refuse a fit in this process whose codes and whitened rows cannot be held."""
     if any(view.distributed for view in views):
         return
@@ -206,7 +208,7 @@ def check_memory(views: Sequence[Rows], n_atoms: int, itemsize: int = 4) -> None
     n_atoms = min(n_atoms, n_rows, sum(view.shape[1] for view in views))
     held = sum(held_width(n_rows, view.shape[1], n_atoms) for view in views)
     require_memory(
-        n_rows * (CODE_COPIES * len(views) * n_atoms + held) * itemsize,
+        n_rows * (copies * len(views) * n_atoms + held) * itemsize,
         f"MPDL on {n_rows:,} pairs",
         "Use fewer pairs or components, or pass Dask arrays.",
     )

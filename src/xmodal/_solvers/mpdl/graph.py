@@ -9,13 +9,14 @@ from scipy import sparse
 from xmodal._core.copies import MAX_PARTNERS
 from xmodal._core.work import Work
 from xmodal._search.index import Index
+from xmodal._solvers.mpdl.neighbours import nearest_in_clusters, nearest_rows
 
 #: The indptr, indices and weights of the views' graphs, stacked as the kernels take them.
 Graph: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 #: Up to this many items an exact search for neighbours is a small part of a fit.
 EXACT_ROWS = 20_000
-#: The lists of rows that an approximate search reads.
+#: The inverted lists that an approximate search for items reads.
 N_PROBES = 4
 
 
@@ -43,8 +44,7 @@ def neighbour_graph(
 ) -> Any:
     """The weights exp(−d² / mean d²) between rows of which one is among the other's k nearest.
 
-    With `items`, a row's neighbours belong to k other items. The rows take turns, and each turn
-    is searched against one row of every item.
+    With `items`, a row's neighbours belong to k other items.
     """
     n = len(points)
     if items is None or n > MAX_PARTNERS * len(np.unique(items)):  # those would be classes
@@ -54,27 +54,34 @@ def neighbour_graph(
     if not k:
         return sparse.csr_array((n, n))
     approximate = method == "approximate" or (method == "auto" and len(sizes) > EXACT_ROWS)
+    if len(sizes) < n:
+        ids, squares = _nearest_items(points, items, k, approximate, work)
+    else:
+        ids, squares = (nearest_in_clusters if approximate else nearest_rows)(points, k, work)
+    weights = np.exp(-squares / (squares[squares < np.inf].mean() or 1))
+    graph = sparse.csr_array((weights.ravel(), ids.ravel(), np.arange(n + 1) * k), shape=(n, n))
+    graph.sort_indices()
+    return graph.maximum(graph.T)
+
+
+def _nearest_items(
+    points: np.ndarray, items: np.ndarray, k: int, approximate: bool, work: Work
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `nearest_rows`. The rows take turns, each searched against one row of every item."""
+    n, sizes = len(points), np.bincount(items)
     n_turns = -(-n // len(sizes))
     order, turn_of = np.argsort(items, kind="stable"), turns(items) % n_turns
     ids, squares = np.empty((n, k), np.intp), np.empty((n, k))
     for turn in range(n_turns):
         rows = np.flatnonzero(turn_of == turn)
         gallery = order[np.cumsum(sizes) - sizes + turn % sizes]
-        distances, found = _search(points[rows], points[gallery], k + 1, approximate, work)
+        index = Index(
+            points[gallery], "euclidean", approximate=approximate, n_probes=N_PROBES, **vars(work)
+        )
+        distances, found = index.search(points[rows], k + 1)
         # Among its duplicates a row may not have found its item; then the last is dropped instead.
         other = found != items[rows, None]
         other[other.all(axis=1), -1] = False
         ids[rows] = gallery[found[other]].reshape(-1, k)
         squares[rows] = distances[other].astype(np.float64).reshape(-1, k) ** 2
-    weights = np.exp(-squares / (squares.mean() or 1))
-    graph = sparse.csr_array((weights.ravel(), ids.ravel(), np.arange(n + 1) * k), shape=(n, n))
-    graph.sort_indices()
-    return graph.maximum(graph.T)
-
-
-def _search(
-    queries: np.ndarray, gallery: np.ndarray, k: int, approximate: bool, work: Work
-) -> tuple[np.ndarray, np.ndarray]:
-    return Index(
-        gallery, "euclidean", approximate=approximate, n_probes=N_PROBES, **vars(work)
-    ).search(queries, k)
+    return ids, squares

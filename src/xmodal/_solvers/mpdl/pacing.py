@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.cluster.vq import kmeans, vq
 
-from xmodal._core.rows import Matrix
 from xmodal._core.threads import split
 from xmodal._core.work import Work
 from xmodal._kernels import pacing
 from xmodal._solvers.mpdl.codes import Atoms, code_blocks, fit_each_pair
+from xmodal._solvers.mpdl.coordinates import N_LEADING
 from xmodal._solvers.mpdl.encoders import regression_encoders
-from xmodal._solvers.mpdl.pairs import Partition, TrainingPairs
+from xmodal._solvers.mpdl.pairs import Partition, TrainingPairs, own_rows
 from xmodal._solvers.mpdl.settings import MPDLSettings
-from xmodal._solvers.mpdl.whitening import N_LEADING, WhitenedRows, WhitenedSpace
 
 #: The rows that k-means sees.
 GROUP_ROWS = 2400
@@ -30,7 +29,7 @@ TRUSTED = (0.45, 0.65)
 
 @dataclass(frozen=True)
 class Sketch:
-    """Rising values, each standing for the `counts` values from the one before. It can be added."""
+    """Some of the values, each standing for `counts` that are no larger. Sketches can be added."""
 
     values: np.ndarray
     counts: np.ndarray
@@ -43,14 +42,13 @@ class Sketch:
         return cls(np.sort(values)[ranks[1:] - 1], np.diff(ranks))
 
     def __add__(self, other: "Sketch") -> "Sketch":
-        values = np.concatenate([self.values, other.values])
-        order = np.argsort(values, kind="stable")
-        return Sketch(values[order], np.concatenate([self.counts, other.counts])[order])
+        return Sketch(np.append(self.values, other.values), np.append(self.counts, other.counts))
 
     def quantile(self, share: float) -> float:
         """The least value with that share of the values, and at least one, up to it."""
-        ranks = np.cumsum(self.counts)
-        return float(self.values[np.searchsorted(ranks, round(share * ranks[-1]))])
+        order = np.argsort(self.values, kind="stable")
+        ranks = np.cumsum(self.counts[order])
+        return float(self.values[order[np.searchsorted(ranks, round(share * ranks[-1]))]])
 
 
 def score_pairs(pairs: TrainingPairs, dictionaries: list[np.ndarray], round_: int) -> Sketch:
@@ -61,8 +59,7 @@ def score_pairs(pairs: TrainingPairs, dictionaries: list[np.ndarray], round_: in
     """
     predict = round_ and pairs.settings.pace == "agreement"
     encoders = regression_encoders(pairs) if predict else None
-    points = SKETCH_POINTS if len(pairs.states) > 1 else pairs.n_rows
-    return pairs.step(_score, dictionaries, encoders, pairs.settings, points)
+    return pairs.step(_score, dictionaries, encoders, pairs.settings, pairs.n_partitions == 1)
 
 
 def _score(
@@ -70,7 +67,7 @@ def _score(
     dictionaries: list[np.ndarray],
     encoders: list[np.ndarray] | None,
     settings: MPDLSettings,
-    points: int,
+    alone: bool,
     work: Work,
 ) -> tuple[Partition, Sketch]:
     correlations = state.project(dictionaries, work)
@@ -85,8 +82,8 @@ def _score(
         scores = state.sizes * losses(state, trial, correlations, atoms, gamma, work)
     else:
         scores = state.sizes * (1 - agreements(trial, work))
-    state = replace(state, trial=trial, scores=scores, correlations=correlations)
-    return state, Sketch.of(scores, points)
+    state = replace(state, trial=trial, scores=scores, correlations=correlations if alone else None)
+    return state, Sketch.of(scores, len(scores) if alone else SKETCH_POINTS)
 
 
 def losses(
@@ -139,20 +136,27 @@ def matched_share(beaten: np.ndarray) -> float:
     return float(1 - wrong * np.interp(clear, TRUSTED, (0, 1)))
 
 
-def find_centres(
-    sample: list[Matrix], spaces: list[WhitenedSpace], count: int, seed: int, work: Work
-) -> np.ndarray:
+def find_centres(pairs: TrainingPairs, count: int) -> np.ndarray:
     """The centres of at most `count` groups, in the views' leading coordinates side by side."""
-    leading = [s.whiten(block)[0][:, :N_LEADING] for s, block in zip(spaces, sample, strict=True)]
-    points = np.hstack(leading, dtype=np.float64)
-    first = np.random.default_rng(seed).permutation(len(points))[:count]
-    return kmeans(points, points[first], thresh=1e-4 * points.std())[0]
+    seed = pairs.settings.seed
+
+    def cluster(sample: list[np.ndarray], work: Work) -> np.ndarray:
+        points = np.vstack(sample, dtype=np.float64)
+        first = np.random.default_rng(seed).permutation(len(points))[:count]
+        return kmeans(points, points[first], thresh=1e-4 * points.std())[0]
+
+    return pairs.ask(_sampled, pairs.sample(GROUP_ROWS), then=cluster)
 
 
-def nearest_centres(features: list[WhitenedRows], centres: np.ndarray, work: Work) -> np.ndarray:
+def nearest_centres(state: Partition, centres: np.ndarray, work: Work) -> np.ndarray:
     """Each pair's group."""
+    blocks = split(len(state.selected), 4096)
+    return np.concatenate(work.map(lambda rows: vq(_leading(state, rows), centres)[0], blocks))
 
-    def nearest(rows: slice) -> np.ndarray:
-        return vq(np.hstack([f.leading[rows, :N_LEADING] for f in features]), centres)[0]
 
-    return np.concatenate(work.map(nearest, split(len(features[0].leading), 4096)))
+def _sampled(state: Partition, rows: np.ndarray, work: Work) -> list[np.ndarray]:
+    return [_leading(state, own_rows(rows, state.offset, len(state.selected)))]
+
+
+def _leading(state: Partition, rows: slice | np.ndarray) -> np.ndarray:
+    return np.hstack([features.leading[rows, :N_LEADING] for features in state.features])

@@ -12,8 +12,8 @@ from xmodal._core.rows import Rows
 
 #: The version of checkpoints, which is not that of saved models. A fit that resumes from version 1
 #: keeps to its rules: every row is its own item, ranks are not blurred, and nothing is tied.
-#: Up to version 2, every Dask chunk is a partition.
-VERSION = 3
+#: Up to version 2, every Dask chunk is a partition. Up to version 3, rows in memory are one.
+VERSION = 4
 #: The most atoms when their number is not given.
 DEFAULT_ATOMS = 32
 #: With ``normalize="auto"``, views wider than this get rows of length 1 unless standardised.
