@@ -137,6 +137,7 @@ def test_evaluate_shards_a_gallery_and_leaves_its_labels_and_keys(shards, cluste
     options |= {"gallery": gallery, "gallery_labels": da.from_array(labels, 35)}
     with dask.config.set(scheduler=cluster):
         found = xm.evaluate(model, queries, labels[:15], **options)
+    assert not [key for key in cluster.futures if "GalleryShard" in str(key)]
     np.testing.assert_allclose(found[0, 1].average_precision, wanted[0, 1].average_precision)
     assert found[0, 1].chance == pytest.approx(wanted[0, 1].chance)
 

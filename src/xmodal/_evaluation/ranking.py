@@ -106,8 +106,8 @@ class Ranking:
             return measure_rows(self.queries, labels, gallery, self.leave_out, measures, work)
         if not needs_shards(self.gallery):
             return self._measure_on_workers(measures)
-        shards = ShardedGallery.of(self.gallery, known, self.metric, self.dtype, work)
-        return shards.measure(self.queries, labels, self.leave_out, measures, work)
+        with ShardedGallery.held(self.gallery, known, self.metric, self.dtype, work) as shards:
+            return shards.measure(self.queries, labels, self.leave_out, measures, work)
 
     def _measure_on_workers(self, measures: Sequence[Measure]) -> list[np.ndarray]:
         """A worker prepares a small gallery, and each partition of the queries meets it."""

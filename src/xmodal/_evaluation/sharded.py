@@ -10,7 +10,8 @@ Queries go to the shards in rounds, and the least that gives the exact result co
   merges them for each query.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -52,7 +53,7 @@ def needs_shards(gallery: Rows) -> bool:
 
 @dataclass(frozen=True)
 class ShardedGallery:
-    """The shards as persisted Dask values, which the workers drop when this is dropped."""
+    """The shards as persisted Dask values."""
 
     shards: Sequence[Any]
     metric: str
@@ -62,10 +63,11 @@ class ShardedGallery:
     label_counts: np.ndarray
 
     @classmethod
-    def of(
+    @contextmanager
+    def held(
         cls, gallery: Rows, labels: Labels, metric: str, dtype: np.dtype, work: Work
-    ) -> "ShardedGallery":
-        """Prepare the shards, in one pass over the rows."""
+    ) -> Iterator["ShardedGallery"]:
+        """Prepare the shards, in one pass over the rows. Afterwards the workers drop them."""
         import dask
 
         size, client = workers.n_bytes(gallery), workers.current_client()
@@ -88,8 +90,12 @@ class ShardedGallery:
                 task(GalleryShard, [one[at] for one in dealt], scale, metric) for at in range(count)
             ]
         shards = list(dask.persist(*shards))
-        work.compute(task(len, [task(id, shard) for shard in shards]), "Sharding the gallery")
-        return cls(shards, metric, dtype, len(gallery), labels.counts @ labels.sets)
+        try:
+            work.compute(task(len, [task(id, shard) for shard in shards]), "Sharding the gallery")
+            yield cls(shards, metric, dtype, len(gallery), labels.counts @ labels.sets)
+        finally:
+            if client:  # Dask's graphs refer to them until the garbage collector runs
+                client.cancel(shards)
 
     def measure(
         self,
