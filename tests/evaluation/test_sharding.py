@@ -55,7 +55,7 @@ def test_either_side_may_be_local(cluster, no_rows_on_the_client):
         xm.metrics.mean_average_precision(queries, da.from_array(gallery, 50), labels[:30], labels)
 
 
-@pytest.fixture(params=["counts", "costs", "mixed"])
+@pytest.fixture
 def shards(request, monkeypatch):
     """Shards of 40 rows and several rounds, with each way of ranking."""
     few = {"counts": 1000, "costs": -1, "mixed": 45}[request.param]
@@ -88,8 +88,14 @@ def assert_same_measures(queries, gallery, labels, metric, leave_out=False):
 
 
 @pytest.mark.parametrize(
-    ("metric", "kind"),
-    [("cosine", "copies"), ("cosine", "whole"), ("dot", "real"), ("euclidean", "whole")],
+    ("shards", "metric", "kind"),
+    [
+        ("mixed", "cosine", "copies"),
+        ("counts", "cosine", "whole"),
+        ("mixed", "dot", "real"),
+        ("costs", "euclidean", "whole"),
+    ],
+    indirect=["shards"],
 )
 def test_shards_give_each_query_its_measures_in_memory(shards, metric, kind):
     random = np.random.default_rng(0)

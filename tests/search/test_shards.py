@@ -1,6 +1,7 @@
 """An index that Dask's workers build and search gives what one process gives."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import dask
@@ -13,6 +14,7 @@ from scipy import sparse
 
 import xmodal as xm
 from tests.search.test_index import assert_same, rows
+from tests.search.write_folder2 import FOLDER
 from xmodal._core import memory
 from xmodal._core.contract import METRICS
 from xmodal._core.rows import Rows
@@ -85,6 +87,14 @@ def test_shards_give_the_same_results_through_every_change(metric, tmp_path):
     assert_alike(xm.Index.open(tmp_path), wanted, metric)
 
 
+def test_format_2_gives_its_old_results_and_takes_changes(tmp_path):
+    index = xm.Index.open(shutil.copytree(FOLDER / "index", tmp_path / "index"), verify=True)
+    old = np.load(FOLDER / "index.npz")
+    assert_same(index.search(old["queries"], 5), (old["scores"], old["found"]))
+    np.testing.assert_array_equal(index.ids, old["ids"])
+    assert index.add(old["queries"][:1], ["new"]).search(old["queries"][0], 1)[1] == "new"
+
+
 def test_changes_that_are_refused_change_no_shard(tmp_path):
     ids = np.arange(90) % 89
     index = xm.Index(da.from_array(tied(90), 30), ids=ids, path=tmp_path)
@@ -105,6 +115,7 @@ def test_changes_that_are_refused_change_no_shard(tmp_path):
     assert_alike(xm.Index.open(tmp_path, verify=True), xm.Index(tied(90), ids=ids))
 
 
+@pytest.mark.filterwarnings("ignore:Dask currently has limited support")
 def test_dask_in_every_argument(tmp_path):
     gallery, queries, among = tied(100), tied(20, seed=1), np.arange(100) % 7 > 2
     column = dd.from_pandas(pd.Series(NAMES[:100]), npartitions=3)
@@ -205,6 +216,7 @@ def test_workers_build_and_search_and_the_client_opens_no_shard(cluster, tmp_pat
             xm.Index(da.from_array(gallery, 50), ids=NAMES[:200], path=tmp_path)
         index = xm.Index.open(tmp_path)
         assert_same(index.search(queries, among=among), wanted)
+        cluster.cancel(index._snapshot._held[cluster.id])
         assert_same(index.search(queries, among=da.from_array(among, 70)), wanted)
     with dask.config.set(scheduler="threads"):
         assert_same(index.search(queries, among=among), wanted)

@@ -84,7 +84,7 @@ def chance(n_relevant: np.ndarray, n_items: int) -> np.ndarray:
 def depth_of(measures: Sequence[Measure]) -> int | None:
     """The last rank that any of these looks at, or None if one needs the whole ranking."""
     options = [getattr(measure, "keywords", {}) for measure in measures]
-    cuts = [one.get("cuts", one.get("k")) for one in options]
+    cuts: list[Any] = [one.get("cuts", one.get("k")) for one in options]
     return None if any(cut is None for cut in cuts) else int(max(map(np.max, cuts)))
 
 

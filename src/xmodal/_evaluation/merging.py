@@ -56,7 +56,8 @@ def from_costs(
     parts: Sequence[Costs], spans: np.ndarray, measures: Sequence[Measure]
 ) -> list[np.ndarray]:
     """From each shard's `costs`, one query at a time."""
-    sizes, totals = np.array([part.sizes for part in parts]), sum(part.totals for part in parts)
+    sizes = np.array([part.sizes for part in parts])
+    totals = np.sum([part.totals for part in parts], axis=0)
     longest = int(sizes.sum(axis=(0, 2)).max())
     require_memory((parts[0].values.itemsize + 12) * longest, f"Ranking {longest:,} items")
     stops = sizes.reshape(len(parts), -1).cumsum(axis=1).reshape(sizes.shape)
@@ -67,7 +68,8 @@ def from_costs(
             parts, ends[:, 0] - sizes[:, query, 0], ends[:, least - 1], ends[:, -1], strict=True
         )
         sides = zip(*((p.values[a:b], p.values[b:c]) for p, a, b, c in cuts), strict=True)
-        return _placed(*map(np.concatenate, sides), np.sum(np.asarray(totals)[query, least:]))
+        misses, hits = map(np.concatenate, sides)
+        return _placed(misses, hits, totals[query, least:].sum())
 
     batches = (_Merged(spans[q : q + 1], partial(sharing, q)) for q in range(len(spans)))
     return join([_measured(batch, measures) for batch in batches])
@@ -79,7 +81,7 @@ def from_levels(
     """From the sum of the shards' counts at each Hamming distance, for each grade."""
     harmonic, done = harmonic_numbers(n_items), []
     for rows in split(len(spans), batch_size(n_items)):
-        levels = Levels(partial(_grade, counts[:, rows]), spans[rows], harmonic)
+        levels: Any = Levels(partial(_grade, counts[:, rows]), spans[rows], harmonic)
         done.append([levels.counts[:, 1].sum(axis=1), *(measure(levels) for measure in measures)])
     return join(done)
 

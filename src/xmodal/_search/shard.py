@@ -51,7 +51,13 @@ class Shard:
             raise self.folder.damage(error) from error
 
     def search(
-        self, among: np.ndarray | None, queries: np.ndarray, k: int, dtype: np.dtype, target: Target
+        self,
+        among: np.ndarray | None,
+        queries: np.ndarray,
+        k: int,
+        dtype: np.dtype,
+        target: Target,
+        work: Work,
     ) -> Found:
         """`Snapshot.search`, with the mask packed into bits. It stays open for the next one."""
         snapshot = self.opened()
@@ -60,9 +66,9 @@ class Shard:
             _open.add(self)
         mask = None if among is None else np.unpackbits(among, count=self.n_items).view(bool)
         with single_threaded_blas():
-            return snapshot.search(queries, k, dtype, target, mask, SERIAL)
+            return snapshot.search(queries, k, dtype, target, mask, work)
 
-    def holding(self, _: None, ids: np.ndarray) -> np.ndarray:
+    def holding(self, _: None, ids: np.ndarray, work: Work) -> np.ndarray:
         """Those of these ids that its items have, once for each item."""
         contents = self.opened().contents
         return contents.keys[contents.rows_with(ids)]

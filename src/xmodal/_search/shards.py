@@ -19,7 +19,7 @@ from xmodal._core.params import check_choice, check_int
 from xmodal._core.partitions import constant, task
 from xmodal._core.rows import Rows
 from xmodal._core.threads import split
-from xmodal._core.work import Work
+from xmodal._core.work import SERIAL, Work
 from xmodal._search import inputs, shard, state, workers
 from xmodal._search.changes import changed
 from xmodal._search.contents import IndexContents, refuse_absent, refuse_ambiguous
@@ -178,14 +178,16 @@ class Shards:
     def _each(
         self, method: Callable[..., Any], own: list[Any] | None, shared: tuple[Any, ...], work: Work
     ) -> list[Any]:
-        """``method(shard, its own value, *shared)`` for each shard, on any active cluster."""
+        """``method(shard, its own value, *shared, work)`` for each, on any active cluster."""
         own = own or [None] * len(self.parts)
         if not (client := workers.current_client()):
             pairs = zip(self.parts, own, strict=True)
-            return work.map(lambda pair: method(pair[0], _computed(pair[1]), *shared), pairs)
-        if (held := self._held.get(client.id)) is None:
+            rest = *shared, work if len(self.parts) == 1 else SERIAL
+            return work.map(lambda pair: method(pair[0], _computed(pair[1]), *rest), pairs)
+        held = self._held.get(client.id)
+        if held is None or any(future.cancelled() for future in held):  # as after a restart
             # A task goes to the worker that holds its shard, where that is open and in the cache.
-            held = self._held[client.id] = client.persist([task(_same, p) for p in self.parts])
+            held = self._held[client.id] = client.compute([task(_same, p) for p in self.parts])
         common = constant(shared)
         calls = [task(_call, method, *pair, common) for pair in zip(held, own, strict=True)]
         try:
@@ -261,4 +263,4 @@ def _same(part: Shard) -> Shard:
 
 
 def _call(method: Callable[..., Any], part: Shard, own: Any, shared: tuple[Any, ...]) -> Any:
-    return method(part, own, *shared)
+    return method(part, own, *shared, SERIAL)
