@@ -13,16 +13,20 @@ def fingerprints(
 ):
     """Set out[i] to twice the sum of the row's 32-bit words times their `keys`, modulo 2⁶⁴.
 
-    Add 1 if at least `least` of the row's values are not zero.
+    Each word's high bits are first folded into its low ones: a sign alone would otherwise change
+    only the upper half of the sum. Add 1 if at least `least` of the row's values are not zero.
     """
     cdef Py_ssize_t width = rows.shape[1], n_words = keys.shape[0], i, j, count
     cdef const uint32_t* words
+    cdef uint32_t word
     cdef uint64_t total
     with nogil:
         for i in range(rows.shape[0]):
             words, total, count = <const uint32_t*> &rows[i, 0], 0, 0
             for j in range(n_words):
-                total += words[j] * keys[j]
+                word = words[j] ^ (words[j] >> 16)
+                word ^= word >> 12
+                total += word * keys[j]
             for j in range(width):
                 count += rows[i, j] != 0
             out[i] = 2 * total + (count >= least)

@@ -164,6 +164,8 @@ def _hashes(
             row_scan.fingerprints(block, keys, least, out)
             return out
         values = block.data.view(np.uint32).reshape(-1, words)
+        values = values ^ (values >> 16)  # as the kernel folds them
+        values ^= values >> 12
         terms = (values * _keys(block.indices, words)).sum(axis=1)
         sums, counts = (_row_sums(part, block.indptr) for part in (terms, block.data != 0))
         return sums << np.uint64(1) | (counts >= least)
