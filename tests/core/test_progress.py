@@ -10,6 +10,7 @@ import pytest
 
 from xmodal._core import cluster as on_dask
 from xmodal._core import progress
+from xmodal._core.partitions import constant
 from xmodal._core.work import Work
 
 
@@ -96,7 +97,8 @@ def test_a_cluster_reports_tasks_and_warnings_while_it_runs(cluster, tmp_path, l
     monkeypatch.setattr(on_dask, "POLL", 0.02)
     monkeypatch.setattr(progress, "MIN_INTERVAL", 0)
     monkeypatch.setattr(progress.logger, "filters", [release])
-    graph = dask.delayed(wait_for)(tmp_path / "go", [dask.delayed(warn)(n) for n in (1, 2, 3)])
+    numbers = [dask.delayed(warn)(constant(n)) for n in (1, 2, 3)]
+    graph = dask.delayed(wait_for)(tmp_path / "go", numbers)
     with pytest.warns(RuntimeWarning, match="from a worker") as seen:
         assert Work().compute(graph, "Waiting") == 6
     with pytest.raises(ZeroDivisionError):

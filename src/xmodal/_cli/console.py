@@ -100,8 +100,8 @@ def _reporting(said: Notes) -> Iterator[None]:
 class Group(click.Group):
     """Lists commands under headings, and runs one with its warnings and errors as plain lines."""
 
-    def __init__(self, *args: Any, jobs: Mapping[str, Sequence[click.Command]], **options: Any):
-        super().__init__(*args, commands=[c for job in jobs.values() for c in job], **options)
+    def __init__(self, name: str, jobs: Mapping[str, Sequence[click.Command]], **options: Any):
+        super().__init__(name, [c for job in jobs.values() for c in job], **options)
         self.jobs = jobs
 
     def list_commands(self, ctx: click.Context) -> list[str]:

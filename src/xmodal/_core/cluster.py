@@ -83,8 +83,9 @@ def _count_tasks(key: Any, dask_scheduler: Any) -> tuple[int, int]:
         if not (task.who_wants and task.state == "memory"):  # what was persisted is an input
             waiting += (new := task.dependencies - seen)
             seen |= new
-    n_left = sum(task.state not in ("memory", "released") for task in seen)
-    return n_left, len(seen)
+    # Constants are nodes of the graph too, but no work.
+    tasks = [task for task in seen if type(task.run_spec).__name__ != "DataNode"]
+    return sum(task.state not in ("memory", "released") for task in tasks), len(tasks)
 
 
 def _subscribe(client: Any, topic: str) -> deque[Any]:
