@@ -13,7 +13,7 @@ from xmodal._cli import data
 from xmodal._core import on_disk
 from xmodal._core.on_disk import OnDisk, take_rows
 from xmodal.datasets._distributed import as_dask
-from xmodal.datasets._formats import large
+from xmodal.datasets._formats import arrays, contents, large
 
 
 @pytest.mark.parametrize("rows", [None, np.arange(3, 5000, 2), np.array([4000, 7, 7, 2])])
@@ -41,7 +41,18 @@ def test_values_are_numbered_and_compared_in_blocks(kind, monkeypatch):
     for found, expected in zip(large.factorized(values), pd.factorize(values), strict=True):
         assert_array_equal(found, expected)
     distinct = pd.unique(values)
-    assert not large.may_repeat(distinct) and large.may_repeat(np.append(distinct, distinct[0]))
+    assert not arrays.may_repeat(distinct) and arrays.may_repeat(np.append(distinct, distinct[0]))
+
+
+def test_a_layout_spares_reading_the_metadata_beside_the_views(tmp_path, monkeypatch):
+    for name in "img_emb", "text_emb", "metadata":
+        (tmp_path / name).mkdir()
+    for name in "img_emb", "text_emb":
+        np.save(tmp_path / name / f"{name}_0.npy", np.eye(3))
+    pd.DataFrame({"key": ["a", "b", "c"]}).to_parquet(tmp_path / "metadata/metadata_0.parquet")
+    monkeypatch.setattr(contents, "read_parquet", lambda *_: pytest.fail("It was read"))
+    layout = {"parts": {"all": {"views": {"image": "img_emb", "text": "text_emb"}}}}
+    assert len(data.load(tmp_path, {"layout": layout}).train) == 3
 
 
 @pytest.mark.parametrize(("options", "most"), [({}, 1), ({"split": "1000"}, 16)])

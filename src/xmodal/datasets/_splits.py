@@ -18,8 +18,7 @@ from xmodal._tables.matching import first_rows
 from xmodal.datasets._assemble import Assembled, marked
 from xmodal.datasets._dataset import Part
 from xmodal.datasets._distributed import on_workers
-from xmodal.datasets._formats.arrays import Array, listing
-from xmodal.datasets._formats.large import may_repeat
+from xmodal.datasets._formats.arrays import Array, listing, may_repeat
 from xmodal.datasets._names import side_of
 from xmodal.datasets._request import ReadRequest
 

@@ -119,7 +119,8 @@ class Array:
     def is_distinct(self) -> bool:
         """Millions of strings are told apart by their hashes, which take little memory."""
         if not isinstance(self.value, pd.Series):
-            return bool(pd.Index(self.names).is_unique)
+            is_plain = self.names.ndim == 1 and self.names.dtype.kind in "iuU"
+            return (is_plain and not may_repeat(self.names)) or bool(pd.Index(self.names).is_unique)
         hashes = [pd.util.hash_array(block, categorize=False) for block in _blocks(self.value)]
         return bool(np.diff(np.sort(np.concatenate([np.zeros(0, np.uint64), *hashes]))).all())
 
@@ -158,6 +159,18 @@ def _cells(column: pd.Series) -> np.ndarray:
     for number, block in enumerate(_blocks(column)):
         cells[number * _BLOCK :][:_BLOCK] = block
     return cells.astype(np.int64) if all(map(_WHOLE.fullmatch, cells)) else cells
+
+
+def may_repeat(values: np.ndarray) -> bool:
+    """False if all the values differ. Their hashes are compared, so True is not quite certain."""
+    hashes = np.empty(len(values), np.uint64)
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK]
+        if block.dtype.kind not in "iuf":  # text, which may hold a file name's undecodable bytes
+            block = np.array([hash(value) for value in block.tolist()], np.int64)
+        hashes[start : start + _BLOCK] = pd.util.hash_array(block)
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def plain(values: np.ndarray) -> np.ndarray:

@@ -38,15 +38,3 @@ def factorized(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for block, start in zip(blocks, starts, strict=False):
         codes[block] = places[start + codes[block].astype(np.intp)]
     return codes, distinct
-
-
-def may_repeat(values: np.ndarray) -> bool:
-    """False if all the values differ. Their hashes are compared, so True is not quite certain."""
-    hashes = np.empty(len(values), np.uint64)
-    for start in range(0, len(values), _BLOCK):
-        block = values[start : start + _BLOCK]
-        if block.dtype.kind not in "iuf":  # text, which may hold a file name's undecodable bytes
-            block = np.array([hash(value) for value in block.tolist()], np.int64)
-        hashes[start : start + _BLOCK] = pd.util.hash_array(block)
-    hashes.sort()
-    return bool((hashes[1:] == hashes[:-1]).any())
