@@ -152,6 +152,13 @@ def test_pairs_ids_labels_and_splits_stay_aligned(xmodal, encode, encoder):
     assert_array_equal(again.ids, data.train.ids)
 
 
+def test_names_give_a_split_only_if_all_do(xmodal, encode):
+    for number, name in enumerate(["bus", "test", "train"]):
+        write_tar(f"tars/{name}.tar", sample(number))
+    xmodal(f"{encode} tars -o features")
+    assert len(xm.datasets.load("features").train) == 3
+
+
 def test_a_folder_gives_what_one_file_gives_and_follows_changes(xmodal, encode):
     Path("photos").mkdir()
     lines = ["image,caption,label,split"]

@@ -16,6 +16,7 @@ from numpy.lib.format import write_array_header_1_0
 from xmodal._core.extras import import_extra
 from xmodal._core.files import atomic_write
 from xmodal._core.partitions import constant, task
+from xmodal._core.paths import patiently
 from xmodal._core.rows import Rows
 from xmodal._core.text import write_csv
 from xmodal._core.threads import split
@@ -192,6 +193,6 @@ def draft_folder(output: Path) -> Iterator[Path]:
         yield draft
         if output.exists():
             output.rmdir()
-        draft.rename(output)
+        patiently(lambda: draft.rename(output))
     finally:
         shutil.rmtree(draft, ignore_errors=True)

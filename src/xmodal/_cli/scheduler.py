@@ -14,6 +14,7 @@ import click
 from xmodal import __version__
 from xmodal._cli.console import note
 from xmodal._core.extras import import_extra
+from xmodal._core.paths import patiently
 
 #: The seconds allowed for reaching the scheduler, and again for its first worker to join.
 PATIENCE = 10.0
@@ -134,7 +135,7 @@ def require_shared(client: Any, folder: Path) -> None:
                 f"The worker {worker} cannot write to {folder.absolute()}, or has another folder "
                 "of that name. Write to storage that all the machines share."
             )
-        (folder / name).unlink()
+        patiently((folder / name).unlink)
 
 
 def _leave_mark(folder: str) -> str | None:

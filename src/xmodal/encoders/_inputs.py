@@ -18,6 +18,8 @@ from xmodal.encoders._folder import columns_of
 from xmodal.encoders._photos import Photos, digest_of, file_stamp
 from xmodal.encoders._tars import SUFFIXES, TarInput, TarOptions
 
+_PART_IN_NAME = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev)(?![a-z])")
+
 
 @dataclass(frozen=True)
 class FolderInput:
@@ -32,8 +34,8 @@ class FolderInput:
     def name(self) -> str:
         return self.names[0]
 
-    def stamp(self) -> str:
-        files = [file_stamp(self.folder / name) for name in self.names]
+    def stamp(self, thorough: bool = True) -> str:
+        files = [file_stamp(self.folder / name, thorough) for name in self.names]
         columns = {name: values.tolist() for name, values in self.columns.items()}
         return digest_of(self.names, self.captions, columns, files)
 
@@ -89,13 +91,17 @@ def tar_inputs(paths: list[Path], options: TarOptions) -> list[TarInput]:
         tars = _named_tars(paths)
     # Links are not resolved: in the Hugging Face cache, they lead to files named by their hash.
     root = os.path.commonpath([os.path.abspath(p if p.is_dir() else p.parent) for p in paths])
-    inputs: dict[str, TarInput] = {}
+    files: dict[str, Path] = {}
     for path in map(Path, dict.fromkeys(map(os.path.abspath, tars))):
         name = re.sub(r"(?i)\.(tar(\.\w+)?|tgz)$", "", path.relative_to(root).as_posix())
-        if name in inputs:
-            raise ValueError(f"{inputs[name].path} and {path.name} have one name. Give only one.")
-        inputs[name] = TarInput(name, path, options)
-    return [inputs[name] for name in sorted(inputs, key=_in_number_order)]
+        if name in files:
+            raise ValueError(f"{files[name]} and {path.name} have one name. Give only one.")
+        files[name] = path
+    parts = {name: ["", *_PART_IN_NAME.findall(name.lower())][-1] for name in files}
+    if not all(parts.values()):  # train.tar beside bus.tar is no split
+        parts = dict.fromkeys(files, "")
+    names = sorted(files, key=_in_number_order)
+    return [TarInput(name, files[name], parts[name], options) for name in names]
 
 
 def _named_tars(paths: list[Path]) -> list[str]:

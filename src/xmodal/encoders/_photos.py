@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from xmodal._core.paths import stamp_of
+
 
 class DamagedInputError(ValueError):
     """An input that cannot be read whole. The others can still be encoded."""
@@ -41,7 +43,7 @@ class Input(Protocol):
     @property
     def name(self) -> str: ...
 
-    def stamp(self) -> str:
+    def stamp(self, thorough: bool = True) -> str:
         """A digest that is quick to take, and changes whenever the photos may have."""
 
     def opened(self) -> AbstractContextManager[Photos]: ...
@@ -51,9 +53,11 @@ def digest_of(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def file_stamp(path: Path) -> tuple[int, int, int]:
-    status = path.stat() if path.exists() else path.lstat()  # a link may lead nowhere
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def file_stamp(path: Path, thorough: bool) -> list[str]:
+    """Its size and date. `thorough` adds the change time, which fetching a cloud file moves."""
+    if not path.exists() and path.is_symlink():
+        return ["a dead link"]
+    return stamp_of(path).split()[: 3 if thorough else 2]
 
 
 def _picture_digest(picture: Path | bytes) -> str | None:

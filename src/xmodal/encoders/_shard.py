@@ -66,7 +66,7 @@ def encode_on_worker(job: Job, source: Input, stamp: str) -> Shard | str:
 
 def encode_shard(job: Job, source: Input, stamp: str, work: Work) -> Shard | str:
     """The shard of an input, or why the input is damaged. Unchanged content is encoded once."""
-    before, earlier = source.stamp(), job.finished(source.name)
+    before, earlier = source.stamp(thorough=False), job.finished(source.name)
     try:
         with source.opened() as photos:
             digest = digest_of(job.key, photos.digest())
@@ -74,7 +74,7 @@ def encode_shard(job: Job, source: Input, stamp: str, work: Work) -> Shard | str
                 shard = replace(earlier, stamp=stamp)
             else:
                 shard = _Writer(job, photos, digest).write(source.name, stamp, work)
-        if source.stamp() != before:
+        if source.stamp(thorough=False) != before:
             if not (earlier and earlier.digest == digest):  # they may not be what their name says
                 for file in shard.files(job.folder):
                     file.unlink()

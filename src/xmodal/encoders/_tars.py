@@ -7,7 +7,6 @@ KEY.json its metadata and KEY.cls its class. The files may stand in any order.
 import json
 import lzma
 import posixpath
-import re
 import tarfile
 import warnings
 import zlib
@@ -30,7 +29,6 @@ from xmodal.encoders._photos import DamagedInputError, Photos, digest_of, file_s
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 #: A larger file is no caption or metadata.
 _MAX_TEXT_BYTES = 16 << 20
-_PART_IN_NAME = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev)(?![a-z])")
 #: What tarfile and its decompressors raise for damaged bytes.
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
 
@@ -57,14 +55,19 @@ class _Sample:
 
 @dataclass(frozen=True)
 class TarInput:
-    """One tar file. Its photos are called NAME/KEY, since other tars may use the same keys."""
+    """One tar file. Its photos are called NAME/KEY, since other tars may use the same keys.
+
+    `part` is the part of the split for photos whose JSON gives none.
+    """
 
     name: str
     path: Path
+    part: str
     options: TarOptions
 
-    def stamp(self) -> str:
-        return digest_of(file_stamp(self.path), self.options.caption_fields, self.options.encoding)
+    def stamp(self, thorough: bool = True) -> str:
+        file = file_stamp(self.path, thorough)
+        return digest_of(file, self.part, self.options.caption_fields, self.options.encoding)
 
     @contextmanager
     def opened(self) -> Iterator[Photos]:
@@ -180,9 +183,8 @@ class TarInput:
         for name in self.options.caption_fields or ():
             if kept and not any(plain(name) in sample.fields for _, _, sample in kept):
                 raise ValueError(f"No JSON file in {self.path} has the field {name!r}.")
-        part = ["", *_PART_IN_NAME.findall(self.name.lower())][-1]
         columns = {
-            "part": [_first(sample.fields, "split") or part for _, _, sample in kept],
+            "part": [_first(sample.fields, "split") or self.part for _, _, sample in kept],
             "label": [_first(sample.fields, *LABELS) for _, _, sample in kept],
         }
         return Photos(
