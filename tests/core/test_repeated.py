@@ -162,3 +162,12 @@ def test_shuffled_rows_keep_their_groups_together():
     order = shuffled(np.arange(len(OWNER)), OWNER, np.random.default_rng(0))
     assert sorted(order) == list(range(len(OWNER)))
     assert np.count_nonzero(np.diff(OWNER[order])) == OWNER.max()
+
+
+def test_rows_that_differ_only_in_signs_have_fingerprints_of_their_own():
+    """With 32 useful bits, about ten pairs of these rows would share one."""
+    rows = np.where(np.random.default_rng(0).random((300_000, 64), "f") < 0.5, 1, -1).astype("f")
+    keys = copies.fingerprints(Rows(rows, "X"), SERIAL)
+    assert len(np.unique(keys)) == len(rows)
+    compressed = Rows(sparse.csr_array(rows[:9]), "X")
+    assert copies.fingerprints(compressed, SERIAL).tolist() == keys[:9].tolist()

@@ -3,9 +3,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from xmodal._core.copies import fingerprints
-from xmodal._core.rows import Rows
-from xmodal._core.work import SERIAL
 from xmodal._kernels import load
 
 pytestmark = [
@@ -24,14 +21,6 @@ def test_fingerprints_equal_their_statement(variant, dtype, width):
     keys, out = np.random.PCG64(0).random_raw(words.shape[1]), np.empty(40, np.uint64)
     load(variant, "row_scan").fingerprints(rows, keys, 3, out)
     assert_array_equal(out, (words @ keys) << np.uint64(1) | (np.count_nonzero(rows, axis=1) >= 3))
-
-
-def test_rows_that_differ_only_in_signs_have_fingerprints_of_their_own():
-    """With 32 useful bits, about ten pairs of these rows would share one."""
-    rows = np.where(np.random.default_rng(0).random((300_000, 64), "f") < 0.5, 1, -1).astype("f")
-    keys = fingerprints(Rows(rows, "X"), SERIAL)
-    assert len(np.unique(keys)) == len(rows)
-    assert_array_equal(fingerprints(Rows(sparse.csr_array(rows[:9]), "X"), SERIAL), keys[:9])
 
 
 def test_squares_equal_their_statement(variant, dtype, width):
