@@ -49,8 +49,8 @@
         sums[2] += curvature * length; \
     }
 
-/* `shrink_REAL` takes the step for a row of n values. `lanes` has room for three vectors of sums.
-   `products_REAL` writes TILE_ROWS rows @ a matrix in `panels`, each row `stride` after the last. */
+/* `shrink_REAL` takes the step for a row of n values. `lanes` holds three vectors of sums.
+   `products_REAL` writes TILE_ROWS rows @ a matrix in `panels`, with rows `stride` apart. */
 #define DEFINE_STEP(real) \
     DEFINE_ROW(real) \
     DEFINE_SHRINK(real, real##_vector) \

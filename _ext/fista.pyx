@@ -4,6 +4,8 @@ Codes are views × rows × atoms. The neighbour graphs are one CSR matrix of wei
 of the first view followed by those of the next.
 """
 
+import math
+
 import numpy as np
 
 from cython cimport floating
@@ -12,7 +14,6 @@ from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t
 cdef extern from "fista.h" nogil:
     enum: LINE, TILE_ROWS, VECTOR_BYTES
     void PREFETCH(const void* address)
-    # The fields of `row_float` and `row_double`, as `step` sets them.
     ctypedef struct row_float:
         const float* point
         const float* product
@@ -47,7 +48,7 @@ cdef enum:
 
 def aligned(shape, dtype):
     """An empty array that starts at a cache line, so that fewer rows straddle one."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + LINE, np.uint8)
     cdef uint8_t[::1] view = memory
     start = -<intptr_t> &view[0] & (LINE - 1)

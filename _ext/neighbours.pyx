@@ -1,6 +1,6 @@
 """Each point's exact k nearest others. One product serves both points of a pair.
 
-A float32 product, with room for its rounding error, rules most pairs out. The rest are measured
+A rough product, with room for its rounding error, rules most pairs out. The rest are measured
 in float64, and ties go to the earlier point. So the order of the comparisons changes nothing.
 """
 
@@ -10,7 +10,7 @@ from cython cimport floating
 from libc.stdint cimport int32_t
 
 cdef extern from "neighbours.h" nogil:
-    enum: TILE_ROWS, PANEL_COLUMNS
+    enum: TILE_ROWS, PANEL_COLUMNS, STEPS
     int near_pairs(
         const float*, const float*, Py_ssize_t, const float*, const float*, const float*,
         const float*, int*,
@@ -34,7 +34,7 @@ cdef class Search:
     cdef readonly object ids, squares
     cdef int32_t[:, ::1] _ids
     cdef double[:, ::1] _squares
-    # The points in float32, scaled to length 1 at most, and padded to whole tiles.
+    # The points as neighbours.h stores them, padded to whole tiles.
     cdef const float[:, ::1] rows
     cdef const float[:, :, ::1] panels
     # For those: a little under half the squared length, and over half the k-th squared distance.
@@ -48,19 +48,27 @@ cdef class Search:
         self._squares = self.squares = np.full((n, k), np.inf)
         longest = np.einsum("ij,ij->i", points, points, dtype=np.float64).max() or 1.0
         self.unit = (0.5 + 1e-6) / longest
-        rows = np.zeros(((n // BLOCK_UNIT + 1) * BLOCK_UNIT, depth), np.float32)
-        np.divide(points, np.sqrt(longest), out=rows[:n])
+        rows = np.zeros(((n // BLOCK_UNIT + 1) * BLOCK_UNIT, depth + depth % 2), np.float32)
+        np.divide(points, np.sqrt(longest), out=rows[:n, :depth])
         room = (2 * depth + 16) * np.finfo(np.float32).eps
-        halves = np.einsum("ij,ij->i", rows, rows) * np.float32((1 - room) / 2) - np.float32(1e-30)
+        squares = np.einsum("ij,ij->i", rows, rows)
+        halves = squares * np.float32((1 - room) / 2) - np.float32(1e-30)
+        if STEPS:
+            # Rounding moves a point by `error` at most, and a product by that times both lengths.
+            error = np.float32(np.sqrt(depth) / (2 * STEPS))
+            halves -= error * (np.sqrt(squares) + error)
+            rows = np.rint(rows * STEPS).astype(np.int16).view(np.float32)
         halves[n:] = np.nan  # which is near to nothing
         self.rows, self.halves, self.limits = rows, halves, np.full(len(rows), np.inf, np.float32)
-        self.panels = rows.reshape(-1, PANEL_COLUMNS, depth).transpose(0, 2, 1).copy()
+        self.panels = rows.reshape(-1, PANEL_COLUMNS, rows.shape[1]).transpose(0, 2, 1).copy()
 
     cdef inline void offer(self, Py_ssize_t point, int32_t other, double square) noexcept nogil:
         cdef Py_ssize_t k = self._ids.shape[1], at = k
         cdef int32_t* ids = &self._ids[point, 0]
         cdef double* squares = &self._squares[point, 0]
-        while at and (square < squares[at - 1] or square == squares[at - 1] and other < ids[at - 1]):
+        while at and square <= squares[at - 1]:
+            if square == squares[at - 1] and other > ids[at - 1]:
+                break
             if at < k:
                 ids[at], squares[at] = ids[at - 1], squares[at - 1]
             at -= 1
@@ -84,8 +92,8 @@ cdef class Search:
                 row = first
                 while row < min(last, column + PANEL_COLUMNS):
                     count = near_pairs(
-                        &self.rows[row, 0], &self.panels[column // PANEL_COLUMNS, 0, 0], depth,
-                        &self.halves[row], &self.limits[row],
+                        &self.rows[row, 0], &self.panels[column // PANEL_COLUMNS, 0, 0],
+                        self.rows.shape[1], &self.halves[row], &self.limits[row],
                         &self.halves[column], &self.limits[column], pairs,
                     )
                     for p in range(count):

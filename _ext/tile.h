@@ -24,7 +24,7 @@
     { \
         const real##_vector *columns = (const real##_vector *)panel; \
         UNROLLED for (int r = 0; r < TILE_ROWS; r++) tile[r][0] = tile[r][1] = (real##_vector){0}; \
-        _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < depth; k++) { \
+        for (ptrdiff_t k = 0; k < depth; k++) { \
             real##_vector left = columns[2 * k], right = columns[2 * k + 1]; \
             UNROLLED for (int r = 0; r < TILE_ROWS; r++) { \
                 tile[r][0] += rows[r][k] * left; \

@@ -35,7 +35,10 @@ def add_up(function: Callable[[slice], Any], blocks: list[slice], work: Work) ->
         nonlocal total
         total += np.asarray(term)
 
-    work.each(function, blocks, add)
+    if len(blocks) == 1:  # the pool's set-up would take as long as a small step
+        add(function(blocks[0]))
+    else:
+        work.each(function, blocks, add)
     return total
 
 
