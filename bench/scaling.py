@@ -151,7 +151,7 @@ CASES = [
     ("MDLL, 81 concepts", mdll, TENTH, 2, {}),
     ("MDLL, 81 concepts", mdll, ALL, 2, {}),
     ("MDLL, 81 concepts", mdll, ALL, 1, {}),
-    ("MDLL, 81 concepts, `n_landmarks=1024`", mdll, ALL, 2, {"n_landmarks": 1024}),
+    ("MDLL, 81 concepts, `n_landmarks=None`", mdll, ALL, 2, {"n_landmarks": None}),
     ("MDLL, 10 concepts, from HDF5", from_disk, COPIES * ALL, 2, {}),
     ("MDLL, 10 concepts, on Dask", on_dask, COPIES * ALL, 2, {}),
     ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 100_000, 2, {}),

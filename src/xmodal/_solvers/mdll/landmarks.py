@@ -20,7 +20,8 @@ from xmodal._solvers.linalg import singular_pairs
 from xmodal._solvers.mdll.common_space import Side, exact_core
 from xmodal._solvers.set_sums import SetSums
 
-#: The relative error of the core that "auto" accepts. MAP has moved by at most a seventh of it.
+#: The relative error of the core that "auto" accepts. On the measured sets, MAP moved by
+#: under 0.0001 at this error, and by up to 0.005 at 0.07.
 TOLERANCE = 1e-3
 #: Up to this many label sets, the exact similarity costs too little to be worth replacing.
 FEW_SETS = 2000
