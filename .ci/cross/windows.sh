@@ -54,6 +54,12 @@ export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
 
 prepare_emulator() {
     [ -e "$WINEPREFIX/system.reg" ] || wine winecfg -v win10 < /dev/null
+    cat > "$site_packages/sitecustomize.py" <<END
+"""Windows' clock ticks 64 times a second. On Wine's, Dask waits for ever to read one time twice."""
+import time
+
+time.time = lambda fine=time.time: int(fine() * 64) / 64
+END
 }
 
 # Under Wine, Python cannot start with a file for its input or output.
@@ -62,5 +68,6 @@ target_python() {
 }
 
 run_tests() {
-    pytest @.ci/cross/tests.txt tests/platforms tests/core/test_{files,processes}.py
+    pytest -o faulthandler_timeout=1200 -o faulthandler_exit_on_timeout=true \
+        @.ci/cross/tests.txt tests/platforms tests/core/test_{files,processes}.py
 }
