@@ -155,6 +155,12 @@ def test_the_graph_has_gaussian_weights_between_neighbours_in_any_blocks(monkeyp
     assert_allclose(found.toarray(), reference.gaussian_graph(points, 4).toarray(), atol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_rows_that_overflowed_are_refused():
+    with pytest.raises(ValueError, match="rescale"):
+        neighbour_graph(np.array([[0], [1], [np.inf]]), 1, "exact", SERIAL)
+
+
 def test_duplicate_rows_are_not_their_own_neighbours():
     graph = neighbour_graph(np.repeat(np.eye(2), 10, axis=0), 3, "exact", SERIAL).toarray()
     assert not graph.diagonal().any() and not graph[:10, 10:].any()

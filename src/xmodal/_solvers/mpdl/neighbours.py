@@ -26,6 +26,8 @@ def nearest_rows(points: np.ndarray, k: int, work: Work) -> tuple[np.ndarray, np
     for total in range(len(blocks)):
         both = [(i, j) for i in range(len(blocks)) if i <= (j := (total - i) % len(blocks))]
         work.map(lambda pair: search.compare(points, blocks[pair[0]], blocks[pair[1]]), both)
+    if search.ids.max() == n:  # a row was near to nothing
+        raise ValueError("The distances between a view's rows overflow: rescale it.")
     return search.ids, search.squares
 
 
