@@ -51,6 +51,10 @@ compile_kernels() {
 export WINEPREFIX="$place/wine" WINEDEBUG=-all WINEPATH="Z:$prefix/Library/bin"
 # No .NET or browser; and Microsoft's own C library, which comes with Python, rather than Wine's.
 export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+# In Wine, each wait for a thread and each look at the system is a slow call to its server. So only
+# the tests that ask for threads get them, and an idle Dask cluster watches nothing.
+export LOKY_MAX_CPU_COUNT=1 DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
+export DASK_DISTRIBUTED__{ADMIN__SYSTEM_MONITOR__,WORKER__MEMORY__MONITOR_}INTERVAL=1h
 
 prepare_emulator() {
     [ -e "$WINEPREFIX/system.reg" ] || wine winecfg -v win10 < /dev/null
@@ -68,6 +72,6 @@ target_python() {
 }
 
 run_tests() {
-    pytest -o faulthandler_timeout=1200 -o faulthandler_exit_on_timeout=true \
+    pytest -o faulthandler_timeout=3600 -o faulthandler_exit_on_timeout=true \
         @.ci/cross/tests.txt tests/platforms tests/core/test_{files,processes}.py
 }
