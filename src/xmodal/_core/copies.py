@@ -111,7 +111,7 @@ def _probe(view: Rows, work: Work) -> bool:
         items = items.take(np.sort(drawn) if items.resident else np.arange(size))
     keys = fingerprints(items, Work(work.n_threads, False))
     keys = np.sort(keys[keys & np.uint64(1) > 0])
-    return np.count_nonzero(keys[1:] == keys[:-1]) > MATERIAL * size * size / max(n, 1)
+    return int(np.count_nonzero(keys[1:] == keys[:-1])) > MATERIAL * size * size / max(n, 1)
 
 
 def _may_be_material(views: Sequence[Rows], work: Work) -> bool:

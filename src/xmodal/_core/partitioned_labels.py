@@ -57,7 +57,7 @@ class PartitionedLabels(Labels):
         return self.local()[rows]
 
     @cached_property
-    def index(self) -> np.ndarray:  # type: ignore[override]
+    def index(self) -> np.ndarray:
         return concatenate(each_block(_encoded, self._array, constant(self._vocabulary))).index
 
     @property

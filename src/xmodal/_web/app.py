@@ -60,8 +60,8 @@ def create_app(
     app.add_url_rule("/api/search", view_func=site.search, methods=["GET", "POST"])
     app.add_url_rule("/photo", view_func=site.photo)
     app.add_url_rule("/dropped/<name>", view_func=site.dropped_photo)
-    for kind in HTTPException, ValueError, OSError:
-        app.register_error_handler(kind, site.refuse)
+    for error in HTTPException, ValueError, OSError:
+        app.register_error_handler(error, site.refuse)
     return app
 
 

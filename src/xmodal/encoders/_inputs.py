@@ -64,7 +64,7 @@ def folder_inputs(
 
 def expanded(typed: Sequence[str]) -> list[Path]:
     """Each path, or what its pattern matches if the shell has not expanded it."""
-    paths = []
+    paths: list[Path] = []
     for path in typed:
         if not (found := [path] if os.path.exists(path) else glob.glob(path, recursive=True)):
             raise FileNotFoundError(f"{path} does not exist.")

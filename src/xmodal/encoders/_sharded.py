@@ -68,10 +68,20 @@ def encode_inputs(
         for i, result in zip(left, encoded, strict=True):
             results[i] = result
 
+    shards = _checked(job, results)
+    replace(manifest, shards=shards).write(job.folder)
+    _remove_unused(job, shards)
+    return shards, sum(
+        bool(a and a.digest == b.digest) for a, b in zip(earlier, shards, strict=True)
+    )
+
+
+def _checked(job: Job, results: Sequence[Shard | str | None]) -> list[Shard]:
+    """The shards, if every input gave one. A string says why an input did not."""
     shards = [result for result in results if isinstance(result, Shard)]
     if faults := [result for result in results if isinstance(result, str)]:
         raise ValueError(
-            f"{len(faults):,} of the {len(inputs):,} shards could not be encoded. {faults[0]} "
+            f"{len(faults):,} of the {len(results):,} shards could not be encoded. {faults[0]} "
             "Repair the input, or add --allow-damaged to use what can be read. Then run this "
             "again: the other shards are kept."
         )
@@ -79,11 +89,7 @@ def encode_inputs(
         raise ValueError("No picture of the input can be read.")
     for file in filter(None, (shard.lost_file(job.folder) for shard in shards)):
         raise OSError(f"{file} was written, but is not there. Do the workers share this folder?")
-    replace(manifest, shards=shards).write(job.folder)
-    _remove_unused(job, shards)
-    return shards, sum(
-        bool(a and a.digest == b.digest) for a, b in zip(earlier, shards, strict=True)
-    )
+    return shards
 
 
 def _encode(

@@ -174,15 +174,18 @@ class TarInput:
                 texts = [] if all(map(is_box, texts)) else texts
         return [text.strip() for text in texts if text.strip()]
 
+    def _require_caption_fields(self, samples: list[_Sample]) -> None:
+        for name in self.options.caption_fields or ():
+            if samples and not any(plain(name) in sample.fields for sample in samples):
+                raise ValueError(f"No JSON file in {self.path} has the field {name!r}.")
+
     def _photos(self, samples: dict[str, _Sample], picture: Any) -> Photos:
         skipped = {f"{self.name}/{key}": s.problem for key, s in samples.items() if s.problem}
         if lone := [key for key, s in samples.items() if s.text and not (s.picture or s.problem)]:
             warnings.warn(f"Captions with no photo in {self.path}: {counted(lone)}.", stacklevel=2)
         # In the order of the file, as a compressed one is slow to go back in.
         kept = sorted((s.picture, k, s) for k, s in samples.items() if s.picture and not s.problem)
-        for name in self.options.caption_fields or ():
-            if kept and not any(plain(name) in sample.fields for _, _, sample in kept):
-                raise ValueError(f"No JSON file in {self.path} has the field {name!r}.")
+        self._require_caption_fields([sample for _, _, sample in kept])
         columns = {
             "part": [_first(sample.fields, "split") or self.part for _, _, sample in kept],
             "label": [_first(sample.fields, *LABELS) for _, _, sample in kept],
