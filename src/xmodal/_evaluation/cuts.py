@@ -1,7 +1,7 @@
-"""Expectations over the orders of tied items, for rankings that are cut short.
+"""Measures of the top k, averaged exactly over all the orders of tied items.
 
-They read the `counts` of `ranks.place`. Plain MAP in one process needs none of them, so it never
-compiles them.
+These kernels read the `counts` of `ranks.place`. Plain MAP in one process needs none of them, so
+it does not wait for them to compile.
 """
 
 import numpy as np
@@ -65,7 +65,7 @@ def finish_average(
             x, chance = middle, 1.0
             while chance > NEGLIGIBLE:
                 value = total + x * first + x * (x - 1) * later
-                weight = chance / 2 if x == middle else chance  # both walks start there
+                weight = chance / 2 if x == middle else chance  # both loops count the middle
                 mean += weight * (value / (found + x) if by_hits and found + x > 0 else value)
                 mass += weight
                 y = x if step == 1 else x - 1

@@ -1,4 +1,4 @@
-"""Views in which an item stands in several rows: each item once, and what is relevant to it."""
+"""Reducing a view whose items repeat over several rows to its distinct items and their labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ def item_numbers(view: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def places_in_item(views: Sequence[Any]) -> np.ndarray | None:
-    """Which of its item's rows each row is, from 0, in the first view that repeats."""
+    """Each row's position among its item's rows, from 0, in the first view that repeats."""
     for view in views:
         if declared_index(view) is not None:
             numbers = item_numbers(view)[1]
@@ -66,7 +66,7 @@ def item_labels(view: Any, labels: Labels) -> Labels:
 
 @dataclass(frozen=True)
 class ItemListing:
-    """The items of one view, each once, with what can be shown of them.
+    """The items of one view, each once, with their labels, ids and images for display.
 
     `numbers` has the item of each row of the view, or −1 where the view is missing.
     """
@@ -86,7 +86,7 @@ class ItemListing:
         ids: Any = None,
         images: Any = None,
     ) -> Self:
-        """From what is known of each row. An item whose rows differ in id goes by its index."""
+        """From per-row values. If an item's rows differ in id, the index replaces the ids."""
         first, numbers = item_numbers(view)
         if labels is not None:
             labels = item_labels(view, encode_labels(labels, len(numbers), "labels"))
@@ -103,7 +103,7 @@ class ItemListing:
         return int(self.features.shape[0])
 
     def paired(self, item: int, other: "ItemListing") -> np.ndarray:
-        """The items of another view of the same rows that stand beside this item."""
+        """The items of the `other` view that are paired with this item."""
         rows, sorted_numbers = self._by_item
         start, stop = np.searchsorted(sorted_numbers, [item, item + 1])
         found = other.numbers[rows[start:stop]]

@@ -69,9 +69,10 @@ def evaluate(
     Notes
     -----
     Without labels, or with a `Repeated` view, the table adds R@1, R@5, R@10 and the median rank.
-    These go by pairs even if there are labels. If both views repeat, a query's pairs are the items
-    that share a row with it. Items with no pair or no label stay in the gallery, as wrong results.
-    If no query has anything to find, that is an error between views, and NaN within one.
+    These count only a query's own pairs, even if there are labels. If both views repeat, a query's
+    pairs are the items that share a row with it. Items with no pair or no label stay in the
+    gallery, as wrong results. If no query has anything to find, that is an error between views, and
+    NaN within one.
 
     Without Dask, memory holds a dense copy of the gallery (two while it is prepared), and one block
     of scores of at most 235 MB.
@@ -143,7 +144,7 @@ def cross_modal_map(model: Any, views: Any, y: Any, work: Work) -> float:
 
 
 def _as_items(views: Views, labels: Any, argument: str, work: Work) -> Views:
-    """The views with their copies declared, once the labels are seen to be in step with them."""
+    """Check that the labels are in the views' row order, and mark copied rows as one item."""
     require_same_order({f"view {name!r}": views[name] for name in views.names} | {argument: labels})
     return declare_copies(views, work, labels)
 

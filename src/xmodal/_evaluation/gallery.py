@@ -1,4 +1,4 @@
-"""A gallery made ready for scoring whole rankings."""
+"""Preparing a gallery so that one matrix multiply gives the cost of every item for a query."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -20,7 +20,7 @@ TILE_QUERIES, TILE_ITEMS = 2048, 2048
 
 
 class CostColumns(NamedTuple):
-    """What the columns of costs stand for."""
+    """How the columns of a cost matrix map to duplicates, runs and labels."""
 
     #: For each duplicate, the column that it copies.
     copied: np.ndarray
@@ -32,11 +32,11 @@ class CostColumns(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """What costs depend on, beside a row and a query. Those of a gallery's parts add."""
+    """Gallery-wide statistics that costs depend on. ``a + b`` combines those of two parts."""
 
     #: For cosine: all the values are whole numbers.
     whole: bool
-    #: For the others: the largest magnitude, and for euclidean some central rows.
+    #: For other metrics: the largest magnitude, and for euclidean the centre of each part.
     largest: float = 0.0
     centres: tuple[np.ndarray, ...] = ()
 
@@ -53,7 +53,7 @@ class Scale(NamedTuple):
         return Scale(self.whole and other.whole, largest, self.centres + other.centres)
 
     def normalized(self, rows: np.ndarray, metric: str) -> np.ndarray:
-        """The rows, changed in place so that those which the metric can't tell apart are equal."""
+        """Change the rows in place, so that rows which always get the same score become equal."""
         if metric == "cosine":
             for block in split(len(rows), block_rows(rows.shape[1])):
                 rows[block] = (_lowest_terms if self.whole else unit_rows)(rows[block])
@@ -62,7 +62,7 @@ class Scale(NamedTuple):
 
 
 class ScoredRows:
-    """Normalized rows, which it changes in place so that a matrix multiply gives their costs."""
+    """Normalized rows, rescaled in place so that a matrix multiply gives their costs."""
 
     def __init__(self, rows: np.ndarray, metric: str, scale: Scale) -> None:
         self.rows, self.metric, self.dtype = rows, metric, rows.dtype
@@ -96,7 +96,8 @@ class ScoredRows:
             scores.add_products(probes[rows], self.rows[columns], out[rows], columns.start)
             if self.squares is not None:
                 costs = out[tile]
-                # Tags and binary codes have many equal cosines, which unit rows would round apart.
+                # Whole-number rows, such as tags, have many equal cosines. Rounding them to unit
+                # length would break those ties, so the signed square of the cosine is used.
                 for few in split(len(costs), 16):
                     costs[few] *= np.abs(costs[few])
                     costs[few] /= self.squares[columns]
@@ -116,9 +117,10 @@ class ScoredRows:
 class RankedGallery(ScoredRows):
     """A gallery's distinct rows, in an order that depends only on their values and labels.
 
-    A matrix multiply rounds a row by where it stands. This way duplicates always tie, and shuffling
-    the gallery changes no cost. Each item has a column of costs: first the distinct `rows`, then
-    their duplicates, both grouped into runs of one label set.
+    A matrix multiply's rounding errors depend on a row's position. Scoring each distinct row once,
+    in a fixed order, makes duplicates tie and keeps costs the same if the gallery is shuffled. Each
+    item has a column of costs: first the distinct `rows`, then their duplicates, both grouped into
+    runs of one label set.
 
     Attributes
     ----------

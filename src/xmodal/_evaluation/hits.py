@@ -1,4 +1,4 @@
-"""Whether a relevant item is in the top k, which in a large gallery needs only a search."""
+"""Hit rate at k. In a large gallery, a top-k search gives it faster than a full ranking."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from xmodal._search.nearest import is_worth_searching, nearest
 
 
 def hit_chances(ranking: Ranking, k: Any) -> np.ndarray:
-    """``ranking.measure(measures.hit(...))[1]``. Only queries with a tie at a cut are ranked."""
+    """Each query's chance of a hit in its top k. Only those with a tie at k need a full ranking."""
     measure, cuts = measures.hit(ranking.n_items, k), np.array(k, ndmin=1)
     depth = min(int(cuts.max()), ranking.n_items) + 1
     if not _is_searchable(ranking, depth):
@@ -19,7 +19,7 @@ def hit_chances(ranking: Ranking, k: Any) -> np.ndarray:
     queries, gallery = ranking.queries.load(), ranking.gallery.load()
     try:
         scores, places = nearest(queries, gallery, depth, ranking.metric, ranking.work)
-    except ValueError:  # rows too long for a search, which a ranking rescales
+    except ValueError:  # a search refuses very long rows, but a ranking rescales them
         return ranking.measure(measure)[1]
     asked, held = ranking.query_labels.matrix(), ranking.gallery_labels.matrix()
     relevant = np.column_stack([asked.multiply(held[at]).sum(axis=1) > 0 for at in places.T])

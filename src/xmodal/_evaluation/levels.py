@@ -1,4 +1,4 @@
-"""Whole rankings by Hamming distance, which are only the number of items at each distance."""
+"""Rankings by Hamming distance, described fully by the number of items at each distance."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -12,7 +12,7 @@ from xmodal._evaluation.gallery import label_spans
 from xmodal._evaluation.ties import Ties, join
 from xmodal._search import spaces
 
-#: The items whose distances are held at once, and the most queries and items × queries in a batch.
+#: The items whose distances are held at once, and a batch's limits on queries and items × queries.
 STRETCH, BATCH_QUERIES, BATCH_VALUES = 512, 256, 1 << 23
 
 
@@ -29,7 +29,7 @@ class CodedGallery:
         self.by_label = by_label.indptr.astype(np.int64), by_label.indices.astype(np.int64) + 1
 
     def __sizeof__(self) -> int:
-        """Dask weighs this when it decides where a task runs, and what it spills."""
+        """Dask uses this size to decide where a task runs, and what to spill to disk."""
         return self.rows.nbytes + self.words.nbytes
 
     def measure(
@@ -60,9 +60,9 @@ class CodedGallery:
     def counter(
         self, codes: np.ndarray, spans: np.ndarray, labels: np.ndarray, left_out: np.ndarray
     ) -> Callable[[int], np.ndarray]:
-        """The function from a least number of shared labels to a few queries' `Levels.counts`.
+        """A function that gives these queries' `Levels.counts`, for a minimum of shared labels.
 
-        Each query does not meet the row in `left_out`, if there is such a row.
+        `left_out` has a gallery row for each query to skip. One out of range skips nothing.
         """
         from xmodal._search.kernels.hamming import ABREAST, count_shared, tally
 
@@ -87,17 +87,17 @@ class CodedGallery:
 
 
 def batch_size(n_items: int) -> int:
-    """The queries that are ranked together."""
+    """The number of queries that are ranked together."""
     return min(BATCH_QUERIES, 4 * (BATCH_VALUES // n_items // 4 + 1))
 
 
 def harmonic_numbers(n_items: int) -> np.ndarray:
-    """The sums of 1 / rank, over none of the ranks and up to all."""
+    """The harmonic numbers: entry r is 1 + 1/2 + … + 1/r, for r from 0 to `n_items`."""
     return np.append(0, np.cumsum(1 / np.arange(1, n_items + 1)))
 
 
 class Levels:
-    """The rankings of a few queries. A measure may use it as it uses a `Batch`.
+    """The Hamming rankings of a few queries. Measures accept it in place of a `Batch`.
 
     Attributes
     ----------
@@ -112,7 +112,7 @@ class Levels:
         self.counts = count(1)
 
     def average_precision(self) -> np.ndarray:
-        """Its mean over the orders of tied items, in closed form."""
+        """Each query's AP, averaged over the orders of tied items in closed form."""
         hits, tied = self.counts[:, 1], self.counts.sum(axis=1)
         ends, harmonic = tied.cumsum(axis=1), self.harmonic
         earlier = (hits - 1) / np.maximum(tied - 1, 1)
@@ -122,11 +122,11 @@ class Levels:
 
     @cached_property
     def ties(self) -> Ties:
-        """The places of the items that share a label with the query."""
+        """The ranks of the items that share a label with the query."""
         return _as_ties(self.counts)
 
     def sharing(self, least: int) -> Ties:
-        """The places of the items that share at least so many labels with the query."""
+        """The ranks of the items that share at least `least` labels with the query."""
         return _as_ties(self._counts(least))
 
 

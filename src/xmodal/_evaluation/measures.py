@@ -1,4 +1,4 @@
-"""Each metric as a measure: a function from a batch of rankings to one row of values a query.
+"""Each metric as a measure: a function from a batch of rankings to a row of values per query.
 
 A query with nothing relevant may get any value: `Ranking.measure` replaces it.
 """
@@ -23,7 +23,7 @@ GAINS = ("linear", "exponential")
 
 
 def average_precision(n_items: int, k: int | None = None, divisor: str = "retrieved") -> Measure:
-    """Over the whole ranking, or the top k."""
+    """Average precision over the whole ranking, or the top k."""
     check_choice("divisor", divisor, DIVISORS)
     if k is None or check_int("k", k) >= n_items:
         return _average_precision
@@ -31,18 +31,18 @@ def average_precision(n_items: int, k: int | None = None, divisor: str = "retrie
 
 
 def precision(n_items: int, k: Any) -> Measure:
-    """At each cut-off."""
+    """Precision at each cut-off."""
     cuts = _cuts(k, n_items)
     return partial(_precision, cuts=cuts, ranks=np.arange(cuts.max() + 1.0))
 
 
 def precision_within(radius: int) -> Measure:
-    """Of the codes that differ in at most so many bits, and 0 if there are none."""
+    """Precision among the codes that differ in at most `radius` bits, or 0 if there are none."""
     return partial(_precision_within, radius=check_int("radius", radius, 0))
 
 
 def recall(n_items: int, k: Any) -> Measure:
-    """At each cut-off."""
+    """Recall at each cut-off."""
     cuts = _cuts(k, n_items)
     return partial(_recall, cuts=cuts, ranks=np.arange(cuts.max() + 1.0))
 
@@ -53,14 +53,14 @@ def hit(n_items: int, k: Any) -> Measure:
 
 
 def ndcg(n_items: int, k: Any, gain: str = "linear") -> Measure:
-    """At each cut-off."""
+    """NDCG at each cut-off."""
     check_choice("gain", gain, GAINS)
     cuts = _cuts(max(n_items, 1) if k is None else k, n_items)
     return partial(_ndcg, cuts=cuts, discounts=_Discounts(cuts.max()), gain=gain)
 
 
 def precision_by_recall(n_points: int) -> Measure:
-    """At the `recall_levels`."""
+    """Precision at each of the `recall_levels`."""
     return partial(_precision_by_recall, n_points=check_int("n_points", n_points))
 
 
@@ -95,7 +95,7 @@ def is_graded(measure: Measure) -> bool:
 
 @dataclass
 class _Discounts:
-    """There may be one for each item, so they are made where they are used."""
+    """NDCG's discounts. There may be one per item, so they are computed where they are used."""
 
     n_ranks: int
 
@@ -147,7 +147,7 @@ def _recall(batch: Batch, cuts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 
 def _hit(batch: Batch, cuts: np.ndarray) -> np.ndarray:
-    """Only the first tie with a hit counts: each of its places above the cut must be a miss."""
+    """One minus the chance that the first tie with a hit has only misses above the cut."""
     before, tied, hits = batch.ties.counts[:, :, :1].transpose(1, 0, 2).astype(np.int64)
     n_places = max(0, min(cuts.max(), tied.max() + 1))
     misses_left = np.maximum(tied - np.arange(n_places), 0)

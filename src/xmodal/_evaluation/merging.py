@@ -1,4 +1,4 @@
-"""From what the shards of a gallery say about some queries to those queries' measures."""
+"""Merging the counts or costs that a gallery's shards return into each query's measures."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from xmodal._evaluation.shard import Costs, Hits
 from xmodal._evaluation.ties import Ties, join
 from xmodal._kernels import ranks
 
-#: `ranks.sum_precisions` looks so many columns ahead, also in a ranking that was cut short.
+#: `ranks.sum_precisions` reads this many columns ahead, even in a truncated ranking.
 LOOK_AHEAD = 64
 
 
 @dataclass
 class _Merged:
-    """Some rankings. A measure may use it as it uses a `Batch`."""
+    """Rankings merged from all the shards. Measures accept it in place of a `Batch`."""
 
     queries: np.ndarray
     sharing: Callable[[int], Ties]
@@ -32,7 +32,7 @@ class _Merged:
 
 
 def all_hits(parts: Sequence[Hits]) -> Hits:
-    """Those of all the shards, by query and then by cost."""
+    """The hits of all the shards, sorted by query and then by cost."""
     hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
     order = np.lexsort((hits.costs, hits.queries))
     return Hits(*(values[order] for values in hits))
@@ -41,7 +41,7 @@ def all_hits(parts: Sequence[Hits]) -> Hits:
 def from_counts(
     counts: np.ndarray, hits: Hits, n_shards: int, spans: np.ndarray, measures: Sequence[Measure]
 ) -> list[np.ndarray]:
-    """From the sum of the shards' `counts`, each of which has counted all the hits."""
+    """Measures from the sum of the shards' `counts`. Every shard counted all the hits."""
     counts = counts.copy()
     counts[:, :, ranks.HITS] //= n_shards
 
@@ -55,7 +55,7 @@ def from_counts(
 def from_costs(
     parts: Sequence[Costs], spans: np.ndarray, measures: Sequence[Measure]
 ) -> list[np.ndarray]:
-    """From each shard's `costs`, one query at a time."""
+    """Measures from each shard's `costs`, one query at a time."""
     sizes = np.array([part.sizes for part in parts])
     totals = np.sum([part.totals for part in parts], axis=0)
     longest = int(sizes.sum(axis=(0, 2)).max())
@@ -78,7 +78,7 @@ def from_costs(
 def from_levels(
     counts: np.ndarray, n_items: int, spans: np.ndarray, measures: Sequence[Measure]
 ) -> list[np.ndarray]:
-    """From the sum of the shards' counts at each Hamming distance, for each grade."""
+    """Measures from the sum of the shards' counts at each Hamming distance, for each grade."""
     harmonic, done = harmonic_numbers(n_items), []
     for rows in split(len(spans), batch_size(n_items)):
         levels: Any = Levels(partial(_grade, counts[:, rows]), spans[rows], harmonic)

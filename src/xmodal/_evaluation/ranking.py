@@ -27,14 +27,14 @@ from xmodal._search.spaces import check_gallery, check_width
 
 #: The costs of a block of queries, which all threads share, take at most this many bytes.
 BLOCK_BYTES = 224 << 20
-#: The costs in one thread's task, and those it ranks together, which stay in the processor's cache.
+#: The number of costs in one thread's task, and in one batch, which fits the processor's cache.
 TASK_VALUES, BATCH_VALUES = 1 << 21, 1 << 18
 BATCH_QUERIES = 64
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Checked queries, gallery and labels. With `leave_out`, query i never meets item i."""
+    """Checked queries, gallery and labels. With `leave_out`, query i's ranking omits item i."""
 
     queries: Rows
     gallery: Rows
@@ -83,7 +83,7 @@ class Ranking:
         work: Work,
         leave_out: bool = False,
     ) -> Self:
-        """Each item once on both sides. Without the rows' labels, its pairs are what it matches."""
+        """Count each repeated item once. Without labels, only an item's pairs are relevant."""
         if labels is None:
             labels = pair_labels(queries, gallery)
         else:
@@ -110,7 +110,7 @@ class Ranking:
             return shards.measure(self.queries, labels, self.leave_out, measures, work)
 
     def _measure_on_workers(self, measures: Sequence[Measure]) -> list[np.ndarray]:
-        """A worker prepares a small gallery, and each partition of the queries meets it."""
+        """A worker prepares a small gallery, and each partition of the queries ranks it."""
         parts = [local for _, (local,) in partitions([self.gallery], 2 * TILE_QUERIES)]
         known = constant(self.gallery_labels.local())
         gallery = task(_prepared, parts, known, self.metric, self.dtype)
@@ -154,7 +154,7 @@ def read_labels(
     work: Work,
     names: tuple[str, str] = ("query_labels", "gallery_labels"),
 ) -> tuple[Labels, Labels]:
-    """Both sides' labels, over one vocabulary. A gallery's in a Dask array stay there."""
+    """Both sides' labels, over one vocabulary. Gallery labels in Dask stay on the workers."""
     if of_queries is None or of_gallery is None:
         missing = names[of_queries is not None]
         raise ValueError(f"{missing} is missing: both the queries and the gallery need labels.")
@@ -171,7 +171,10 @@ def read_labels(
 
 
 def _can_stay(labels: Any, of_queries: Labels) -> bool:
-    """Whether class ids are columns of the queries' matrix shows only in all of them together."""
+    """Whether these are Dask labels that can stay on the workers.
+
+    Both sides need the same form: matching class ids to a matrix's columns takes all the ids.
+    """
     if not (hasattr(labels, "dask") and hasattr(labels, "chunks")) or np.isnan(labels.shape).any():
         return False
     return labels.ndim in (1, 2) and of_queries.positional == (labels.shape[1:] > (1,))

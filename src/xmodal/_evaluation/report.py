@@ -24,8 +24,8 @@ HASHING_CUT, RADIUS = 50, 2
 class Direction:
     """The results of querying one view with another.
 
-    The attributes are ready. Each method ranks the gallery again, from embeddings that are kept,
-    and agrees with the function of `xmodal.metrics` for the same metric.
+    The attributes are already computed. Each method ranks the gallery again, from embeddings that
+    are kept, and agrees with the function of `xmodal.metrics` for the same metric.
 
     Attributes
     ----------
@@ -246,7 +246,7 @@ class Report(Mapping[tuple[int | str, int | str], Direction]):
     def mean_recall(self) -> float:
         """mR, as a fraction: the mean of R@1, R@5 and R@10 over the directions between views.
 
-        It goes by pairs, whatever the labels. NaN for a separate gallery, which holds no pairs.
+        Only a query's own pairs count, whatever the labels. NaN for a separate gallery.
         """
         found = [d._pair_summary["pair_recall"].values() for d in self.values() if d._paired]
         return float(np.mean([[*recalls] for recalls in found])) if found else float("nan")

@@ -1,7 +1,7 @@
-"""One shard of a gallery that no worker holds whole, and what it says about some queries.
+"""One shard of a gallery too large for one worker, and the costs and counts that it computes.
 
-Rows are dealt to the shards by their values. Equal rows so meet in one shard, where they are scored
-once: they tie, however a matrix multiply rounds.
+A hash of a row's values picks its shard. Equal rows therefore go to the same shard and are scored
+once, so they tie whatever the rounding errors of a matrix multiply.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,19 +26,19 @@ BATCH_QUERIES = 64
 
 
 class Asked(NamedTuple):
-    """Some queries."""
+    """The queries that one round sends to every shard."""
 
     rows: np.ndarray
     #: queries × labels, in CSR.
     labels: Any
-    #: For each, the number of the gallery's row that it must not meet, or −1.
+    #: For each query, the gallery row to leave out of its ranking, or −1.
     left_out: np.ndarray
-    #: An item's grade is the number of labels that it shares with the query, up to this one.
+    #: An item's grade is the number of labels that it shares with the query, capped at this.
     top_grade: int
 
 
 class Piece(NamedTuple):
-    """The items that one run of the gallery's rows gives to one shard."""
+    """The items that one partition of the gallery sends to one shard."""
 
     #: Each distinct row once.
     rows: np.ndarray
@@ -49,7 +49,7 @@ class Piece(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """Relevant items, by rising query. `items` are places in their shards."""
+    """Relevant items, sorted by query. `items` are positions within their shards."""
 
     queries: np.ndarray
     items: np.ndarray
@@ -58,7 +58,7 @@ class Hits(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """A shard's costs for some queries: query by query, and within each grade by grade."""
+    """A shard's costs for some queries, ordered by query and then by grade."""
 
     values: np.ndarray
     #: queries × grades: the items that are in `values`, and all the items.
@@ -67,7 +67,7 @@ class Costs(NamedTuple):
 
 
 def label_matrix(labels: Labels) -> Any:
-    """`Labels.matrix`, which needs no names. Spare columns keep it from passing for class ids."""
+    """`Labels.matrix` without names. Two spare columns stop it being read as class ids."""
     sets = labels.sets
     parts = sets.data, sets.indices, np.append(0, sets.indptr)
     return sparse.csr_array(parts, (sets.shape[0] + 1, sets.shape[1] + 2))[labels.index + 1]
@@ -92,7 +92,7 @@ def deal(part: Rows, labels: Labels, metric: str, dtype: np.dtype, n_shards: int
 
 
 class GalleryShard:
-    """Its items stand in runs of one label set, so that the relevant ones are quickly picked."""
+    """A shard whose items are grouped by label set, so that relevant ones are quickly found."""
 
     def __init__(self, pieces: Sequence[Piece], scale: Scale, metric: str) -> None:
         labels = encode_labels(sparse.vstack([piece.labels for piece in pieces], "csr"))
@@ -111,7 +111,7 @@ class GalleryShard:
         self.by_label = sparse.csr_array(labels.sets.T, dtype=np.int32)
 
     def __sizeof__(self) -> int:
-        """Dask weighs this when it decides where a task runs, and what it spills."""
+        """Dask uses this size to decide where a task runs, and what to spill to disk."""
         return self.scored.rows.nbytes + self.columns.nbytes + self.numbers.nbytes
 
     def costs(self, asked: Asked, depth: int | None, groups: Sequence[slice]) -> list[Costs]:
@@ -153,7 +153,7 @@ class GalleryShard:
     def counts(self, asked: Asked, own: Hits, every: Hits, width: int) -> np.ndarray:
         """For each grade, the `counts` of `ranks.place` for this shard's other items.
 
-        `own` are its `hits`. `every` has those of all the shards, by query and then by cost.
+        `own` has this shard's hits. `every` has those of all shards, sorted by query and then cost.
         """
         n_items, n_queries, dtype = len(self.columns), len(asked.rows), self.scored.dtype
         counts = np.zeros((asked.top_grade, n_queries, 3, width + 1), np.int32)
@@ -166,7 +166,7 @@ class GalleryShard:
         for q, (costs, out) in enumerate(zip(self._rows(asked), self._own(asked), strict=True)):
             here, anywhere = slice(*mine[q : q + 2]), slice(*theirs[q : q + 2])
             items = own.items[here]
-            costs[self.columns[items]] = own.costs[here]  # to the bit, for their duplicates
+            costs[self.columns[items]] = own.costs[here]  # so their duplicates tie exactly
             for least in range(1, asked.top_grade + 1):
                 edges = every.costs[anywhere][every.grades[anywhere] >= least]
                 others = costs.take(self.columns, out=sides[0, 0, :n_items], mode="clip")
@@ -197,7 +197,7 @@ def _distinct(rows: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """One of each distinct row, and each row's place among those. Equal rows have equal keys."""
     _, first, places = np.unique(keys, True, True)
     later = np.flatnonzero(first[places] != np.arange(len(rows)))
-    if (rows[later] != rows[first[places[later]]]).any():  # which makes a slow sort necessary
+    if (rows[later] != rows[first[places[later]]]).any():  # a hash collision: sort the rows
         whole_rows = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
         _, first, places = np.unique(whole_rows, True, True)
     return first, places

@@ -1,10 +1,10 @@
 """Exact rankings of a gallery in shards, on Dask. A shard stays on its worker throughout.
 
-Queries go to the shards in rounds, and the least that gives the exact result comes back:
+Queries go to the shards in rounds. Each shard returns as little as an exact result allows:
 
 - For Hamming codes, the number of items at each distance. These add up.
-- For a query with few relevant items, such as its pairs, first the costs of those. Then each shard
-  counts its other items before each of them, and the counts add up.
+- For a query with few relevant items, such as its pairs, first the costs of those items. Then each
+  shard counts its irrelevant items that rank above each of them, and the counts add up.
 - For measures of the top k, each shard's best k costs, and those that tie with them.
 - Otherwise every cost: a whole ranking depends on how all the shards' costs interleave. One task
   merges them for each query.
@@ -36,13 +36,13 @@ from xmodal._search import spaces, workers
 
 #: The most bytes and rows of a shard. A gallery within both needs no sharding.
 SHARD_BYTES, SHARD_ROWS = 128 << 20, 1 << 20
-#: Each of the cluster's threads gets a shard, up to so many: dealing takes their square in tasks.
+#: Each of the cluster's threads gets a shard, up to this limit, as n shards take n² tasks to fill.
 MOST_FOR_THREADS = 128
-#: A query has few relevant items if its labels have at most so many in all.
+#: A query has few relevant items if at most this many items have its labels, summed over labels.
 FEW_RELEVANT = 1024
-#: A round has at most so many queries, and each shard returns about so many bytes at most.
+#: The most queries in a round, and roughly the most bytes that a shard returns for it.
 ROUND_QUERIES, ROUND_BYTES = 4096, 32 << 20
-#: A task that merges gets about so many bytes at most, or else those of one query.
+#: Roughly the most bytes that a merging task receives, unless a single query needs more.
 MERGE_BYTES = 256 << 20
 
 
@@ -59,7 +59,7 @@ class ShardedGallery:
     metric: str
     dtype: np.dtype
     n_items: int
-    #: The items that have each label.
+    #: The number of items that have each label.
     label_counts: np.ndarray
 
     @classmethod
@@ -191,7 +191,7 @@ def _runs_of(queries: Rows) -> list[tuple[slice, Any]]:
 
 
 def _label_parts(labels: Labels, bounds: Sequence[slice]) -> list[Any]:
-    """Pairs have a name for each row of the gallery, which each part would carry."""
+    """The labels of each partition. Names are dropped: pair labels have one per gallery row."""
     kept = labels if isinstance(labels, PartitionedLabels) else replace(labels, names=np.zeros(0))
     return kept.partitions(bounds)
 

@@ -1,4 +1,4 @@
-"""From a block of costs to the places of the relevant items."""
+"""From a block of costs to the ranks of the relevant items."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,11 +41,11 @@ class Batch:
     scratch: Scratch
 
     def __post_init__(self) -> None:
-        #: The places of the items that share a label with the query.
+        #: The ranks of the items that share a label with the query.
         self.ties = self.sharing(1)
 
     def sharing(self, least: int) -> Ties:
-        """The places of the items that share at least so many labels with the query."""
+        """The ranks of the items that share at least `least` labels with the query."""
         scratch, layout, n_queries = self.scratch, self.scratch.layout, len(self.costs)
         sides, sizes = scratch.sides[:n_queries], np.empty((2, n_queries), np.int64)
         ranks.separate(
@@ -62,5 +62,5 @@ class Batch:
 
 
 def join(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """The results of consecutive queries, measure by measure."""
+    """Concatenate the results of consecutive batches into one array for each measure."""
     return [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -14,9 +14,9 @@ Scaling = bool | Literal["soft"]
 #: Singular values below this share of the largest are noise. Rows that sum to 1, once rounded to
 #: float32, leave a null direction near 1e-8, which a test at machine precision would miss.
 RANK_TOLERANCE = 1e-6
-#: A smaller variance is a sum of squares that underflow even in float64.
+#: Below this variance a column counts as constant, since its squares may underflow in float64.
 LEAST_VARIANCE = 1e-280
-#: Larger weights, which very small features get, are applied in float64.
+#: Weights above this, which very small features get, are applied in float64.
 MAX_FLOAT32_WEIGHT = 1e37
 
 
@@ -25,7 +25,7 @@ def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: Scali
 
     True gives every column variance 1, and False leaves them. "soft" gives a column of variance v
     the variance v / (v + mean v), but at least 0.1: rare tags are not blown up to the size of
-    common ones, and no choice of units can silence a column.
+    common ones, and a column in small units still counts.
     """
     varies = variances > np.maximum((1e-13 * mean) ** 2, LEAST_VARIANCE)
     scales = varies.astype(np.float64)
@@ -39,7 +39,7 @@ def column_scales(mean: np.ndarray, variances: np.ndarray, *, standardize: Scali
 def principal_axes(
     gram: np.ndarray, tolerance: float = RANK_TOLERANCE**2
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues above `tolerance` times the largest, falling, and their vectors as columns."""
+    """Eigenvalues above `tolerance` times the largest, descending, and their column vectors."""
     values, vectors = np.linalg.eigh(gram)
     kept = np.flatnonzero(values > tolerance * values.max(initial=0))[::-1]
     return values[kept], vectors[:, kept]
@@ -99,7 +99,10 @@ def top_singular_triple(matrix: np.ndarray) -> tuple[np.ndarray, float, np.ndarr
 
 
 def singular_pairs(matrix: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """From the smaller Gram matrix: LAPACK's SVD is slower, and can fail at a very low rank."""
+    """The singular values, and the left and right singular vectors as columns.
+
+    They come from the smaller Gram matrix: LAPACK's SVD is slower, and can fail at a very low rank.
+    """
     if len(matrix) > matrix.shape[1]:
         values, vectors = singular_pairs(matrix.T)
         return values, vectors[::-1]

@@ -1,4 +1,4 @@
-"""Weighing the three terms of ψ, by validation on however few labelled pairs there are."""
+"""Choosing the weights of ψ's three terms (see `few_labels`), by validation on labelled pairs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from xmodal._validation.balance import label_share
 from xmodal._validation.gains import surely_beats
 from xmodal._validation.scores import average_precisions
 
-#: The direct term's shares of the labels' weight that are tried.
+#: The candidates for the direct term's share of the weight that the two label terms have.
 DIRECT_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -32,8 +32,9 @@ def choose_weights(
 ) -> np.ndarray:
     """The weights of the pairs, the shared labels and the direct labels.
 
-    The count of a label's other `examples` suggests the labels' weight, and `direct` the last
-    term's share of it. Each moves only if the held-out pairs surely gain.
+    The two label terms start with a total weight that grows with `examples`, the mean number of
+    other examples of a label. `direct` is the direct term's starting share of that. Validation
+    changes either only if the held-out pairs clearly gain.
     """
 
     def scores(share: float, direct: float) -> np.ndarray:

@@ -14,7 +14,7 @@ from xmodal._solvers.linalg import (
 from xmodal._solvers.set_sums import SetSums
 from xmodal._solvers.summary import ViewSummary
 
-#: In float64, ψ counts as used up below this share of its first singular value.
+#: In float64, singular values of ψ below this share of the first count as zero.
 EXHAUSTED = 1e-12
 
 
@@ -22,9 +22,10 @@ EXHAUSTED = 1e-12
 class Side:
     """One view along its m principal axes, whitened or not, so that its covariance is diagonal.
 
-    Along the `axes`, the sums by label set are ``factor @ basis.T``, where `basis` has
-    k = min(G, m) orthonormal columns. Every round then works on a core of ψ with at most G rows and
-    columns. Unless G < m, the basis is the identity and there is no `triangle`.
+    G is the number of label sets. Along the `axes`, the sums by label set are
+    ``factor @ basis.T``, where `basis` has k = min(G, m) orthonormal columns. ψ expressed in the
+    two views' bases is called its core. It has at most G rows and columns, and every round works
+    on it. Unless G < m, the basis is the identity and there is no `triangle`.
     """
 
     sums: SetSums
@@ -58,7 +59,7 @@ class Side:
 
     @cached_property
     def factor(self) -> np.ndarray:
-        """The G × k sums in the coordinates of the core. Landmarks do without them."""
+        """The G × k sums in the coordinates of the core. Not needed with landmarks."""
         if self.triangle is not None:
             return np.ascontiguousarray(self.triangle.T, self.dtype)
         return self.sums.astype(self.dtype).times(self.axes.astype(self.dtype))

@@ -1,8 +1,8 @@
 """MDLL where many pairs have no label. ψ is then a weighted sum of three terms.
 
 - **Pairs.** Every pair is similar to itself, labelled or not. Alone, this term gives ridge CCA.
-- **Shared labels.** The two layers run on the labelled items' places in that space, where the
-  views agree. Few labels are enough there, because the pairs have removed most of the noise.
+- **Shared labels.** The two layers run on the labelled items' embeddings in that CCA space. Few
+  labels are enough there, because CCA on all the pairs has removed most of the noise.
 - **Direct labels.** The two layers run on the labelled items' features, as with full labels.
 
 The weights are chosen by validation on the labelled pairs.
@@ -33,7 +33,7 @@ from xmodal._validation.folds import make_folds
 
 #: The pairs' term has the components and the weighting of the default CCA.
 PAIR_COMPONENTS, PAIR_WEIGHTING = 64, 1.5
-#: If the sample is a smaller share of the pairs, all the folds share one term of the pairs.
+#: If the validation sample is less than this share of the pairs, one CCA serves all the folds.
 SMALL_SAMPLE = 0.1
 
 #: For each view, the weights that act on its centred rows.
@@ -42,7 +42,7 @@ Term = list[np.ndarray]
 
 @dataclass
 class FewLabels:
-    """The problem, in the coordinates of its totals.
+    """The three terms of ψ, computed from sums over the rows and in those sums' coordinates.
 
     Attributes
     ----------
@@ -69,7 +69,7 @@ class FewLabels:
     def solve(
         self, layers: Callable[[Summary], Term], direct: Term, pair_weight: float | None, width: int
     ) -> tuple[Term, np.ndarray]:
-        """The weights of the embeddings, at most `width` wide, and those of the three terms.
+        """Each view's projection, with at most `width` columns, and the three terms' weights.
 
         `layers` gives MDLL's directions for a summary, and `direct` is its term for all the labels.
         """
@@ -86,13 +86,14 @@ class FewLabels:
             np.hstack([root * term[i] for root, term in zip(np.sqrt(weights), terms, strict=True)])
             for i in range(2)
         ]
-        # The terms overlap. One rotation of both views gathers them, and changes no similarity.
+        # The terms overlap. Rotating both views alike packs them into fewer columns, and changes
+        # no similarity.
         scatter = sum(self._covariance(i, columns) for i, columns in enumerate(joined))
         axes = principal_axes(np.asarray(scatter), 1e-8)[1][:, :width]
         return fix_signs(*(columns @ axes for columns in joined)), weights
 
     def _held_terms(self, layers: Callable[[Summary], Term]) -> list[HeldTerms]:
-        """For each fold: what the terms make of the pairs that it hid from all three."""
+        """For each fold, its held-out pairs' embeddings under terms fitted without them."""
         found, of_pairs = [], None
         folds = make_folds(self.sample.keys, 0)
         if folds and len(self.sample.keys) < SMALL_SAMPLE * self.pairs.count:
@@ -124,7 +125,7 @@ class FewLabels:
         return self._unit(lifted(summary, weighted))
 
     def _shared_term(self, layers: Callable[[Summary], Term], totals: Totals, space: Term) -> Term:
-        """An item's place is the mean of the embeddings of the views that it has."""
+        """The shared-labels term. Each item is the mean of its views' CCA embeddings."""
         places = totals.pairs.embedded([columns / 2 for columns in space], self.pairs.means)
         for alone, columns, mean in zip(totals.unpaired, space, self.pairs.means, strict=False):
             places += alone.embedded([columns], [mean])
@@ -143,7 +144,7 @@ class FewLabels:
 
 @dataclass
 class FewLabelsSummary(Summary):
-    """The summary of all the rows, labelled or not, with the problem that they pose."""
+    """The summary of all the rows, labelled or not, with their `FewLabels` problem."""
 
     problem: FewLabels = field(kw_only=True)
     reduced: Sequence[bool] = ()
@@ -199,5 +200,5 @@ class FewLabelsSummary(Summary):
 
 
 def lifted(summary: Summary, directions: Term) -> Term:
-    """The weights of directions in a summary's coordinates."""
+    """Convert directions in a summary's coordinates to weights on each view's centred rows."""
     return [view.lift(columns) for view, columns in zip(summary.views, directions, strict=True)]

@@ -12,8 +12,8 @@ from xmodal._solvers.summary import Summary
 class LabelSpace:
     """The label sets L, and their regression on the common space.
 
-    With `anchor` None, L holds 0s and 1s and L′ = L P, as in the paper. Fed back like that, the
-    spectrum of P sharpens every round until a few directions decide all distances. Otherwise:
+    With `anchor` None, L holds 0s and 1s and L′ = L P, as in the paper. Each round then widens the
+    gaps between P's singular values, until a few directions decide all distances. Otherwise:
 
     - L's rows have unit length, so that an item with many labels is not far from everything;
     - P's singular values are replaced by their roots, and the rows of L P given unit length;
@@ -45,7 +45,7 @@ class LabelSpace:
         return np.eye(n_labels, n_labels if self.anchor is not None else n_components)
 
     def points(self, projection: np.ndarray) -> np.ndarray:
-        """L′, one row a label set, in as few columns as keep its distances."""
+        """L′, one row per label set, in the fewest columns that preserve its distances."""
         if self.anchor is None:
             return self.sets @ np.linalg.qr(projection.T).R.T
         squares, axes = principal_axes(projection.T @ projection)

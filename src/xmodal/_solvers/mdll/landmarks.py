@@ -27,11 +27,11 @@ TOLERANCE = 1e-3
 FEW_SETS = 2000
 #: The ranks that "auto" tries. Above a quarter of the sets, the exact similarity is as quick.
 LEAST_RANK, MOST_RANK = 256, 4096
-#: Twice the landmarks cut the error by this factor at best.
+#: Doubling the landmarks divides the error by at most this factor.
 BEST_GAIN = 10
 #: The error is measured on about this many label sets, along this many random directions.
 N_PROBES, N_DIRECTIONS = 256, 32
-#: The label sets of one block of work.
+#: The number of label sets in one block of work.
 BLOCK_SETS = 2048
 
 
@@ -147,7 +147,7 @@ class Landmarks:
         return totals
 
     def _cholesky(self, landmarks: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Of W, with a ridge that keeps W⁻¹ from magnifying the rounding errors of CᵀS."""
+        """W's Cholesky factor. A ridge keeps W⁻¹ from magnifying the rounding errors of CᵀS."""
         among = similarity_tile(landmarks, landmarks)
         ridge = max(-among.mean() * float(np.finfo(self.dtype).eps) ** 0.75, 1e-14 * len(among))
         among += 1
@@ -167,9 +167,9 @@ class Landmarks:
 
 
 def _landmark_order(sets: Matrix, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """All the sets, drawn one by one in proportion to their rows.
+    """A random order of all the label sets, in which those with more rows tend to come first.
 
-    The first two sets that hold each label are moved forward, into every other place. A rare label
+    The first two sets that hold each label are moved forward, into every second place. A rare label
     with no landmark would cause an error that the probes can miss.
     """
     order = np.argsort(random.exponential(size=len(counts)) / counts)

@@ -1,7 +1,7 @@
-"""The summary of the views, with their eigendecompositions hidden behind the reading.
+"""Summarizing two views so that one's eigendecomposition overlaps with reading the other.
 
 MDLL needs no product between views, so they can be read one after another, the widest first. The
-axes of one, which no two threads can share, are then found while the other threads read the next.
+first view's eigendecomposition runs on a single thread, while the other threads read the second.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from xmodal._solvers.summary import Summary, summarize
 
 @dataclass(frozen=True)
 class _SharedWork(Work):
-    """Work that takes turns with other work for its threads."""
+    """Work that runs on a thread pool which other tasks use too."""
 
     pool: Executor = field(kw_only=True)
 

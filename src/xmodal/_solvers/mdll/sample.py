@@ -34,7 +34,7 @@ class LabelledSample:
         projections: Sequence[Projection | None],
         earlier: int = 0,
     ) -> "LabelledSample":
-        """Of rows that follow so many `earlier` labelled pairs."""
+        """Sample these rows. `earlier` is the number of labelled pairs in previous batches."""
         rows = np.flatnonzero(complete(views) & (labels.index >= 0))
         groups = item_groups([view.take(rows) for view in views], labels[rows])
         firsts = np.arange(len(rows))
