@@ -54,9 +54,9 @@ def cut(caption: str | None) -> str:
     help="The collection's folder, new or to be brought up to date.",
 )
 @click.option("--prune", is_flag=True, help="Drop the items of subfolders that are gone or empty.")
-@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out, from now on.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Skip these files from now on.")
 @click.option(
-    "--include", multiple=True, metavar="PATTERN", help="Take back what was excluded or removed."
+    "--include", multiple=True, metavar="PATTERN", help="Bring back excluded or removed photos."
 )
 @click.option(
     "--location/--no-location", default=None, help="Store where photos were taken, from now on."
@@ -66,7 +66,7 @@ def cut(caption: str | None) -> str:
 )
 @photo_options.captions
 @photo_options.encoder
-@click.option("--reencode", is_flag=True, help="Change to --encoder. All that was typed is kept.")
+@click.option("--reencode", is_flag=True, help="Switch to --encoder. Captions and columns stay.")
 @options.common
 def index(photos: Path, output: Path, as_json: bool, threads: int | None, **given: Any) -> None:
     """Make a folder of photos searchable, or bring it up to date.
@@ -136,7 +136,7 @@ def _show_changes(details: dict[str, list[str]]) -> None:
     default="both",
     help="Compare words with the pictures; with captions, metadata and names; or both (both).",
 )
-@click.option("-k", type=options.COUNT, metavar="N", help="How many results (10, or a whole list).")
+@click.option("-k", type=options.COUNT, metavar="N", help="How many results (10; all if no query).")
 @click.option("--untrained", is_flag=True, help="Search without the learned model.")
 @click.option("--paths", is_flag=True, help="Print only the files' paths, one a line.")
 @photo_options.running

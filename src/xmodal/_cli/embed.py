@@ -36,7 +36,7 @@ _FILES, _FOLDERS = (".npy", ".csv"), (".zarr", "")
     "their ids. With --scheduler, the workers write the last two themselves.",
 )
 @click.option("--variable", metavar="NAME", help="The matrix to embed, in a file of several.")
-@click.option("--part", type=options.PART, help="Of a data set. Default: test, or all rows.")
+@click.option("--part", type=options.PART, help="The rows to embed. Default: test, or all rows.")
 @click.option("--packed", is_flag=True, help="Write binary codes as bytes, 8 bits to each.")
 @click.option(
     "--from-labels", is_flag=True, help="Code a gallery from its labels, after --labelled-gallery."

@@ -38,7 +38,7 @@ from xmodal._models import settings, source
     "--update",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="MODEL",
-    help="Fit this model again, on old and new rows, so that its stored vectors stay valid.",
+    help="Fit this model again, on old and new rows, so that its earlier embeddings stay valid.",
 )
 @click.option("--bits", type=options.COUNT, metavar="N", help="Give binary codes of N bits.")
 @options.labelled_gallery

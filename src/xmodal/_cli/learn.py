@@ -31,7 +31,7 @@ SHOWN = 5
 @filters("--where", "Learn only from these photos.")
 @filters("--test", "Hold out these photos. Default: split=test if there are any, or else a fifth.")
 @click.option("--suspects", type=options.OUTPUT, help="Write all captions that look wrong, as CSV.")
-@click.option("--undo", is_flag=True, help="Go back to the model before, and learn nothing.")
+@click.option("--undo", is_flag=True, help="Return to the previous model, and learn nothing.")
 @photo_options.running
 @options.common
 def learn(path: Path, undo: bool, as_json: bool, threads: int | None, **given: Any) -> None:
@@ -83,7 +83,7 @@ def learn(path: Path, undo: bool, as_json: bool, threads: int | None, **given: A
 @folder
 @click.argument("words", nargs=-1, required=True)
 @click.option("--right", multiple=True, metavar="ID", help="This photo answers the query.")
-@click.option("--wrong", multiple=True, metavar="ID", help="This one does not.")
+@click.option("--wrong", multiple=True, metavar="ID", help="This photo does not answer it.")
 @click.option("--forget", multiple=True, metavar="ID", help="Withdraw the verdict on this one.")
 @options.common
 def judge(

@@ -74,7 +74,7 @@ reading = stacked(
     click.option(
         "--layout", metavar="FILE", help="How to read DATA, as `xmodal layout` prints it."
     ),
-    click.option("--partial", is_flag=True, help="Ids may be missing from one side."),
+    click.option("--partial", is_flag=True, help="Keep items whose id only one view has."),
     click.option("--allow-leak", is_flag=True, help="Accept test rows that were trained on."),
     click.option("--top-labels", type=COUNT, metavar="N", help="Keep the N commonest labels."),
     click.option(
