@@ -120,7 +120,10 @@ class Landmarks:
         reduced = [np.zeros((0, side.width)) for side in self.sides]
         for rank in ranks:
             added = self._similarity_rows(points, self.order[len(reduced[0]) : rank], self.sums)
-            added = self.work.map(lambda i, a=added: a[i] @ self.sides[i].projector, range(2))
+            projectors = [side.projector for side in self.sides]
+            added = self.work.map(
+                lambda pair: pair[0] @ pair[1], zip(added, projectors, strict=True)
+            )
             reduced = [np.vstack(both) for both in zip(reduced, added, strict=True)]
             landmarks = points[self.order[:rank]].astype(np.float64)
             solve = partial(linalg.cho_solve, self._cholesky(landmarks), check_finite=False)
