@@ -116,49 +116,18 @@ def write_pairs(path, n_rows, size=25_000):
                 view[start : start + size] = hidden @ mixing + 10 * noise
 
 
-def on_dask(folder, n_rows, threads):
-    """As in `from_disk`, each copy of the tags is scaled."""
-    import dask
-    import dask.array as da
-    from distributed import Client
-
-    def stored(name, dtype, width):
-        def part(copy):
-            if name.endswith("npz"):
-                return sparse.load_npz(folder / name) * (1 + copy / 64)
-            return np.load(folder / name, mmap_mode="r")
-
-        meta = sparse.csr_array((0, 0), dtype=dtype) if name.endswith("npz") else None
-        parts = [dask.delayed(part)(copy) for copy in range(COPIES)]
-        return da.concatenate([da.from_delayed(p, (ALL, width), dtype, meta) for p in parts])
-
-    views = [stored("image.npy", np.float32, 500), stored("text.npz", np.float32, 1000)]
-    labels = np.tile(np.load(folder / "labels.npy")[:, :10], (COPIES, 1))
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(n_workers=threads, **options) as client:
-        client.run(getattr, xm, "MDLL")
-        model = xm.MDLL()
-        yield
-        model.fit(views, labels)
-        yield "worker processes on one machine; the client's memory"
-
-
 CASES = [
     ("MDLL, 10 concepts", mdll, TENTH, 2, {"top": 10}),
     ("MDLL, 10 concepts", mdll, ALL, 2, {"top": 10}),
     ("MDLL, 10 concepts", mdll, ALL, 1, {"top": 10}),
-    ("MDLL, 21 concepts", mdll, ALL, 2, {"top": 21}),
     ("MDLL, 81 concepts", mdll, TENTH, 2, {}),
     ("MDLL, 81 concepts", mdll, ALL, 2, {}),
     ("MDLL, 81 concepts", mdll, ALL, 1, {}),
-    ("MDLL, 81 concepts, `n_landmarks=None`", mdll, ALL, 2, {"n_landmarks": None}),
     ("MDLL, 10 concepts, from HDF5", from_disk, COPIES * ALL, 2, {}),
-    ("MDLL, 10 concepts, on Dask", on_dask, COPIES * ALL, 2, {}),
     ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 100_000, 2, {}),
     ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 1_000_000, 2, {}),
     ("MPDL, 64 atoms", mpdl, TENTH, 2, {}),
     ("MPDL, 64 atoms", mpdl, ALL, 2, {}),
-    ("MPDL, 64 atoms", mpdl, ALL, 1, {}),
     ("`lasso_codes`, 64 atoms", lasso_codes, TENTH, 2, {}),
     ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 2, {}),
     ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 1, {}),

@@ -60,7 +60,8 @@ def test_the_hosts_index_search_and_score_as_one_process_does(hosts, fitted):
     gallery = model.transform(np.vstack(in_memory(generated.counts)), view="image")
     queries, labels = generated.queries(model, TABLE, 20)
 
-    assert measure.run(hosts, "index", ROWS).result == len(gallery)
+    measure.run(hosts, "index", ROWS)
+    assert len(xm.Index.open(hosts.folder / "index")) == len(gallery)
     ids = measure.run(hosts, "search", {"n_queries": 20}).result[1]
     _, best = xm.Index(gallery.astype(np.float16)).search(queries, k=10)
     assert np.mean([np.isin(*rows) for rows in zip(ids, best, strict=True)]) > 0.85

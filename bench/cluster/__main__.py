@@ -5,6 +5,8 @@ steps are run again with a fault halfway, and must give the same numbers, bit fo
 """
 
 import argparse
+import signal
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,7 +39,7 @@ def plan(options):
         ("Exact MAP", "exact_map", few | {"n_queries": 200}, options.faulted, [KILL]),
         ("Embed and index", "index", indexed, options.indexed, []),
         ("Search", "search", {"n_queries": 1000}, options.indexed, [KILL]),
-        ("Exact search", "recall", {"n_queries": 100}, options.indexed, []),
+        ("Search, and exact search", "recall", {"n_queries": 100}, options.indexed, []),
         ("MPDL, 64 atoms", "mpdl", rows(0.3, MPDL_PARTITION), 0.3, [KILL]),
         ("MPDL, 64 atoms", "mpdl", rows(options.mpdl, MPDL_PARTITION), options.mpdl, []),
     ]
@@ -70,12 +72,13 @@ def main():
     add = parser.add_argument
     add("steps", nargs="*", help="run only these, such as mdll or index, and leave the page alone")
     add("--mdll", type=float, nargs="+", default=[1, 10, 100], help="millions of pairs")
-    add("--indexed", type=float, default=100, help="millions of rows; each takes 0.26 GB of disk")
-    add("--faulted", type=float, default=3, help="millions of rows to index and score with faults")
-    add("--mpdl", type=float, default=5, help="millions of pairs")
+    add("--indexed", type=float, default=20, help="millions of rows; each takes 0.24 GB of disk")
+    add("--faulted", type=float, default=1, help="millions of rows to index and score with faults")
+    add("--mpdl", type=float, default=2, help="millions of pairs")
     add("--worker-memory", default="6GB")
     add("--folder", help="where the index and the logs go meanwhile")
     options, table = parser.parse_args(), []
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the hosts are removed
     with TemporaryDirectory(dir=options.folder) as folder:
         np.save(Path(folder, "labels.npy"), nuswide_labels())
         with cluster(Path(folder), worker_memory=options.worker_memory) as hosts:

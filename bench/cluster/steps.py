@@ -30,13 +30,13 @@ def mdll(folder, table, n_rows, size):
 
 
 def index(folder, table, n_rows, size):
-    """Embed the images with the last MDLL, and index them for queries by text."""
+    """Embed the images with the last MDLL, index them for texts, and try a few of those."""
     model, path = xm.load(folder / "mdll.xmodal"), folder / "index"
     gallery = model.transform(pairs(table, n_rows, size)[0]["image"], view="image")
     sample, _ = generated.queries(model, table, 1000, QUERY_SEED + 1)
     built = xm.Index(gallery.astype(np.float16), model.metric, queries=sample, path=path)
     stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-    return len(built), f"{stored / 1e9:.1f} GB on disk"
+    return np.array(built.search(sample[:50], k=100)), f"{stored / 1e9:.1f} GB on disk"
 
 
 def search(folder, table, n_queries):
