@@ -42,7 +42,7 @@ def fit(views, labels, n_threads, n_components=None):
 def concepts():
     views, labels = nuswide()
     ten = np.ascontiguousarray(labels[:, :10])
-    race("81 concepts / 10, 269,648 pairs", fit(views, labels, 2), fit(views, ten, 2), 5)
+    race("81 labels / 10, 269,648 pairs", fit(views, labels, 2), fit(views, ten, 2), 5)
 
 
 def threads():

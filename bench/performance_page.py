@@ -72,7 +72,7 @@ def main(path, name="table"):
         ]
         for work, ours, rivals, threads in table
     ]
-    headers = ["Work", "xmodal", "Beside", "Their time / ours", "Gain from 2 threads"]
+    headers = ["Work", "xmodal", "Compared with", "Their time / ours", "Gain from 2 threads"]
     machine = json.loads(Path(path).read_text())["machine_info"]["summary"]
     pages.fill("measurements/speed.md", name, f"{pages.table(cells, headers)}\n\n{machine}")
     if name == "table":

@@ -30,14 +30,16 @@ def read(folder, n_rows):
     return views, np.load(folder / "labels.npy")[:n_rows]
 
 
-def mdll(folder, n_rows, threads, top=81, **params):
+def mdll(folder, n_rows, threads):
     views, labels = read(folder, n_rows)
-    labels, model = labels[:, :top], xm.MDLL(n_threads=threads, **params)
+    model = xm.MDLL(n_threads=threads)
     n_sets = len(np.unique(np.packbits(labels[labels.any(axis=1)], axis=1), axis=0))
     yield
     model.fit(views, labels)
     error = model.similarity_error_
-    yield f"{n_sets:,} sets, {model.n_iter_} rounds" + (f", error {error:.2g}" if error else "")
+    yield f"{n_sets:,} label sets, {model.n_iter_} rounds" + (
+        f", error {error:.2g}" if error else ""
+    )
 
 
 def mpdl(folder, n_rows, threads):
@@ -117,24 +119,18 @@ def write_pairs(path, n_rows, size=25_000):
 
 
 CASES = [
-    ("MDLL, 10 concepts", mdll, TENTH, 2, {"top": 10}),
-    ("MDLL, 10 concepts", mdll, ALL, 2, {"top": 10}),
-    ("MDLL, 10 concepts", mdll, ALL, 1, {"top": 10}),
-    ("MDLL, 81 concepts", mdll, TENTH, 2, {}),
-    ("MDLL, 81 concepts", mdll, ALL, 2, {}),
-    ("MDLL, 81 concepts", mdll, ALL, 1, {}),
-    ("MDLL, 10 concepts, from HDF5", from_disk, COPIES * ALL, 2, {}),
-    ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 100_000, 2, {}),
-    ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 1_000_000, 2, {}),
-    ("MPDL, 64 atoms", mpdl, TENTH, 2, {}),
-    ("MPDL, 64 atoms", mpdl, ALL, 2, {}),
-    ("`lasso_codes`, 64 atoms", lasso_codes, TENTH, 2, {}),
-    ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 2, {}),
-    ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 1, {}),
-    ("`KernelMap`, χ², 256 components", kernel_map, TENTH, 2, {}),
-    ("`KernelMap`, χ², 256 components", kernel_map, ALL, 2, {}),
-    ("`KernelMap`, χ², 256 components", kernel_map, ALL, 1, {}),
-    ("Exact MAP, 107,859 × 161,789 × 100", exact_map, ALL, 2, {}),
+    ("MDLL, 81 labels", mdll, ALL, 2),
+    ("MDLL, 10 labels, from HDF5", from_disk, COPIES * ALL, 2),
+    ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 100_000, 2),
+    ("`Contrastive`, 768 + 768 features in HDF5", contrastive, 1_000_000, 2),
+    ("MPDL, 64 atoms", mpdl, ALL, 2),
+    ("`lasso_codes`, 64 atoms", lasso_codes, TENTH, 2),
+    ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 2),
+    ("`lasso_codes`, 64 atoms", lasso_codes, ALL, 1),
+    ("`KernelMap`, χ², 256 components", kernel_map, TENTH, 2),
+    ("`KernelMap`, χ², 256 components", kernel_map, ALL, 2),
+    ("`KernelMap`, χ², 256 components", kernel_map, ALL, 1),
+    ("Exact MAP, 107,859 × 161,789 × 100", exact_map, ALL, 2),
 ]
 
 
@@ -142,9 +138,9 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def measure(case, folder, n_rows, threads, params):
+def measure(case, folder, n_rows, threads):
     """A case sets itself up, yields, does its work, and yields a remark."""
-    steps = case(folder, n_rows, threads, **params)
+    steps = case(folder, n_rows, threads)
     next(steps)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = resident("VmRSS"), time.perf_counter()
@@ -160,7 +156,7 @@ def prepare(folder, cases):
     np.save(folder / "labels.npy", labels)
     np.save(folder / "image.npy", views["image"])
     sparse.save_npz(folder / "text.npz", views["text"], compressed=False)
-    for _, case, n_rows, _, _ in cases:
+    for _, case, n_rows, _ in cases:
         if case is contrastive:
             write_pairs(folder / f"pairs-{n_rows}.h5", n_rows)
     cases = [case[1] for case in cases]
@@ -181,9 +177,9 @@ def main(words):
     rows = []
     with TemporaryDirectory() as folder:
         prepare(Path(folder), cases)
-        for title, case, n_rows, threads, params in cases:
+        for title, case, n_rows, threads in cases:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                job = process.submit(measure, case, Path(folder), n_rows, threads, params)
+                job = process.submit(measure, case, Path(folder), n_rows, threads)
                 elapsed, peak, remark = job.result()
             figures = [f"{n_rows:,}", threads, pages.seconds(elapsed), f"{peak / 1e6:,.0f} MB"]
             rows.append([title, *figures, remark])
