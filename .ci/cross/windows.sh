@@ -57,7 +57,11 @@ export LOKY_MAX_CPU_COUNT=1 DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
 export DASK_DISTRIBUTED__{ADMIN__SYSTEM_MONITOR__,WORKER__MEMORY__MONITOR_}INTERVAL=1h
 
 prepare_emulator() {
-    [ -e "$WINEPREFIX/system.reg" ] || wine winecfg -v win10 < /dev/null
+    if [ ! -e "$WINEPREFIX/complete" ]; then
+        rm -rf "$WINEPREFIX"
+        wine winecfg -v win10 < /dev/null
+        touch "$WINEPREFIX/complete"
+    fi
     cat > "$site_packages/sitecustomize.py" <<END
 """Windows' clock ticks 64 times a second. On Wine's, Dask waits for ever to read one time twice."""
 import time

@@ -170,3 +170,12 @@ def test_views_come_in_one_order_on_every_platform(tmp_path):
     for name in ("a", "B"):
         np.save(tmp_path / f"{name}.npy", np.random.default_rng(0).random((20, 3)))
     assert list(xm.datasets.load(tmp_path).train.views.names) == ["B", "a"]
+
+
+def test_what_explorer_leaves_in_a_folder_of_shards_is_passed_over(tmp_path):
+    for view in ("image", "text"):
+        (tmp_path / view).mkdir()
+        (tmp_path / view / "desktop.ini").write_text("[.ShellClassInfo]")
+        for number in range(2):
+            np.save(tmp_path / view / f"part-{number}.npy", np.random.default_rng(0).random((9, 3)))
+    assert xm.datasets.load(tmp_path).train.views["text"].shape == (18, 3)

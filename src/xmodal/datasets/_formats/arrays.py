@@ -206,4 +206,5 @@ def listing(items: Any, most: int = 12) -> str:
 def visible(folder: Path) -> list[Path]:
     """A folder's entries in order, without hidden files and editors' temporary files."""
     names = sorted(os.listdir(folder))  # as text: paths sort in another order on Windows
+    names = [name for name in names if name.lower() not in ("thumbs.db", "desktop.ini")]
     return [folder / name for name in names if not name.startswith((".", "__MACOSX", "~$"))]

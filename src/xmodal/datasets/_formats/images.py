@@ -46,5 +46,4 @@ def read_pixels(files: list[Path]) -> np.ndarray:
 def image_files(path: Path) -> list[Path]:
     """An image file, or the files of a folder that holds only images."""
     files = visible(path) if path.is_dir() else [path]
-    files = [file for file in files if file.name.lower() not in ("thumbs.db", "desktop.ini")]
     return files if all(file.suffix.lower() in SUFFIXES for file in files) else []

@@ -65,8 +65,8 @@ def pieces(path: Path) -> list[Piece]:
 
 def _pieces_in(folder: Path) -> list[Piece | None]:
     found: list[Piece | None] = []
-    for path in folder.iterdir():
-        if path.name.startswith((".", "_")) or path.suffix in (".md", ".json", ".log"):
+    for path in visible(folder):
+        if path.name.startswith("_") or path.suffix in (".md", ".json", ".log"):
             continue
         is_partition = "=" in path.name and path.is_dir()
         found += _pieces_in(path) if is_partition else [piece_of(path) if path.is_file() else None]
