@@ -8,10 +8,13 @@ from itertools import pairwise
 import dask
 import pytest
 
+from tests.samples import paired
+from xmodal import Contrastive
 from xmodal._core import cluster as on_dask
 from xmodal._core import progress
 from xmodal._core.partitions import constant
 from xmodal._core.work import Work
+from xmodal.baselines import SCDL
 
 
 @pytest.fixture
@@ -53,6 +56,21 @@ def test_without_logging_only_verbose_prints(clock, capsys):
     with Work(verbose=True).bar("Outer", None):
         work_for(2, clock, verbose=True)
     assert capsys.readouterr() == ("", "Outer: started\nOuter: finished in 00:02\n")
+
+
+@pytest.mark.parametrize(
+    ("model", "title"),
+    [
+        (Contrastive(max_iter=2), "Training"),
+        (SCDL(n_components=4, max_iter=2), "Learning atoms"),
+        (SCDL(n_components=4, max_iter=2), "Coupling"),
+    ],
+)
+def test_a_loop_that_may_stop_early_gives_no_time_left(model, title, logged, monkeypatch):
+    monkeypatch.setattr(progress, "MIN_INTERVAL", 0)
+    monkeypatch.setattr(progress, "MAX_INTERVAL", 0)
+    model.fit(paired()[0])
+    assert next(line for line in logged() if line.startswith(title)).startswith(f"{title}: 1 done")
 
 
 def test_a_terminal_gets_a_bar(clock, logged, monkeypatch):

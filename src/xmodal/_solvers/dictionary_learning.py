@@ -65,7 +65,7 @@ def learn_atoms(
     for rows in _samples(n_rows, max(FIRST_SAMPLE, 4 * n_atoms), random):
         atoms = alternate(atoms, rows)[0]
     ahead, last, total = atoms, np.inf, squared_lengths(X).sum(dtype=np.float64)
-    with work.bar("Learning atoms", max_iter) as step:
+    with work.bar("Learning atoms", None) as step:
         for _ in range(max_iter):
             moved, objective = alternate(ahead)
             gain, last = last - objective, objective

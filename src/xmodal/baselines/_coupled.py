@@ -81,7 +81,7 @@ class CoupledModel(DictionaryModel):
             part /= np.maximum(np.linalg.norm(part, axis=1, keepdims=True), 1)
         codes, first, last = [joint, joint], 0.0, np.inf
         matrices = np.array([np.eye(self.n_components_)] * 2)
-        with self._work.bar("Coupling", self.max_iter) as step:
+        with self._work.bar("Coupling", None if self.tol else self.max_iter) as step:
             for round_ in range(self.max_iter):
                 self.n_iter_, energy = round_ + 1, 0.0
                 for i, across in enumerate(self._across(matrices)):

@@ -193,7 +193,7 @@ class Tuner:
             figures = {"loss": float(np.mean(losses)), "validation": float(scores.mean())}
             history.append({"round": len(history), **figures, "n_selected": choice.keep})
 
-        with work.bar("Training", settings.max_iter) as advance:
+        with work.bar("Training", None) as advance:
             for number in range(1, settings.max_iter + 1):
                 losses = [trainer.train(choice) for trainer in trainers]
                 if not history:
