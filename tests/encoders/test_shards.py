@@ -105,6 +105,15 @@ def test_a_download_by_its_folder_a_pattern_or_one_tar(xmodal, encode, encoder):
     assert_same(contents("one"), [ids[3:6], images[3:6], texts[3:6]])
 
 
+def test_a_second_run_claims_only_what_it_encoded(xmodal, encode):
+    write_download()
+    first = xmodal(f"{encode} tars/00000.tar -o features").stdout
+    assert first.startswith("Encoded 3 photos and 3 captions in ")
+    second = xmodal(f"{encode} tars -o features").stdout
+    assert second.startswith("Encoded 2 shards in ")
+    assert "kept 1 from an earlier run. features has 9 photos and 9 captions." in second
+
+
 def test_pairs_ids_labels_and_splits_stay_aligned(xmodal, encode, encoder):
     """Both tars use the keys 0 to 2, for different photos."""
     first = [

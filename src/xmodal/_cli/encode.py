@@ -86,8 +86,18 @@ def encode(
     if as_json:
         show_json(counts | {"encoder": encoder.identity, "seconds": seconds, "output": str(output)})
     else:
-        photos, captions = (_count(counts[f"n_{what}s"], what) for what in ("photo", "caption"))
-        show(f"Encoded {photos} and {captions} in {seconds:.0f} s. Saved to {output}.")
+        show(_summary(counts, seconds, output))
+
+
+def _summary(counts: dict[str, int], seconds: float, output: Path) -> str:
+    items = " and ".join(_count(counts[f"n_{what}s"], what) for what in ("photo", "caption"))
+    if not (n_kept := counts.get("n_shards_kept")):
+        return f"Encoded {items} in {seconds:.0f} s. Saved to {output}."
+    new = _count(counts["n_shards"] - n_kept, "shard")
+    return (
+        f"Encoded {new} in {seconds:.0f} s, and kept {n_kept:,} from an earlier run. "
+        f"{output} has {items}."
+    )
 
 
 def _count(number: int, what: str) -> str:
@@ -150,8 +160,6 @@ def _to_shards(
 
     names = ("n_photos", "n_captions", "n_captioned", "n_skipped", "n_cut")
     counts = {name: sum(getattr(shard, name) for shard in shards) for name in names}
-    if n_kept:
-        note(f"Shards kept from an earlier run: {n_kept:,} of {len(shards):,}.")
     if counts["n_skipped"]:
         note(f"Pictures that were skipped: {counts['n_skipped']:,}.")
     if tars and 0 < counts["n_captioned"] < counts["n_photos"]:
