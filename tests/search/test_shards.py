@@ -52,6 +52,15 @@ def n_shards(index):
     return len(index._snapshot.parts)
 
 
+def test_a_filtered_array_is_refused_with_the_remedy(tmp_path):
+    lazy = da.from_array(tied(20), chunks=(8, -1))
+    kept, index = lazy[lazy[:, 0] >= 0], xm.Index(tied(20))
+    for use in (lambda gallery: xm.Index(gallery, path=tmp_path / "a"), index.add, index.search):
+        with pytest.raises(ValueError, match="unknown chunk sizes: call compute_chunk_sizes"):
+            use(kept)
+    assert len(xm.Index(kept.compute_chunk_sizes(), path=tmp_path / "a")) == len(kept.compute())
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_shards_give_the_same_results_through_every_change(metric, tmp_path):
     gallery, ids = tied(200, metric), {"cosine": NAMES, "dot": np.arange(1000) * 7}.get(metric)

@@ -1,5 +1,6 @@
 """A view in which one item stands in several rows."""
 
+import math
 import warnings
 from typing import Any
 
@@ -150,9 +151,14 @@ def as_matrix(array: Any, what: str) -> Any:
             f"{subject} has shape {tuple(array.shape)}, but must be 2-D, samples × features. "
             "Reshape it with X.reshape(len(X), -1)."
         )
-    if np.isnan(array.shape).any():
-        raise ValueError(f"{subject} has unknown chunk sizes: call compute_chunk_sizes().")
+    require_known_shape(array, subject)
     return array
+
+
+def require_known_shape(array: Any, what: str) -> None:
+    """Dask does not know the length of an array that was filtered, or came from a data frame."""
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{what} has unknown chunk sizes: call compute_chunk_sizes().")
 
 
 def take_rows(array: Any, rows: slice | np.ndarray) -> Any:

@@ -13,7 +13,7 @@ from xmodal._core import partitions
 from xmodal._core.frames import from_columns
 from xmodal._core.memory import held_bytes, require_memory
 from xmodal._core.partial import Partial
-from xmodal._core.repeated import Repeated
+from xmodal._core.repeated import Repeated, require_known_shape
 from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split
 
@@ -390,6 +390,7 @@ def _numeric_matrix(data: Any, what: str) -> Any:
             raise ValueError(f"{what} is not one matrix of numbers: {error}") from error
     if data.dtype.kind not in "biuf":
         raise ValueError(f"{what} must hold real numbers, not {data.dtype}.")
+    require_known_shape(data, what)
     if len(data.shape) == 1:
         data = data.reshape(1, -1)
     if len(data.shape) != 2 or data.shape[1] == 0:
