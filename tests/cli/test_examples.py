@@ -22,9 +22,18 @@ def manual_commands():
     return "".join(blocks).replace("\\\n", "").splitlines()
 
 
-def help_commands():
+def help_commands(on_cluster=False):
     pages = "\n".join(command.epilog for command in (main, *main.commands.values()))
-    return re.findall(r"xmodal (?!demo).*", pages)
+    commands = re.findall(r"xmodal (?!demo).*", pages)
+    return [command for command in commands if ("--scheduler" in command) == on_cluster]
+
+
+def test_the_examples_for_a_cluster_have_real_options(xmodal):
+    """Their scheduler is made up, so they are only parsed. test_scheduler.py runs their like."""
+    commands = help_commands(on_cluster=True)
+    assert commands
+    for command in commands:
+        assert "Usage:" in xmodal(command.removeprefix("xmodal ") + " --help").stdout
 
 
 def test_the_examples_run(xmodal, data_folder):

@@ -14,7 +14,7 @@ from xmodal._cli.outputs import check_outputs
 @click.command(
     epilog=examples(
         "xmodal encode photos --captions captions.csv -o features.npz",
-        "xmodal encode photos --captions tags.txt --device cuda -o features",
+        "xmodal encode photos --captions tags.txt --device cuda -o tags.npz",
         'xmodal encode "cc3m/*.tar" --scheduler tcp://host:8786 -o features',
     )
 )
