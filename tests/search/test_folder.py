@@ -100,11 +100,13 @@ def test_building_and_opening_hold_only_blocks(tmp_path, monkeypatch):
     gallery = np.tile(rows(1000, width=10), (30, 1)) + rows(30_000, width=10) / 4
     built = xm.Index(gallery, approximate=True, path=tmp_path)
     assert len(built._snapshot.lists.segments) > 2 and built.recall(gallery[::300] + 0.1) > 0.93
-    tracemalloc.start()
-    xm.Index.open(tmp_path, verify=True).search(QUERIES)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < gallery.nbytes / 4
+    peaks = []
+    for _ in range(3):  # the threads of other tests' idle cluster are traced too
+        tracemalloc.start()
+        xm.Index.open(tmp_path, verify=True).search(QUERIES)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert min(peaks) < gallery.nbytes / 4
 
 
 CHANGES = {
