@@ -15,7 +15,7 @@ from numpy.lib.format import write_array_header_1_0
 
 from xmodal._core.extras import import_extra
 from xmodal._core.files import atomic_write
-from xmodal._core.partitions import constant, task
+from xmodal._core.partitions import constant, row_blocks, task
 from xmodal._core.paths import patiently
 from xmodal._core.rows import Rows
 from xmodal._core.text import write_csv
@@ -129,7 +129,7 @@ class Embeddings:
 
     def _tasks(self) -> list[Any]:
         shared, labels = constant(self.embedder), self.labels
-        blocks = as_dask(self.rows.data, self.size).to_delayed().ravel()
+        blocks = row_blocks(as_dask(self.rows.data, self.size))
         known = [None if labels is None else constant(labels[span]) for span in self.spans]
         return [
             task(_embed, shared, block, own, self.rows.what, span.start)

@@ -96,8 +96,7 @@ def map_partitions(function: Callable[..., Any], view: Any, meta: Any) -> Any:
 
 def take(array: Any, numbers: np.ndarray) -> Any:
     """Some rows, as a lazy array. If their numbers never fall, they stay in their partitions."""
-    array = array.rechunk({1: -1})
-    blocks, starts = array.to_delayed().ravel(), np.cumsum((0, *array.chunks[0]))
+    blocks, starts = row_blocks(array), np.cumsum((0, *array.chunks[0]))
     homes, size = np.searchsorted(starts, numbers, "right") - 1, max(*array.chunks[0], 1)
     cuts = np.arange(size, len(numbers), size)
     if (np.diff(numbers) >= 0).all():

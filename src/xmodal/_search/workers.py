@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.memory import require_memory
+from xmodal._core.partitions import row_blocks
 from xmodal._core.rows import Rows
 
 
@@ -41,8 +42,8 @@ def pulled(rows: Rows, advice: str) -> Rows:
 
 def blocks_of(rows: Rows) -> Iterator[tuple[slice, Any]]:
     """Each partition that has rows: their numbers, and its delayed block."""
-    start, array = 0, rows.data.rechunk({1: -1})
-    for size, block in zip(array.chunks[0], array.to_delayed().ravel(), strict=True):
+    start = 0
+    for size, block in zip(rows.data.chunks[0], row_blocks(rows.data), strict=True):
         if size:
             yield slice(start, start + size), block
         start += size
@@ -52,7 +53,7 @@ def cut(values: Any, spans: list[slice]) -> list[Any]:
     """Consecutive spans of a NumPy or Dask array with a value for each row. Dask's are delayed."""
     if isinstance(values, np.ndarray):
         return [values[span] for span in spans]
-    return list(values.rechunk((tuple(span.stop - span.start for span in spans),)).to_delayed())
+    return row_blocks(values, spans)
 
 
 def require_shared(marker: Path) -> None:
