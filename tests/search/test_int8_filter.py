@@ -1,6 +1,5 @@
 """The int8 filter: its kernel against NumPy, and searches that try to defeat its bound."""
 
-import os
 import tracemalloc
 from dataclasses import replace
 
@@ -125,9 +124,7 @@ def assert_as_without_the_filter(gallery, queries, metric, k):
         found = nearest(some, items, k, metric, SERIAL)
         wanted = nearest(some, replace(items, int8=None), k, metric, SERIAL)
         np.testing.assert_array_equal(found[1], wanted[1])
-        # On Windows, Numba's two passes can differ in the last bit of a float64 distance.
-        rtol = 5e-16 if os.name == "nt" else 0
-        np.testing.assert_allclose(found[0], wanted[0], rtol, strict=True)
+        np.testing.assert_array_equal(found[0], wanted[0], strict=True)
 
 
 @pytest.mark.parametrize("metric", FLOAT_METRICS)

@@ -88,7 +88,7 @@ def in_order(costs: np.ndarray, places: np.ndarray, k: int) -> tuple[np.ndarray,
 
 def for_scoring(queries: np.ndarray, metric: str) -> np.ndarray:
     """Queries as the kernels take them."""
-    exact = queries.astype(np.float64)
+    exact = queries.astype(np.float64, order="C")
     return np.ldexp(exact, near_one(exact)) if metric == "cosine" else exact
 
 

@@ -1,12 +1,10 @@
 """The k best items of each query, kept in a heap while tiles of the gallery go by."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
 from numpy import float64, uint64
 
-from xmodal._search.kernels.jit import STRIDE, intrinsic, kernel, mask_below, popcount
+from xmodal._search.kernels.jit import STRIDE, kernel, mask_below, popcount
+from xmodal._search.kernels.sums import inner_products, squared_distance
 
 Array = np.ndarray
 
@@ -33,34 +31,12 @@ def multiply(queries: Array, gallery: Array, out: Array) -> None:
             out[q, a], out[q, b], out[q, c], out[q, d] = first, second, third, fourth
 
 
-@intrinsic
-def _never_inlined(_: Any) -> Any:
-    """Mark the kernel that calls this."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.function.attributes.add("noinline")
-        return context.get_dummy_value()
-
-    return types.none(), generate
-
-
-@kernel("reassoc", "nsz")
+@kernel(inner=True)
 def _cost(metric: int, queries: Array, q: int, gallery: Array, j: int) -> float:
-    """A cost in float64, by the same sums wherever the two rows are. Cosine queries come scaled.
-
-    Inlined, its sums would be reordered anew in each caller, and differ in their last bit.
-    """
-    _never_inlined()
-    total = square = own = 0.0
+    """A cost in float64, by the same sums wherever the two rows are. Cosine queries come scaled."""
     if metric == EUCLIDEAN:
-        for i in range(gallery.shape[1]):
-            total += (queries[q, i] - gallery[j, i]) * (queries[q, i] - gallery[j, i])
-        return np.sqrt(total)
-    for i in range(gallery.shape[1]):
-        value = float64(gallery[j, i])
-        total += queries[q, i] * value
-        square += value * value
-        own += queries[q, i] * queries[q, i]
+        return np.sqrt(squared_distance(queries, q, gallery, j)[0])
+    total, square, own = inner_products(queries, q, gallery, j)
     if metric == DOT or total == 0:
         return -total
     # For whole numbers, equal cosines give equal quotients.
