@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from xmodal._core.work import computed
+
 
 def _library(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
@@ -113,11 +115,11 @@ def _from_dask(frame: Any, what: str) -> Any:
     import dask
     import dask.array as da
 
-    lengths = frame.map_partitions(len).compute().tolist()
+    lengths = computed(frame.map_partitions(len)).tolist()
     parts = [(part, n) for part, n in zip(frame.to_delayed(), lengths, strict=True) if n]
     if not parts:
         raise ValueError(f"{what} has no rows.")
-    first = dask.delayed(lambda part: _partition(part.iloc[:1], what))(parts[0][0]).compute()
+    first = computed(dask.delayed(lambda part: _partition(part.iloc[:1], what))(parts[0][0]))
     # A list of whole numbers in the first row says nothing of the other rows.
     like = first if first.dtype.kind == "f" else first.astype(np.float64)
     read = dask.delayed(_partition, pure=True)
@@ -154,7 +156,7 @@ def require_same_order(values: Mapping[str, Any]) -> None:
     }
     if len(indexed) < 2:
         return
-    indexes = {what: i.compute() if hasattr(i, "compute") else i for what, i in indexed.items()}
+    indexes = {what: computed(index) for what, index in indexed.items()}
     for (first, ours), (second, theirs) in combinations(indexes.items(), 2):
         if len(ours) == len(theirs) and _out_of_step(ours, theirs):
             raise ValueError(

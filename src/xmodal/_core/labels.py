@@ -13,6 +13,7 @@ from xmodal._core.partitions import constant, each_block, task
 from xmodal._core.rows import block_rows
 from xmodal._core.tensors import from_tensor
 from xmodal._core.threads import split
+from xmodal._core.work import computed
 
 _FORMS = "Give class ids or names, a 0/1 matrix with one column a label, or a list of sets."
 _NO_LABEL = "For a row with no label, use None or an empty set."
@@ -154,7 +155,7 @@ def _encode(y: Any, what: str) -> Labels:
     if sparse.issparse(y):
         return _from_matrix(y, what) if y.shape[1:] > (1,) else _encode(y.toarray(), what)
     if hasattr(y, "to_dask_array"):  # a data frame, whose partitions know the columns' names
-        return concatenate(task(list, [task(_encode, p, what) for p in y.to_delayed()]).compute())
+        return concatenate(computed(task(list, [task(_encode, p, what) for p in y.to_delayed()])))
     if hasattr(y, "dask"):  # only each partition's sets, and four bytes per row, come back
         return concatenate(each_block(_encode, y, what))
     if hasattr(y, "columns") and y.shape[1] > 1:

@@ -10,6 +10,7 @@ from scipy import sparse
 from xmodal._core import partitions
 from xmodal._core.frames import from_columns
 from xmodal._core.tensors import from_tensor
+from xmodal._core.work import computed
 
 
 class IndirectView:
@@ -128,8 +129,7 @@ class Repeated(IndirectView):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("The rows of Repeated make an array only by being copied.")
-        rows = take_rows(self.data, self.index)
-        rows = rows.compute() if hasattr(rows, "dask") else rows
+        rows = computed(take_rows(self.data, self.index))
         return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype)
 
     def __repr__(self) -> str:

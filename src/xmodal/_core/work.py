@@ -56,3 +56,8 @@ class Work:
 
 #: For work that is itself one block of a threaded loop, or one task of a cluster.
 SERIAL = Work(n_threads=1, verbose=False)
+
+
+def computed(value: Any) -> Any:
+    """A value, computed if it is Dask's. Dask's own wait sees Ctrl-C 10 s late on Windows."""
+    return SERIAL.compute(value) if hasattr(value, "dask") else value

@@ -17,7 +17,7 @@ from xmodal._core.copies import first_rows
 from xmodal._core.labels import Labels
 from xmodal._core.rows import BLOCK_ROWS, BLOCK_VALUES, Matrix, Rows, dense
 from xmodal._core.threads import split
-from xmodal._core.work import Work
+from xmodal._core.work import Work, computed
 from xmodal._models.estimators import own_copy, plain_labels
 
 #: A transformer is given about so many values at most, but at least so many rows.
@@ -129,7 +129,7 @@ def _take(y: Any, rows: np.ndarray | None) -> Any:
     """Some rows of labels, or all, in the form that they were given in, and in this process."""
     if hasattr(y, "dask"):
         y = y.to_dask_array(lengths=True) if hasattr(y, "to_dask_array") else y
-        return (y if rows is None else y[rows]).compute()
+        return computed(y if rows is None else y[rows])
     if isinstance(y, Labels):
         return plain_labels(y.local() if rows is None else y[rows])
     if y is None or rows is None:

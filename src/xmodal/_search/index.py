@@ -12,7 +12,7 @@ from xmodal._core.files import PathLike
 from xmodal._core.memory import require_memory
 from xmodal._core.params import check_choice, check_float, check_int
 from xmodal._core.rows import Lazy, Rows
-from xmodal._core.work import Work
+from xmodal._core.work import Work, computed
 from xmodal._search import inputs, spaces, state, workers
 from xmodal._search.changes import changed
 from xmodal._search.contents import NO_ROWS, IndexContents
@@ -461,7 +461,7 @@ class Index:
             return search(queries)
         require_room(len(rows))
         blocks = workers.blocks_of(rows)
-        return Found.joined([search(Rows(b.compute(), rows.what, at.start)) for at, b in blocks])
+        return Found.joined([search(Rows(computed(b), rows.what, at.start)) for at, b in blocks])
 
 
 def _restored(folder: Folder, saved: state.State) -> Snapshot | Shards:

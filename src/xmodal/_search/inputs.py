@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xmodal._core.rows import Lazy, Rows, dense
+from xmodal._core.work import computed
 from xmodal._search import spaces
 from xmodal._search.nearest import cost_type
 from xmodal._search.prepared import LONGEST, in_range
@@ -97,7 +98,7 @@ def read_sample(queries: Any, metric: str, width: int, stored: np.dtype) -> np.n
 
 def read_ids(ids: Any, n_rows: int | None, like: np.ndarray | None = None) -> np.ndarray:
     """A copy of so many ids (or any number), as whole numbers or strings of the kind of `like`."""
-    ids = np.asarray(ids.compute()) if hasattr(ids, "dask") else ids
+    ids = np.asarray(computed(ids)) if hasattr(ids, "dask") else ids
     if isinstance(ids, np.ndarray) and ids.dtype.kind in "iuU":
         values = np.array(ids, ndmin=1)
     else:

@@ -19,7 +19,7 @@ from xmodal._core.params import check_choice, check_int
 from xmodal._core.partitions import constant, task
 from xmodal._core.rows import Rows
 from xmodal._core.threads import split
-from xmodal._core.work import SERIAL, Work
+from xmodal._core.work import SERIAL, Work, computed
 from xmodal._search import inputs, shard, state, workers
 from xmodal._search.changes import changed
 from xmodal._search.contents import IndexContents, refuse_absent, refuse_ambiguous
@@ -183,7 +183,7 @@ class Shards:
         if not (client := workers.current_client()):
             pairs = zip(self.parts, own, strict=True)
             rest = *shared, work if len(self.parts) == 1 else SERIAL
-            return work.map(lambda pair: method(pair[0], _computed(pair[1]), *rest), pairs)
+            return work.map(lambda pair: method(pair[0], computed(pair[1]), *rest), pairs)
         held = self._held.get(client.id)
         if held is None or any(future.cancelled() for future in held):  # as after a restart
             # A task goes to the worker that holds its shard, where that is open and in the cache.
@@ -252,10 +252,6 @@ class Shards:
 
 def _packed(mask: Any) -> Any:
     return np.packbits(mask) if isinstance(mask, np.ndarray) else task(np.packbits, mask)
-
-
-def _computed(value: Any) -> Any:
-    return value.compute() if hasattr(value, "dask") else value
 
 
 def _same(part: Shard) -> Shard:

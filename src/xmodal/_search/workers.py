@@ -11,6 +11,7 @@ import numpy as np
 from xmodal._core.memory import require_memory
 from xmodal._core.partitions import row_blocks
 from xmodal._core.rows import Rows
+from xmodal._core.work import computed
 
 
 def current_client() -> Any:
@@ -37,7 +38,7 @@ def pulled(rows: Rows, advice: str) -> Rows:
     if not on_workers(rows):
         return rows
     require_memory(3 * n_bytes(rows), f"Bringing {len(rows):,} rows from Dask to here", advice)
-    return Rows(rows.data.rechunk({1: -1}).compute(), rows.what, rows.offset)
+    return Rows(computed(rows.data.rechunk({1: -1})), rows.what, rows.offset)
 
 
 def blocks_of(rows: Rows) -> Iterator[tuple[slice, Any]]:
