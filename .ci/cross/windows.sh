@@ -7,7 +7,10 @@ debian_compilers=(clang-19 lld-19 libwine-dev)
 debian_emulator=(wine wine64)
 conda_platform=win-64
 pip_platforms=(win_amd64)
-requirements=(cca-zoo colorama flask matplotlib pip "scikit-learn<1.10" tzdata waitress)
+extras=all
+# pip reads markers as on Linux. So it would leave out colorama and tzdata, and give torch CUDA.
+requirements=(colorama networkx pip polars protobuf sympy "transformers>=5.27" tzdata)
+without_dependencies=(torch==2.13.0)
 site_packages="$prefix/Lib/site-packages"
 studio="$place/studio"
 build_environment=(
