@@ -3,6 +3,7 @@
 # setup.py builds as it does on Windows: through setuptools' MSVC class, with clang-cl, and with no
 # compiler-rt. Microsoft's headers and linker are not free, so Wine's and lld-link stand in for them.
 llvm=/usr/lib/llvm-19/bin # as in Visual Studio 2022
+wine_libraries=/usr/lib/x86_64-linux-gnu/wine/x86_64-windows
 debian_compilers=(clang-19 lld-19 libwine-dev)
 debian_emulator=(wine wine64)
 conda_platform=win-64
@@ -24,7 +25,6 @@ build_environment=(
 
 # What setuptools would find in Visual Studio.
 prepare_compiler() {
-    local wine_libraries=/usr/lib/x86_64-linux-gnu/wine/x86_64-windows
     mkdir -p "$studio"
     printf '[build]\ncompiler = msvc\n' > "$studio/setup.cfg"
     echo '#error "Like the immintrin.h of Visual Studio, this must not hide that of Clang."' \
@@ -54,6 +54,12 @@ compile_kernels() {
 export WINEPREFIX="$place/wine" WINEDEBUG=-all WINEPATH="Z:$prefix/Library/bin"
 # No .NET or browser; and Microsoft's own C library, which comes with Python, rather than Wine's.
 export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+# Wine lacks the call with which torch's OpenMP library maps the cores.
+export KMP_AFFINITY=disabled
+# Whatever this machine has set: a socket on Windows refuses a timeout of over 24 days.
+export HF_HUB_ETAG_TIMEOUT=600
+# Wine reports links that it has not made. An ordinary account on Windows may make none.
+export HF_HUB_DISABLE_SYMLINKS=1
 # In Wine, each wait for a thread and each look at the system is a slow call to its server. So only
 # the tests that ask for threads get them, and an idle Dask cluster watches nothing.
 export LOKY_MAX_CPU_COUNT=1 DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
@@ -65,6 +71,10 @@ prepare_emulator() {
         wine winecfg -v win10 < /dev/null
         touch "$WINEPREFIX/complete"
     fi
+    # Rust's libraries, such as tokenizers, take random bytes from a file that Wine 8 lacks.
+    $llvm/lld-link /dll /noentry /noimplib /machine:x64 $wine_libraries/libadvapi32.a \
+        /export:ProcessPrng=advapi32.SystemFunction036 \
+        "/out:$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll"
     cat > "$site_packages/sitecustomize.py" <<END
 """Windows' clock ticks 64 times a second. On Wine's, Dask waits for ever to read one time twice."""
 import time
@@ -78,7 +88,9 @@ target_python() {
     : | LC_ALL=C.UTF-8 wine "$prefix/python.exe" "$@" 2>&1 | cat
 }
 
+# All but the tests of the manual's site, and those that drive a browser for Linux.
 run_tests() {
     pytest -o faulthandler_timeout=3600 -o faulthandler_exit_on_timeout=true \
-        @.ci/cross/tests.txt tests/platforms tests/core/test_{files,processes}.py
+        -p xdist.plugin -n "$(nproc)" --dist loadfile tests "$@" \
+        --ignore=tests/{test_site,web/test_browser,storage/test_exchange}.py
 }
