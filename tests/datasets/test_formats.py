@@ -231,7 +231,8 @@ def test_a_stray_quotation_mark(tmp_path):
 @pytest.mark.parametrize("encoding, line", [("cp1252", 20), ("utf-16", 1), ("utf-16-le", 20)])
 def test_encodings(tmp_path, encoding, line):
     labels = np.array(["sky"] * 18 + ["café"] * 2)
-    wide(label=labels).to_csv(path := tmp_path / "a.csv", index=False, encoding=encoding)
+    path = tmp_path / "a.csv"
+    wide(label=labels).to_csv(path, index=False, encoding=encoding, lineterminator="\n")
     message = refusal(path)
     assert f"line {line} " in message and "encoding='cp1252'" in message
     assert_part(load(path, encoding=encoding).train, labels=labels)

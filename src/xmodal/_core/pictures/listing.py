@@ -73,7 +73,9 @@ def scan_folder(folder: str | os.PathLike[str], exclude: Sequence[str] = ()) -> 
             if (kind := _kind(entry)) == "file":
                 _add_file(listing, name)
             elif kind == "folder" and entry.name.casefold() not in _SYSTEM_FOLDERS:
-                queue = waiting.append if entry.is_symlink() else waiting.appendleft
+                # A junction on Windows is a link too, but not to `is_symlink`.
+                is_link = Path(os.path.realpath(entry)) != real / entry.name
+                queue = waiting.append if is_link else waiting.appendleft
                 queue((Path(entry), f"{name}/"))
     listing.pictures.sort()
     return listing

@@ -52,10 +52,10 @@ def piece_of(path: Path) -> Piece | None:
 def pieces(path: Path) -> list[Piece]:
     """The pieces, in order, of a folder that holds nothing else, or of a joined file's name."""
     found: list[Any] = []
-    with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+    with suppress(PermissionError, FileNotFoundError):
         if path.is_dir():
             found = _pieces_in(path)
-        elif not path.exists():
+        elif path.parent.is_dir() and not path.exists():
             beside = filter(None, map(piece_of, visible(path.parent)))
             found = [piece for piece in beside if piece.whole == path.name]
     if None in found or len({piece.whole for piece in found}) > 1:
