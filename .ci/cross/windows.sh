@@ -60,10 +60,8 @@ export KMP_AFFINITY=disabled
 export HF_HUB_ETAG_TIMEOUT=600
 # Wine reports links that it has not made. An ordinary account on Windows may make none.
 export HF_HUB_DISABLE_SYMLINKS=1
-# In Wine, each wait for a thread and each look at the system is a slow call to its server. So only
-# the tests that ask for threads get them, and an idle Dask cluster watches nothing.
-export LOKY_MAX_CPU_COUNT=1 DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
-export DASK_DISTRIBUTED__{ADMIN__SYSTEM_MONITOR__,WORKER__MEMORY__MONITOR_}INTERVAL=1h
+# In Wine, each wait for a thread is a slow call to its server. So tests must ask for threads.
+export LOKY_MAX_CPU_COUNT=1
 
 prepare_emulator() {
     if [ ! -e "$WINEPREFIX/complete" ]; then

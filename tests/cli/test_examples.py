@@ -1,6 +1,7 @@
 """The commands shown in the manual and under --help all run."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def test_the_examples_for_a_cluster_have_real_options(xmodal):
 
 
 def test_the_examples_run(xmodal, data_folder):
-    Path("wikipedia").symlink_to(data_folder.resolve() / "wikipedia")
+    shutil.copytree(data_folder / "wikipedia", "wikipedia")
     views, labels = paired(multilabel=True)
     np.savez("photos.npz", gist=views["image"], tags=views["text"], labels=labels)
     np.save("images.npy", np.random.default_rng(0).dirichlet(np.ones(128), 4))

@@ -16,6 +16,7 @@ from PIL import Image
 
 import xmodal as xm
 from tests.collection.standin import StandIn, draw, draw_many, pixels
+from tests.systems import needs_links
 from xmodal._collection import store
 
 
@@ -63,11 +64,10 @@ def test_a_huge_png_and_a_heic_file_are_skipped_with_reasons(encoded):
     assert "limit" in report.skipped["huge.png"] and "pillow-heif" in report.skipped["phone.heic"]
 
 
+@needs_links
 def test_a_dead_link_is_skipped(encoded):
     draw("p/a.png", "red")
     Path("p/link.jpg").symlink_to("nowhere")
-    if not os.path.islink("p/link.jpg"):
-        pytest.skip("Wine makes no symbolic links")
     with pytest.warns(UserWarning, match="Skipped 1"):
         assert list(xm.Collection("c").add("p").skipped) == ["link.jpg"]
 

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from contextlib import nullcontext
 from datetime import datetime
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 
 import xmodal as xm
 from tests.samples import paired
+from tests.systems import needs_links
 from xmodal._core.pictures import (
     PictureError,
     date_taken,
@@ -269,23 +271,39 @@ def test_listing_a_folder(tmp_path):
     touch(top := tmp_path / "top", *photos, "._red.jpg", "Thumbs.db", "a.txt", "../outside.jpg")
     touch(top, *(f"{folder}/a.jpg" for folder in systems), "a.CR2", "day 1/a.dng", "a.jxl")
     (top / "folder.jpg").mkdir()
-    os.mkfifo(top / "pipe.jpg")
-    links = {"day 1/up": top, "above": "..", "self": "self", "was.jpg": "gone", "z.jpg": "z.jpg"}
-    for name, target in links.items():
-        (top / name).symlink_to(target)
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(top / "pipe.jpg")
     listing = scan_folder(top)
-    assert listing.pictures == list_pictures(top) == [*photos, "was.jpg", "z.jpg"]
+    assert listing.pictures == list_pictures(top) == photos
     assert sorted(listing.unsupported) == ["a.CR2", "a.jxl", "day 1/a.dng"]
     with pytest.raises(FileNotFoundError):
         scan_folder(tmp_path / "unmounted")
 
 
-def test_each_folder_is_listed_once_under_its_real_name(tmp_path):
+@needs_links
+def test_links_that_lead_up_are_left_and_dead_ones_are_listed(tmp_path):
+    touch(top := tmp_path / "top", "day 1/a.png", "../outside.jpg")
+    links = {"day 1/up": top, "above": "..", "self": "self", "was.jpg": "gone", "z.jpg": "z.jpg"}
+    for name, target in links.items():
+        (top / name).symlink_to(target)
+    assert list_pictures(top) == ["day 1/a.png", "was.jpg", "z.jpg"]
+
+
+@needs_links
+@pytest.mark.parametrize("as_junctions", [False, True])
+def test_each_folder_is_listed_once_under_its_real_name(tmp_path, monkeypatch, as_junctions):
+    class Junction(type(tmp_path)):
+        def is_symlink(self):
+            return False
+
+    if as_junctions:
+        monkeypatch.setattr(os, "scandir", lambda path: nullcontext(Junction(path).iterdir()))
     touch(top := tmp_path / "top", *(names := [f"d{n}/a.jpg" for n in range(7)]), "../far/b.jpg")
     for here in range(7):
         for there in range(7):
             (top / f"d{here}/to{there}").symlink_to(top / f"d{there}")
     (top / "a-link").symlink_to("d6")
+    (top / "z-link").symlink_to("d0")
     (top / "share").symlink_to("../far")
     assert list_pictures(top) == [*names, "share/b.jpg"]
 

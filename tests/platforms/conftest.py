@@ -1,6 +1,5 @@
 """The rules of Windows and macOS, imposed where the system itself is more lenient."""
 
-import ctypes
 import errno
 import os
 import stat
@@ -13,8 +12,6 @@ import pytest
 from tests.cli.conftest import pairs, xmodal  # noqa: F401
 from tests.collection.conftest import colours, encoded  # noqa: F401
 from xmodal._core import paths
-
-WINE = sys.platform == "win32" and hasattr(ctypes.cdll.ntdll, "wine_get_version")
 
 
 def is_held(path, folder=None):

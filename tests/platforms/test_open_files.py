@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import xmodal as xm
-from tests.platforms.conftest import WINE
 from tests.samples import paired
+from tests.systems import WINE
 from xmodal._core import paths
 from xmodal._core.files import read_archive, write_archive
 

@@ -13,7 +13,7 @@ import pytest
 
 import xmodal as xm
 from tests.collection.standin import StandIn, draw
-from tests.platforms.conftest import WINE
+from tests.systems import WINE
 from xmodal._collection import store
 from xmodal._core import paths
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from tests.collection.conftest import colours, encoded  # noqa: F401
 from tests.collection.standin import draw
 
 MARKUP = '<img src=x onerror="document.title=1"> <b>=1+1</b> {{7*7}} 猫'
-ODD_ID = "a&b #1 %41+<i>.png"
+ODD_ID = "a&b #1 %41+.png" if os.name == "nt" else "a&b #1 %41+<i>.png"
 
 
 @pytest.fixture
