@@ -10,11 +10,17 @@ from tests.samples import paired
 from xmodal._cli import main
 
 
+def invoke(command):
+    """A backslash is plain text, as in a Windows path."""
+    arguments = shlex.split(command.replace("\\", "\\\\"))
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
 class Shell:
     """Runs the command in the current folder."""
 
     def __call__(self, command):
-        result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+        result = invoke(command)
         assert result.exit_code == 0, result.stderr
         return result
 
@@ -23,7 +29,7 @@ class Shell:
 
     def error(self, command):
         """The one line of a command that fails."""
-        result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+        result = invoke(command)
         assert result.exit_code != 0 and result.stdout == ""
         (line,) = result.stderr.splitlines()
         assert line.startswith("Error: ") and "Unexpected" not in line

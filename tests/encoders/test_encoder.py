@@ -121,6 +121,7 @@ def test_a_pickle_holds_no_weights_and_is_pinned_to_them(joint, tmp_path):
     data = pickle.dumps(encoder)
     assert len(data) < 1000
     assert np.array_equal(pickle.loads(data).encode_texts(TEXTS), expected)
+    del encoder  # which maps the weights, so that Windows would not let them be replaced
     tiny.joint(folder, seed=1)
     with pytest.raises(ValueError, match="has the revision"):
         pickle.loads(data).encode_texts(TEXTS)
