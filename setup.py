@@ -83,6 +83,7 @@ class BuildKernels(build_ext):
     """On Windows, clang-cl takes the place of cl.exe, which has no vector types or assembly."""
 
     def build_extensions(self) -> None:
+        self.parallel = os.cpu_count()  # an editable install would forget it as an option
         if self.compiler.compiler_type == "msvc":
             self.use_clang_cl()
         super().build_extensions()
@@ -137,5 +138,4 @@ setup(
         ),
     ],
     cmdclass={"build_ext": BuildKernels},
-    options={"build_ext": {"parallel": os.cpu_count()}},
 )
