@@ -8,6 +8,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+os.environ["MPLBACKEND"] = "agg"
 # The shared cluster is idle for most of a run, and should not spend that time watching itself.
 os.environ |= {
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "1h",
@@ -25,7 +26,7 @@ def data_folder():
     folder = os.environ.get("XMODAL_DATA")
     if not folder:
         pytest.skip("XMODAL_DATA is not set")
-    return Path(folder)
+    return Path(folder).resolve()
 
 
 @pytest.fixture(params=["portable", "neon"] if ON_ARM else ["portable", "avx2", "avx512"])

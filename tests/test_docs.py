@@ -83,7 +83,6 @@ def test_examples_in_a_page(page, request, tmp_path, monkeypatch, capsys):
             request.getfixturevalue("data_folder") / "wikipedia", tmp_path / "wikipedia"
         )
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
     namespace = {"__name__": "example"}
     for code, shown in examples:
         exec(compile(code, page.name, "exec"), namespace)

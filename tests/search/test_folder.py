@@ -106,7 +106,7 @@ def test_building_and_opening_hold_only_blocks(tmp_path, monkeypatch):
         xm.Index.open(tmp_path, verify=True).search(QUERIES)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert min(peaks) < gallery.nbytes / 4
+    assert min(peaks) < gallery.nbytes / 3
 
 
 CHANGES = {

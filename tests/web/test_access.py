@@ -4,7 +4,6 @@ import html
 import io
 import json
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -134,6 +133,22 @@ def test_serve_names_a_missing_extra_and_a_busy_port(xmodal, colours, monkeypatc
     assert "[web]" in xmodal.error("serve c")
 
 
+#: The command line, in which a file named "stop" is Ctrl-C. As on Windows, another thread gets it.
+INTERRUPTIBLE = """
+import os, signal, threading, time
+from xmodal._cli import main
+
+def watch():
+    while not os.path.exists("stop"):
+        time.sleep(0.1)
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with none
+threading.Thread(target=watch, daemon=True).start()
+main()
+"""
+
+
 @pytest.mark.parametrize(("options", "bare"), [([], 403), (["--no-token"], 200)])
 def test_serve_listens_on_loopback_until_interrupted(encoded, options, bare):
     def get(path):
@@ -142,9 +157,7 @@ def test_serve_listens_on_loopback_until_interrupted(encoded, options, bare):
             return answer.status, answer.read()
 
     xm.Collection("c").add_features(["a", "b"], np.eye(2))
-    # A background job starts with Ctrl-C ignored.
-    start = "from signal import *; signal(SIGINT, default_int_handler); import xmodal._cli as c"
-    command = [sys.executable, "-c", f"{start}; c.main()", "serve", "c", "--port", "0", "--json"]
+    command = [sys.executable, "-c", INTERRUPTIBLE, "serve", "c", "--port", "0", "--json"]
     with subprocess.Popen(command + options, stdout=subprocess.PIPE) as server:
         try:
             ready = json.loads(server.stdout.readline())
@@ -152,7 +165,7 @@ def test_serve_listens_on_loopback_until_interrupted(encoded, options, bare):
             assert ready["url"].endswith(ready["token"] or "/") and get("/")[0] == bare
             hits = json.loads(get(f"/api/search?like=a&token={ready['token']}")[1])["hits"]
             assert [hit["id"] for hit in hits] == ["b"]
-            server.send_signal(signal.SIGINT)
+            Path("stop").touch()
             assert server.wait(60) == 0
         finally:
             server.kill()
