@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Installed first, so that the extras find it there. Tests need only its CPU build.
 TORCH ?= torch==2.13.0
+DEV_INSTALL ?= $(BIN)/pip install -q
 # Most of what pip installs is never imported, and the rest is compiled on first use.
 export PIP_COMPILE := 0
 unexport PYTHONDONTWRITEBYTECODE
@@ -81,7 +82,7 @@ $(BIN)/python:
 
 .venv/dev: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/pip install -q $(TORCH)
-	$(BIN)/pip install -q -e ".[dev]"
+	$(DEV_INSTALL) -e ".[dev]"
 	touch .venv/built .venv/docs $@
 
 .venv/docs: pyproject.toml $(KERNELS) | $(BIN)/python

@@ -1,3 +1,4 @@
+import gc
 import os
 import platform
 from pathlib import Path
@@ -18,6 +19,11 @@ os.environ |= {
 }
 
 ON_ARM = platform.machine() in ("aarch64", "arm64")
+
+
+def pytest_collection_finish():
+    """Spare each later collection of garbage the libraries and tests that are loaded by now."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
