@@ -9,6 +9,7 @@ import threading
 import time
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -70,6 +71,19 @@ def test_a_dead_link_is_skipped(encoded):
     Path("p/link.jpg").symlink_to("nowhere")
     with pytest.warns(UserWarning, match="Skipped 1"):
         assert list(xm.Collection("c").add("p").skipped) == ["link.jpg"]
+
+
+@pytest.mark.parametrize(("named", "used"), [(None, "chosen@1"), (StandIn("other"), "other@1")])
+def test_the_encoder_of_a_first_run_that_stored_nothing_is_remembered(
+    encoded, xmodal, monkeypatch, named, used
+):
+    draw("p/a.png", "red")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StandIn, "encode_images", Mock(side_effect=KeyboardInterrupt))
+        xm.Collection("c", StandIn("chosen")).add("p")
+    assert "Encoder: none yet." in xmodal("info c").stdout
+    xm.Collection("c", named).add("p")
+    assert xm.Collection("c").info().encoder == used
 
 
 def test_a_second_run_encodes_nothing(colours, encoded):

@@ -26,10 +26,11 @@ def edit(path, old, new):
 
 
 def use_everything(folder):
-    draw(folder / "fotós" / "猫 1.png", "red")
+    draw(folder / "fotós" / "day" / "猫 1.png", "red")
     xm.Collection(folder / "c", StandIn()).add(folder / "fotós")
     (hit,) = xm.Collection(folder / "c", StandIn()).search("red")
-    assert hit.id == "猫 1.png" and hit.path.is_file()
+    assert hit.id == "day/猫 1.png" and hit.path.is_file()
+    assert not xm.Collection(folder / "c", StandIn()).info().missing
     xm.Index(np.eye(3), path=folder / "index").remove(0)
     xm.save(xm.Index.open(folder / "index"), folder / "index.xmodal")
     assert xm.load(folder / "index.xmodal").ids.tolist() == [1, 2]
@@ -138,6 +139,32 @@ def test_a_collection_from_another_platform_follows_its_photos_and_captions(enco
     assert (report.updated, report.unchanged, report.photos_encoded) == (1, 2, 0)
     assert collection[RED].captions == ["scarlet"] and collection[RED].path.is_file()
     assert len(collection.info().sources) == 1
+
+
+def test_rows_that_give_a_photos_old_whole_path_keep_their_captions(colours):
+    edit("captions.csv", RED.encode(), os.fsencode(Path("photos", RED).resolve()))
+    colours.add("photos", "captions.csv")
+    os.rename("photos", "moved")
+    for _ in range(2):
+        colours.add("moved", "captions.csv")
+        assert (colours[RED].captions, colours[RED].metadata["tone"]) == (["all red"], "warm")
+    edit("captions.csv", b"red.png", b"rose.png")
+    colours.add("moved", "captions.csv")
+    assert colours[RED].captions == []
+
+
+@pytest.mark.parametrize("typed", ["warm\\Late", "warm/late/", ".\\warm\\late\\"])
+def test_a_subfolder_may_be_typed_as_any_shell_completes_it(colours, typed):
+    draw("photos/warm/late/a.png", "orange")
+    colours.add("photos", exclude=typed)
+    assert colours.add("photos", include="warm/late").added == 1
+    assert colours.count({"folder": typed}) == 1
+
+
+@pytest.mark.parametrize("typed", ["WARM/Red.png", "photos\\warm\\red.png", "red"])
+def test_a_near_id_is_suggested(colours, typed):
+    with pytest.raises(ValueError, match=f"Did you mean '{RED}'"):
+        colours.search(item=typed)
 
 
 def test_a_photo_is_found_by_backslashes_and_other_ids_are_not(colours):

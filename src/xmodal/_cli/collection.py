@@ -206,10 +206,11 @@ def info(path: Path, as_json: bool, threads: int | None) -> None:
     found = xm.Collection(path, n_threads=threads, verbose=notes().verbose).info()
     if as_json:
         return show_json(asdict(found))
+    none = "none, as it holds your own features" if found.n_items else "none yet"
     show(
         f"{path} has {found.n_items:,} items, {found.n_captioned:,} of them with captions. "
         f"Captions: {found.n_captions:,}. Verdicts: {found.n_verdicts:,}.\n"
-        f"Encoder: {found.encoder or 'none, as it holds your own features'}. "
+        f"Encoder: {found.encoder or none}. "
         f"Search uses {'a' if found.learned else 'no'} learned model."
     )
     for title, counts in (("folder", found.folders), ("source", found.sources)):

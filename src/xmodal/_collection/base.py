@@ -77,7 +77,7 @@ class BaseCollection:
             if identity is not None:
                 check_identity(self._encoder, identity)
             return self._encoder
-        if identity is None:
+        if (identity := identity or db.setting("intended_encoder")) is None:
             return self._default
         if (named := self._named) is None or named[0] != identity:
             self._named = named = identity, Encoder.from_identity(identity, **self._options)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xmodal._collection.connection import KEY_BYTES, Connection
-from xmodal._core.paths import stamp_of
+from xmodal._core.paths import path_in, stamp_of
 from xmodal._core.pictures import excluded
 
 
@@ -132,7 +132,7 @@ def _names_of_folder(root: str, moved: list[File], held: Counter[str]) -> set[st
 
 def _name_within(root: str, item: Known) -> str | None:
     """The name in this folder of an item that was added from it, or from above or below it."""
-    path, start = os.path.join(item.folder, item.id), os.path.join(root, "")
+    path, start = path_in(item.folder, item.id), os.path.join(root, "")
     if not path.replace(os.sep, "/").startswith(start.replace(os.sep, "/")):
         return None
     return path[len(start) :].replace(os.sep, "/")
@@ -154,7 +154,7 @@ def _match_stamps(
         item, former = by_id.get(name), unwanted.get(name)
         try:
             name.encode()
-            file = File(name, path := os.path.join(root, name), stamp_of(path))
+            file = File(name, path := path_in(root, name), stamp_of(path))
             if item and (item.folder, item.stamp) == (root, file.stamp):
                 file.item, file.key = items.pop(item.number), item.key
                 changes.untouched.append(file)
@@ -197,7 +197,7 @@ def _pair_by_content(
 
     def has_left(item: Known) -> bool:
         inside = copies or _name_within(root, item)
-        return bool(inside) or not os.path.exists(os.path.join(item.folder, item.id))
+        return bool(inside) or not os.path.exists(path_in(item.folder, item.id))
 
     rounds: list[tuple[Callable[[Known], str | None], Callable[[str], str]]] = [
         (lambda item: _name_within(root, item), str),

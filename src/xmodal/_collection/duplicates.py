@@ -17,6 +17,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from xmodal._captions.table import counted
+from xmodal._core.paths import path_in
 from xmodal._core.pictures import PictureError, open_picture
 from xmodal._core.work import Work
 from xmodal._search.index import Index
@@ -47,7 +48,7 @@ def find_duplicates(items: Sequence[tuple[str, str | None, bytes]], work: Work) 
     for name, folder, key in items:
         ids[key].append(name)
         if folder and not os.path.exists(paths.get(key, "")):
-            paths[key] = os.path.join(folder, name)
+            paths[key] = path_in(folder, name)
     squares = dict(zip(paths, work.map(_read, paths.values(), "Reading photos"), strict=True))
     if unread := [ids[key][0] for key, square in squares.items() if square is None]:
         warnings.warn(

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from xmodal._collection.columns import Cells, Columns, Reading
+from xmodal._collection.columns import FOLDER, Cells, Columns, Reading
 from xmodal._collection.connection import Connection
 from xmodal._collection.gallery import Gallery
 from xmodal._collection.values import HUGE, as_texts, comparable, read_number, read_period
 from xmodal._core.work import SERIAL
+from xmodal._tables.names import clean_name
 
 Where = Mapping[str, Any]
 
@@ -117,6 +118,8 @@ def _equal(cells: Cells, name: str, given: Any) -> np.ndarray:
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     for value in given if several else [given]:
         for text in map(comparable, as_texts(value)):
+            if text not in cells.code_of and comparable(str(name)) == FOLDER:
+                text = clean_name(text)  # as a shell completes it, on any system
             code = cells.code_of.get(text)
             if spelled := code is not None and cells.counts[code] > 0:
                 marks[code] = True

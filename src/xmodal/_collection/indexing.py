@@ -19,7 +19,7 @@ from xmodal._collection.connection import Connection
 from xmodal._collection.report import Added
 from xmodal._collection.sources import EXIF, Supplied, Supply, Update
 from xmodal._core import pictures
-from xmodal._core.paths import Spellings, as_listed
+from xmodal._core.paths import Spellings, as_listed, path_in
 from xmodal._core.threads import split
 from xmodal._core.work import SERIAL, Work
 from xmodal.encoders import Encoder, EncoderLike
@@ -107,17 +107,21 @@ class Indexing:
         db, request = self.db, self.request
         patterns = db.setting("exclude") or []
         removed = db.execute("SELECT number, id FROM former WHERE removed").fetchall()
+        spelled = pictures.plain_pattern
         for pattern in request.include:
             back = [(number,) for number, name in removed if pictures.excluded(name, [pattern])]
-            if not (back or pattern in patterns):
+            if not (back or spelled(pattern) in map(spelled, patterns)):
                 raise ValueError(
                     f"{pattern!r} matches no removed photo, and is none of the excluded patterns: "
                     f"{', '.join(patterns) or 'there are none'}."
                 )
             db.executemany("DELETE FROM former WHERE number = ?", back)
-        kept = [pattern for pattern in patterns if pattern not in request.include]
+        included = set(map(spelled, request.include))
+        kept = [pattern for pattern in patterns if spelled(pattern) not in included]
         if (kept := list(dict.fromkeys(kept + request.exclude))) != patterns:
             db.set("exclude", kept)
+        if db.setting("encoder") is None:  # this binds nobody who names another
+            db.set("intended_encoder", identity_of(self.encoder))
         if request.location is not None:
             db.set("location", request.location)
             self.with_location = request.location
@@ -303,9 +307,7 @@ class Indexing:
         if file.item:
             report.tell(file.id, *differences)
         elif file.former:
-            report.tell(
-                file.id, f"restored from {os.path.join(file.former.folder, file.former.id)}"
-            )
+            report.tell(file.id, f"restored from {path_in(file.former.folder, file.former.id)}")
 
     def _note_bare_photos(self) -> None:
         """Note the photos that have no caption, but only if this run read some captions."""

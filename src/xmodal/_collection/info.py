@@ -11,6 +11,7 @@ from xmodal._collection import descriptions, models
 from xmodal._collection.columns import Column
 from xmodal._collection.connection import Connection, DamageError, verified
 from xmodal._collection.sources import merged
+from xmodal._core.paths import path_in
 from xmodal._core.work import Work
 from xmodal.encoders._identity import described
 
@@ -66,7 +67,7 @@ def summarise(db: Connection, columns: dict[str, Column]) -> Info:
         excluded=db.setting("exclude") or [],
         removed=[name for (name,) in db.execute("SELECT id FROM former WHERE removed ORDER BY id")],
         n_former=db.value("SELECT count(*) FROM former WHERE NOT removed"),
-        missing=[name for folder, name in files if not os.path.exists(os.path.join(folder, name))],
+        missing=[name for folder, name in files if not os.path.exists(path_in(folder, name))],
         n_waiting=db.value(
             "SELECT count(*) FROM captions WHERE key NOT IN (SELECT key FROM vectors)"
         ),

@@ -8,6 +8,7 @@ from typing import Any
 
 from xmodal._collection.connection import Connection, Record
 from xmodal._collection.values import valid_text
+from xmodal._core.paths import folded
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,11 @@ def find_number(db: Connection, name: str) -> int | None:
 
 def number_of(db: Connection, name: str) -> int:
     if not (number := find_number(db, name)):
-        # The subfolder or the extension may have been left off.
-        query = "SELECT id FROM items WHERE instr('/' || id || '.', ?)"
-        meant = db.value(query, f"/{name}.")
+        # A subfolder or the extension may have been left off, or a folder put before it.
+        typed = "/" + folded(name).replace("\\", "/")
+        spellings = ((each, f"/{folded(each)}") for each in db.ids())
+        alike = (each for each, own in spellings if f"{typed}." in f"{own}." or typed.endswith(own))
+        meant = next(alike, None)
         hint = f" Did you mean {meant!r}?" if meant else ""
         raise ValueError(
             f"No item has the id {name!r}. An id is a photo's path within its folder.{hint}"

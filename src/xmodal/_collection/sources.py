@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from xmodal._collection.values import plain_record, valid_text
+from xmodal._tables.names import clean_name
 
 if TYPE_CHECKING:
     from xmodal._captions.captions import CaptionSource
@@ -59,6 +60,7 @@ class Update:
     def __post_init__(self) -> None:
         self.columns = {column for row in self.source.metadata.values() for column in row}
         self.has_captions = any(self.source.texts.values()) or not self.source.whole
+        self.absent = set(map(_plain, self.source.absent))
         self.is_text_files = self.source.name.endswith(TEXT_FILES)
 
     def recognise(self, photos: Iterable[tuple[str, Supplied]]) -> None:
@@ -93,7 +95,8 @@ class Update:
         elif self._names(own["name"]):
             if own["name"] not in self.ids:  # the photo has moved, and its row still follows it
                 self._supply(supplied, own["name"])
-        elif source.whole:
+        # A row may still give the whole path that the photo had before its folder moved.
+        elif source.whole and _plain(f"{own['folder']}/{own['name']}") not in self.absent:
             del supplied[source.name]
 
     def _names(self, name: str) -> bool:
@@ -154,6 +157,10 @@ class Update:
         new = os.path.normpath(self.source.name.removesuffix(TEXT_FILES) + name)
         files = (f"{os.path.splitext(old)[0]}.txt", f"{old}.txt")
         return old == new or not any(map(os.path.exists, files))
+
+
+def _plain(path: str) -> str:
+    return clean_name(path).casefold()
 
 
 def _hand_over(supplied: Supplied, old: str, new: str, rest: Supply | None) -> None:

@@ -71,6 +71,11 @@ else:
         return status.st_ctime_ns
 
 
+def path_in(folder: str, name: str) -> str:
+    """The path of a name with forward slashes, which the long form of a Windows path refuses."""
+    return os.path.join(folder, *name.split("/"))
+
+
 def folded(name: str) -> str:
     """A name as it is compared by a disk that ignores case and the composition of accents."""
     return unicodedata.normalize("NFC", name).casefold()

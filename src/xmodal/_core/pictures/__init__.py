@@ -15,6 +15,7 @@ from xmodal._core.pictures.listing import (
     excluded,
     is_picture,
     list_pictures,
+    plain_pattern,
     scan_folder,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "location",
     "open_picture",
     "pixel_count",
+    "plain_pattern",
     "scan_folder",
     "thumbnail",
 ]

@@ -94,14 +94,18 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
+def plain_pattern(typed: str) -> str:
+    """What all spellings of one pattern share."""
+    return folded(typed).replace("\\", "/").removeprefix("./").rstrip("/")
+
+
 def excluded(name: str, patterns: Sequence[str]) -> bool:
     """Whether a glob pattern fits this path, a folder above it, or one name in it, in any case."""
     if not patterns:
         return False
     parts = folded(name).split("/")
     candidates = {*parts, *accumulate(parts, "{}/{}".format)}
-    for typed in patterns:
-        pattern = folded(typed).replace("\\", "/").removeprefix("./").rstrip("/")
+    for pattern in map(plain_pattern, patterns):
         if pattern in candidates or any(fnmatchcase(each, pattern) for each in candidates):
             return True
     return False
