@@ -26,9 +26,17 @@ compile_kernels() {
 # Python takes this script for its own executable, so the processes that it starts are emulated too.
 # A Neoverse N1 has the dot-product instructions.
 prepare_emulator() {
+    # qemu looks for each file here first. ONNX Runtime crashes on this machine's own cpuinfo.
+    mkdir -p "$place/root/proc"
+    ln -sfn /usr/aarch64-linux-gnu/lib "$place/root/lib"
+    for ((core = 0; core < $(nproc --all); core++)); do
+        printf '%s\t: %s\n' processor $core Features "fp asimd" "CPU implementer" 0x41 \
+            "CPU architecture" 8 "CPU variant" 0x4 "CPU part" 0xd0c "CPU revision" 1
+        echo
+    done > "$place/root/proc/cpuinfo"
     cat > "$prefix/bin/emulated" <<END
 #!/bin/sh
-exec qemu-aarch64 -cpu "\${QEMU_CPU:-neoverse-n1}" -L /usr/aarch64-linux-gnu -0 "\$0" \\
+exec qemu-aarch64 -cpu "\${QEMU_CPU:-neoverse-n1}" -L "$place/root" -0 "\$0" \\
     "$prefix/bin/python$version" "\$@"
 END
     chmod +x "$prefix/bin/emulated"
@@ -38,7 +46,7 @@ target_python() {
     NUMBA_CACHE_DIR="$place/numba" "$prefix/bin/emulated" "$@"
 }
 
-# All of tests.txt would take hours in qemu, so arm-tests.txt has each kernel and kind of model, and
+# The whole suite would take hours in qemu, so arm-tests.txt has each kernel and kind of model, and
 # a part of the rest. A Cortex-A72 then takes the other path of the kernels that use dot products.
 run_tests() {
     pytest @.ci/cross/arm-tests.txt
