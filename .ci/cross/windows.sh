@@ -10,7 +10,7 @@ conda_platform=win-64
 pip_platforms=(win_amd64)
 extras=all
 # pip reads markers as on Linux. So it would leave out colorama and tzdata, and give torch CUDA.
-requirements=(colorama networkx pip polars protobuf sympy "transformers>=5.27" tzdata)
+requirements=(colorama networkx pip polars protobuf pytest-benchmark sympy "transformers>=5.27" tzdata)
 without_dependencies=(torch==2.13.0)
 site_packages="$prefix/Lib/site-packages"
 studio="$place/studio"
