@@ -1,7 +1,7 @@
 """Float64 sums over two rows, in vector lanes, in an order that is written down.
 
-A loop that LLVM may reorder is summed differently on each processor, and on Windows even in each
-kernel that calls it. Equal rows would then get unequal scores.
+A loop that LLVM may reorder is summed differently on each processor, and may be so in each kernel
+that calls it. Equal rows would then get unequal scores.
 """
 
 from collections.abc import Callable
